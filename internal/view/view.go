@@ -1,0 +1,49 @@
+// Package view presents arrays as files. A view is a computed header plus
+// extents of array bytes: it copies nothing, and all views share one cache.
+// Each format is a sub-package that provides one Kind.
+package view
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/zarrfs/zarrfs/internal/catalog"
+)
+
+// Source reads arrays for one open file, or while one is being built.
+type Source interface {
+	// ReadAt fills p with an array's C-order bytes from off, or fails.
+	ReadAt(ctx context.Context, array *catalog.Node, p []byte, off int64) error
+	// Stored returns a chunk's encoded bytes, or store.ErrNotFound.
+	Stored(ctx context.Context, array *catalog.Node, chunk int64) ([]byte, error)
+}
+
+// Env is what building a view may use.
+type Env struct {
+	Catalog *catalog.Catalog
+	Source  Source
+	Log     *slog.Logger
+	// FileName returns the name in the mount of another view of the same array,
+	// for formats that refer to one.
+	FileName func(kind string) string
+}
+
+// File is a built view. It is safe for concurrent use.
+type File interface {
+	Size() int64
+	// ReadAt fills p from off, or fails. The range lies inside the file.
+	ReadAt(ctx context.Context, src Source, p []byte, off int64) error
+}
+
+// Kind is one file format.
+type Kind struct {
+	// Name is the word in --views, and the file name's extension.
+	Name string
+	// OfGroup kinds are named group.NAME in each directory. The others are named
+	// after their array.
+	OfGroup bool
+	// Applies decides from the node alone, without I/O, whether the file exists.
+	Applies func(n *catalog.Node) bool
+	// Build computes the file. It runs at lookup and open, never for a listing.
+	Build func(ctx context.Context, env Env, n *catalog.Node) (File, error)
+}
