@@ -1,0 +1,36 @@
+// Package kinds lists every view. A new format needs only its own package and
+// a line here.
+package kinds
+
+import (
+	"slices"
+
+	"github.com/zarrfs/zarrfs/internal/view"
+	"github.com/zarrfs/zarrfs/internal/view/jsonl"
+	"github.com/zarrfs/zarrfs/internal/view/meta"
+	"github.com/zarrfs/zarrfs/internal/view/npy"
+	"github.com/zarrfs/zarrfs/internal/view/raw"
+)
+
+// Default is the default of --views.
+var Default = []string{"raw", "npy", "json", "nc"}
+
+// All returns every kind. A name occurs twice where arrays and groups both have it.
+func All() []view.Kind {
+	return []view.Kind{
+		raw.Kind,
+		npy.Kind,
+		meta.Array,
+		jsonl.Kind,
+		meta.Group,
+	}
+}
+
+// Listed reports whether a listing shows a kind, given the names in --views.
+// jsonl stands in for raw and npy, so it is shown whenever either is.
+func Listed(views []string, kind string) bool {
+	if kind == jsonl.Kind.Name && (Listed(views, raw.Kind.Name) || Listed(views, npy.Kind.Name)) {
+		return true
+	}
+	return slices.Contains(views, kind)
+}
