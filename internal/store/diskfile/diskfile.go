@@ -1,0 +1,144 @@
+// Package diskfile reads and replaces single files safely, for the stores that
+// live on a file system.
+//
+// A file is never modified: it is replaced by a rename, so readers need no
+// lock. Writers exclude each other, across processes and machines, with the
+// protocol at Acquire. Errors carry no path; callers name the file.
+package diskfile
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zarrfs/zarrfs/internal/store"
+)
+
+var (
+	// ErrNotRegular means that a directory, FIFO, socket or device stands where
+	// a file should.
+	ErrNotRegular = errors.New("not a regular file")
+	// ErrModified means that a program wrote into a file while we read it.
+	ErrModified = errors.New("modified in place while being read")
+)
+
+// File is a regular file open for reading. It is a bare descriptor because
+// os.File spends several more system calls on every open.
+type File struct {
+	fd   int
+	Info store.Info // when it was opened
+}
+
+// Open opens a regular file. It does not block on anything else.
+func Open(path string) (File, error) {
+	const flags = unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NOCTTY
+	fd, err := uninterrupted(func() (int, error) { return unix.Open(path, flags|unix.O_NONBLOCK, 0) })
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		// A file server holds a lease on the file; the kernel bounds this wait.
+		if _, err = Stat(path); err == nil {
+			fd, err = uninterrupted(func() (int, error) { return unix.Open(path, flags, 0) })
+		}
+	}
+	if err != nil {
+		return File{}, err
+	}
+	f := File{fd: fd}
+	if f.Info, err = describe(func(st *unix.Stat_t) error { return unix.Fstat(fd, st) }); err != nil {
+		f.Close()
+		return File{}, err
+	}
+	return f, nil
+}
+
+// ReadAt implements io.ReaderAt.
+func (f File) ReadAt(p []byte, offset int64) (int, error) {
+	for done := 0; done < len(p); {
+		n, err := uninterrupted(func() (int, error) { return unix.Pread(f.fd, p[done:], offset+int64(done)) })
+		if err != nil {
+			return done, err
+		}
+		if n == 0 {
+			return done, io.EOF
+		}
+		done += n
+	}
+	return len(p), nil
+}
+
+// CheckUnmodified returns ErrModified if the file's bytes may have changed since
+// Open. Being replaced or removed is no modification.
+func (f File) CheckUnmodified() error {
+	var st unix.Stat_t
+	if _, err := uninterrupted(func() (int, error) { return 0, unix.Fstat(f.fd, &st) }); err != nil {
+		return err
+	}
+	if st.Size != f.Info.Size || !modified(&st).Equal(f.Info.Modified) {
+		return ErrModified
+	}
+	return nil
+}
+
+// Close releases the file. Nothing was written, so nothing can be lost.
+func (f File) Close() { _ = unix.Close(f.fd) }
+
+// Stat describes a regular file, following symbolic links.
+func Stat(path string) (store.Info, error) {
+	return describe(func(st *unix.Stat_t) error { return unix.Stat(path, st) })
+}
+
+// describe derives a version from everything that a change of content touches.
+// The change time catches tools that restore the modification time.
+func describe(stat func(*unix.Stat_t) error) (store.Info, error) {
+	var st unix.Stat_t
+	if _, err := uninterrupted(func() (int, error) { return 0, stat(&st) }); err != nil {
+		return store.Info{}, err
+	}
+	if st.Mode&unix.S_IFMT != unix.S_IFREG {
+		return store.Info{}, ErrNotRegular
+	}
+	version := strconv.AppendUint(make([]byte, 0, 64), st.Ino, 36)
+	for _, field := range [...]int64{st.Size, st.Mtim.Nano(), st.Ctim.Nano()} {
+		version = strconv.AppendInt(append(version, '.'), field, 36)
+	}
+	return store.Info{Size: st.Size, Version: store.Version(version), Modified: modified(&st)}, nil
+}
+
+func modified(st *unix.Stat_t) time.Time { return time.Unix(st.Mtim.Unix()) }
+
+// SyncDir makes the renames and removals in a directory durable.
+func SyncDir(path string) error {
+	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return Cause(err)
+	}
+	err = errors.Join(dir.Sync(), dir.Close())
+	if err == nil || errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
+		return nil // some network file systems have no such call, and need none
+	}
+	return Cause(err)
+}
+
+// Cause strips the path from an error of package os. A path holds stored names,
+// which may reach a terminal only quoted.
+func Cause(err error) error {
+	if e, ok := errors.AsType[*fs.PathError](err); ok {
+		return fmt.Errorf("%s: %w", e.Op, e.Err)
+	}
+	return err
+}
+
+// uninterrupted repeats a call that a signal cut short, as happens on network
+// and FUSE file systems.
+func uninterrupted(call func() (int, error)) (int, error) {
+	for {
+		if n, err := call(); !errors.Is(err, unix.EINTR) {
+			return n, err
+		}
+	}
+}

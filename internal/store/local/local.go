@@ -1,0 +1,226 @@
+// Package local is a store in a directory: one file a key.
+//
+// Files are found by path on every call, so a store that another program
+// deletes and writes again is seen as it now is. Symbolic links are followed. A
+// key is missing only if its name is absent from a directory that is really
+// there.
+//
+// Lock order: Store.syncing, then Store.mu. Neither is held while waiting for a
+// file's lock.
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/diskfile"
+)
+
+// readAttempts bounds the reads of a file that keeps changing under us.
+const readAttempts = 3
+
+var (
+	errDangling = errors.New("a symbolic link leads nowhere")
+	errRootGone = errors.New("the store's directory has disappeared")
+)
+
+// Store is a store.Store in a directory.
+type Store struct {
+	root     string
+	device   uint64 // of root, when opened
+	writable bool
+	syncDir  func(path string) error
+
+	syncing sync.Mutex // a Sync waits for the one that took its directories
+	broken  error      // a directory sync that trying again cannot mend
+
+	mu       sync.Mutex
+	unsynced map[string]struct{} // directories
+}
+
+var _ store.Store = (*Store)(nil)
+
+// Open returns the store in an existing directory.
+func Open(dir string, writable bool) (*Store, error) {
+	root, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	var st unix.Stat_t
+	if err := unix.Stat(root+"/.", &st); err != nil {
+		return nil, fmt.Errorf("store %q: %w", dir, err)
+	}
+	return &Store{
+		root: root, device: st.Dev, writable: writable,
+		syncDir: diskfile.SyncDir, unsynced: map[string]struct{}{},
+	}, nil
+}
+
+func (s *Store) path(key string) string { return s.root + "/" + key }
+
+// Get implements store.Store.
+func (s *Store) Get(_ context.Context, key string, r store.Request) (data []byte, info store.Info, err error) {
+	defer store.Annotate(&err, "get", key)
+	if err := store.CheckKey(key); err != nil {
+		return nil, store.Info{}, err
+	}
+	for range readAttempts {
+		// ESTALE is how NFS says that another machine replaced the file.
+		if data, info, err = s.read(key, r); !errors.Is(err, diskfile.ErrModified) && !errors.Is(err, unix.ESTALE) {
+			break
+		}
+	}
+	return data, info, err
+}
+
+func (s *Store) read(key string, r store.Request) ([]byte, store.Info, error) {
+	file, err := diskfile.Open(s.path(key))
+	if err != nil {
+		if err = s.confirmMissing(key, err); err == nil {
+			err = r.Missing()
+		}
+		return nil, store.Info{}, err
+	}
+	defer file.Close()
+	offset, length, err := r.Span(file.Info)
+	if err != nil {
+		return nil, store.Info{}, err
+	}
+	data := r.Destination(length)
+	if _, err = file.ReadAt(data, offset); errors.Is(err, io.EOF) {
+		err = diskfile.ErrModified
+	} else if err == nil {
+		err = file.CheckUnmodified()
+	}
+	if err != nil {
+		return nil, store.Info{}, err
+	}
+	return data, file.Info, nil
+}
+
+// Stat implements store.Store.
+func (s *Store) Stat(_ context.Context, key string) (info store.Info, err error) {
+	defer store.Annotate(&err, "stat", key)
+	if err := store.CheckKey(key); err != nil {
+		return store.Info{}, err
+	}
+	if info, err = s.stat(key); info.Version == store.Absent {
+		return store.Info{}, store.ErrNotFound
+	}
+	return info, err
+}
+
+// stat reports a missing key as the version store.Absent. It opens the file,
+// because NFS may answer a plain stat from a cache that is a minute old.
+func (s *Store) stat(key string) (store.Info, error) {
+	file, err := diskfile.Open(s.path(key))
+	if err == nil {
+		file.Close()
+		return file.Info, nil
+	}
+	if err := s.confirmMissing(key, err); err != nil {
+		return store.Info{}, err
+	}
+	return store.Info{Version: store.Absent}, nil
+}
+
+// confirmMissing returns nil if cause, the failure to open a key, means that it
+// holds nothing. The kernel also says ENOENT when the data is merely out of
+// reach: behind a link to an absent disk or to content that git-annex has not
+// fetched, or in a store that was moved.
+func (s *Store) confirmMissing(key string, cause error) error {
+	if !isAbsent(cause) {
+		return cause
+	}
+	var st unix.Stat_t
+	for ; key != ""; key = parent(key) {
+		if err := unix.Lstat(s.path(key), &st); isAbsent(err) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		if st.Mode&unix.S_IFMT == unix.S_IFLNK && unix.Stat(s.path(key), &st) != nil {
+			return fmt.Errorf("%w: %q", errDangling, key)
+		}
+		return nil
+	}
+	return s.checkRoot()
+}
+
+func (s *Store) checkRoot() error {
+	var st unix.Stat_t
+	if err := unix.Stat(s.path("."), &st); isAbsent(err) {
+		return errRootGone
+	} else if err != nil || st.Dev == s.device {
+		return err
+	}
+	// An empty directory on another device is the bare mount point of a disk
+	// that has gone. With content, it is the same disk mounted again.
+	if entries, err := os.ReadDir(s.root); err != nil || len(entries) == 0 {
+		return errRootGone
+	}
+	return nil
+}
+
+func isAbsent(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR)
+}
+
+func parent(key string) string { return key[:max(strings.LastIndexByte(key, '/'), 0)] }
+
+// List implements store.Store.
+func (s *Store) List(_ context.Context, prefix string) (_ []store.Entry, err error) {
+	defer store.Annotate(&err, "list", prefix)
+	if err := store.CheckPrefix(prefix); err != nil {
+		return nil, err
+	}
+	found, err := os.ReadDir(s.path(prefix))
+	if err != nil {
+		return nil, s.confirmMissing(prefix, diskfile.Cause(err))
+	}
+	entries := make([]store.Entry, 0, len(found))
+	for _, e := range found {
+		entry := store.Entry{Name: e.Name(), IsDir: e.IsDir()}
+		if e.Type() == fs.ModeSymlink {
+			target, err := os.Stat(s.path(store.Join(prefix, e.Name())))
+			if entry.IsDir = err == nil && target.IsDir(); entry.IsDir && s.encloses(target, prefix) {
+				continue
+			}
+		}
+		if entry.IsDir || !strings.HasSuffix(entry.Name, diskfile.LockSuffix) {
+			entries = append(entries, entry)
+		}
+	}
+	return entries, nil
+}
+
+// encloses reports whether dir is on the way to prefix. A link to such a
+// directory would make the hierarchy endless.
+func (s *Store) encloses(dir fs.FileInfo, prefix string) bool {
+	for path := filepath.Clean(s.path(prefix)); ; path = filepath.Dir(path) {
+		if ancestor, err := os.Stat(path); err == nil && os.SameFile(dir, ancestor) {
+			return true
+		}
+		if path == "/" {
+			return false
+		}
+	}
+}
+
+// Traits implements store.Store.
+func (s *Store) Traits() store.Traits { return store.Traits{Writable: s.writable} }
+
+func (s *Store) String() string { return s.root }
+
+// Close implements store.Store. No file stays open between calls.
+func (*Store) Close() error { return nil }

@@ -1,0 +1,146 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// MaxResult bounds one Get, whatever its Limit.
+const MaxResult = 16 << 30
+
+var (
+	// ErrBadKey means that a key or prefix breaks the package's rules.
+	ErrBadKey = errors.New("not a valid key")
+	// ErrRange means that the object does not wholly contain the range.
+	ErrRange = errors.New("range outside the object")
+)
+
+// CheckKey refuses a key that could lead outside a store.
+func CheckKey(key string) error {
+	for part := range strings.SplitSeq(key, "/") {
+		if part == "" || part == "." || part == ".." || strings.IndexByte(part, 0) >= 0 {
+			return ErrBadKey
+		}
+	}
+	return nil
+}
+
+// CheckPrefix is CheckKey that also accepts the root.
+func CheckPrefix(prefix string) error {
+	if prefix == "" {
+		return nil
+	}
+	return CheckKey(prefix)
+}
+
+// Annotate names the operation and the key in *err, if there is an error.
+// Stores defer it, so that a key is quoted once and in one way.
+func Annotate(err *error, op, key string) {
+	if *err != nil {
+		*err = fmt.Errorf("%s %q: %w", op, key, *err)
+	}
+}
+
+// Check returns ErrChanged unless the condition v holds for an object whose
+// version is current.
+func (v Version) Check(current Version) error {
+	if v != Any && v != current {
+		return ErrChanged
+	}
+	return nil
+}
+
+// Missing returns the answer to r for a key that holds nothing. A reader that
+// asked for a version must not take its disappearance for fill values.
+func (r Request) Missing() error {
+	if err := r.If.Check(Absent); err != nil {
+		return err
+	}
+	return ErrNotFound
+}
+
+// Check refuses a request that no object could satisfy.
+func (r Request) Check() error {
+	if r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
+		return fmt.Errorf("%w: %d bytes at %d", ErrRange, r.Length, r.Offset)
+	}
+	return r.checkLength(r.Length)
+}
+
+// MaxLength returns the length of the longest result that r accepts.
+func (r Request) MaxLength() int64 {
+	if r.Limit > 0 {
+		return min(r.Limit, MaxResult)
+	}
+	return MaxResult
+}
+
+func (r Request) checkLength(length int64) error {
+	if length > r.MaxLength() {
+		return fmt.Errorf("%w: %d bytes, limit %d", ErrTooLarge, length, r.MaxLength())
+	}
+	return nil
+}
+
+// Span returns the bytes that r selects from an object, after checking its
+// condition, range and limit.
+func (r Request) Span(object Info) (offset, length int64, err error) {
+	if err := r.If.Check(object.Version); err != nil {
+		return 0, 0, err
+	}
+	if err := r.Check(); err != nil {
+		return 0, 0, err
+	}
+	if r.Length == 0 {
+		return 0, object.Size, r.checkLength(object.Size)
+	}
+	offset = r.Offset
+	if r.FromEnd {
+		offset = object.Size - r.Length
+	}
+	if offset < 0 || offset > object.Size-r.Length {
+		return 0, 0, fmt.Errorf("%w: %d bytes at %d of %d", ErrRange, r.Length, offset, object.Size)
+	}
+	return offset, r.Length, nil
+}
+
+// Destination returns room for a result: the caller's buffer if it suffices.
+func (r Request) Destination(length int64) []byte {
+	if int64(cap(r.Buffer)) >= length {
+		return r.Buffer[:length]
+	}
+	return make([]byte, length)
+}
+
+// Child returns the entry directly under prefix that leads to key, if any.
+func Child(prefix, key string) (Entry, bool) {
+	if prefix != "" {
+		if len(key) <= len(prefix) || key[len(prefix)] != '/' || key[:len(prefix)] != prefix {
+			return Entry{}, false
+		}
+		key = key[len(prefix)+1:]
+	}
+	name, _, isDir := strings.Cut(key, "/")
+	return Entry{Name: name, IsDir: isDir}, true
+}
+
+// Tidy turns entries into a listing, in place: sorted, with no name that a key
+// cannot hold, and with each name once. A directory hides an object.
+func Tidy(entries []Entry) []Entry {
+	entries = slices.DeleteFunc(entries, func(e Entry) bool {
+		return CheckKey(e.Name) != nil || strings.Contains(e.Name, "/")
+	})
+	slices.SortFunc(entries, func(a, b Entry) int {
+		switch {
+		case a.Name != b.Name || a.IsDir == b.IsDir:
+			return strings.Compare(a.Name, b.Name)
+		case a.IsDir:
+			return -1
+		default:
+			return 1
+		}
+	})
+	return slices.CompactFunc(entries, func(a, b Entry) bool { return a.Name == b.Name })
+}
