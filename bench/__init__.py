@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m bench --help` describes the main one."""

@@ -1,0 +1,89 @@
+"""The libraries that zarrfs is measured against, behind one small interface."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorstore as ts
+import zarr
+
+from bench.workloads import CORES, Dataset, Values
+
+PLAIN = "plain file"
+TENSORSTORE = "TensorStore"
+ZARR = "zarr-python"
+
+
+class Peer(ABC):
+    """An open array that keeps no decoded chunk from one read to the next."""
+
+    thread_counts: ClassVar[Sequence[int]]
+    """The settings that are probed for the best."""
+
+    @abstractmethod
+    def __init__(self, data: Dataset, store: Path, threads: int) -> None:
+        """Open a store of the dataset."""
+
+    @abstractmethod
+    def read(self, key: Any) -> Values:
+        """Return a selection in host memory."""
+
+    @abstractmethod
+    def write(self, key: Any, values: Values) -> None:
+        """Store a selection."""
+
+    def read_many(self, keys: Sequence[Any]) -> Values:
+        """Return selections of one shape, stacked."""
+        return np.stack([self.read(key) for key in keys])
+
+    def read_to_gpu(self, cupy: Any) -> Any:
+        """Return the whole array in GPU memory."""
+        return cupy.asarray(self.read(...))
+
+
+class _TensorStore(Peer):
+    thread_counts = sorted({max(1, CORES * 3 // 4), CORES, 2 * CORES})
+
+    def __init__(self, data: Dataset, store: Path, threads: int) -> None:
+        limits = {
+            name: {"limit": threads} for name in ("data_copy_concurrency", "file_io_concurrency")
+        }
+        self._array = ts.open(data.spec(store) | {"context": limits}).result()
+
+    def read(self, key: Any) -> Values:
+        values: Values = self._array[key].read().result()
+        return values
+
+    def write(self, key: Any, values: Values) -> None:
+        self._array[key].write(values, can_reference_source_data_indefinitely=True).result()
+
+    def read_many(self, keys: Sequence[Any]) -> Values:
+        with ts.Batch() as batch:
+            reads = [self._array[key].read(batch=batch) for key in keys]
+        return np.stack([read.result() for read in reads])
+
+
+class _ZarrPython(Peer):
+    thread_counts = sorted({10, 2 * CORES})  # 10 is its default
+
+    def __init__(self, data: Dataset, store: Path, threads: int) -> None:
+        zarr.config.set({"async.concurrency": threads})
+        self._store = store
+        self._array = zarr.open_array(store, mode="r+", zarr_format=data.workload.zarr_format)
+
+    def read(self, key: Any) -> Values:
+        return np.asarray(self._array[key])
+
+    def write(self, key: Any, values: Values) -> None:
+        self._array[key] = values
+
+    def read_to_gpu(self, cupy: Any) -> Any:
+        with zarr.config.enable_gpu():
+            return cupy.asarray(zarr.open_array(self._store, mode="r")[...])
+
+
+PEERS: dict[str, type[Peer]] = {TENSORSTORE: _TensorStore, ZARR: _ZarrPython}

@@ -1,0 +1,64 @@
+"""The benchmark runs, at a scale where its times mean nothing, and its checks can fail."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+SCALE = "0.0002"
+
+
+def python(*args):
+    command = [sys.executable, "-m", *map(str, args)]
+    return subprocess.run(
+        command, cwd=REPOSITORY, capture_output=True, text=True, timeout=600, check=False
+    )
+
+
+@pytest.fixture
+def bench(zarrfs_bin, tmp_path):
+    def run(rows, devices):
+        options = [
+            "--zarrfs",
+            zarrfs_bin,
+            "--dir",
+            tmp_path / "data",
+            "--json",
+            tmp_path / "out.json",
+        ]
+        options += ["--scale", SCALE, "--repeats", 1, "--rows", rows, "--devices", devices]
+        done = python("bench", *options)
+        assert (tmp_path / "out.json").exists(), done.stderr
+        return done, json.loads((tmp_path / "out.json").read_text())
+
+    return run
+
+
+def test_every_row_that_needs_no_gpu_runs_and_is_drawn(bench, tmp_path):
+    rows = [*"123456789", "slab", "cost"]
+    done, report = bench(",".join(rows), "auto,cpu")
+    assert report["failures"] == {}
+    assert done.returncode == 0
+    assert {line["row"] for line in report["lines"]} == set(rows)
+    assert not list((tmp_path / "data").glob("run-*"))
+
+    drawn = python("bench.chart", tmp_path / "out.json", tmp_path / "chart.svg")
+    assert drawn.returncode == 0, drawn.stderr
+    assert "12 writers, seed x 20" in (tmp_path / "chart.svg").read_text()
+
+
+def test_one_wrong_element_fails_its_rows_and_no_others(bench, tmp_path):
+    bench("1,3", "cpu")
+    for copies in (1, 20):
+        array = zarr.open_array(tmp_path / "data" / f"scale-{SCALE}" / f"seed-{copies}.zarr")
+        array[1, 2] = np.float32(7)
+    done, report = bench("1,3,6", "cpu")
+    assert done.returncode == 1
+    assert set(report["failures"]) == {"1", "3"}
+    assert all("WrongBytesError" in text for text in report["failures"].values())
+    assert {line["row"] for line in report["lines"]} == {"6"}
