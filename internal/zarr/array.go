@@ -1,31 +1,14 @@
-// Package zarr reads and writes Zarr v2 and v3 metadata. It does no I/O:
-// documents are validated once into immutable values.
 package zarr
 
 import (
-	"encoding/json"
+	"bytes"
+	"slices"
+	"strconv"
 
 	"github.com/zarrfs/zarrfs/internal/codec"
 	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/grid"
 )
-
-// Attribute is one user attribute. Value is nil, a bool, a string, a
-// json.Number, a float64 (only for bare NaN and infinities), a []any or a
-// nested Attributes.
-type Attribute struct {
-	Name  string
-	Value any
-}
-
-// Attributes keeps the order of the document.
-type Attributes []Attribute
-
-// Get returns the value of the last attribute with this name.
-func (a Attributes) Get(name string) (any, bool) { panic("unwritten") }
-
-// MarshalJSON writes a strict JSON object: NaN and the infinities are strings.
-func (a Attributes) MarshalJSON() ([]byte, error) { panic("unwritten") }
 
 // Array is an array's validated metadata.
 //
@@ -46,48 +29,82 @@ type Array struct {
 	Chunks, Objects grid.Grid
 	Codec           *codec.Chain    // of one chunk
 	Sharding        *codec.Sharding // nil if each object is one chunk
+
+	keys   keyEncoding
+	layout string // equal for equal chunk sizes and codecs
 }
 
 // Size returns the number of decoded bytes of a fixed-size array.
 func (a *Array) Size() int64 { return grid.Volume(a.Shape) * a.Type.Size }
 
+// keyEncoding turns grid coordinates into a key.
+type keyEncoding struct {
+	prefix    string // "c", or "" as in v2
+	separator string
+	assumed   bool // the metadata names no separator
+}
+
 // Key returns an object's key, relative to the array.
-func (a *Array) Key(object int64) string { panic("unwritten") }
+func (a *Array) Key(object int64) string {
+	key := append(make([]byte, 0, 64), a.keys.prefix...)
+	for _, c := range a.Objects.Coords(object) {
+		if len(key) > 0 {
+			key = append(key, a.keys.separator...)
+		}
+		key = strconv.AppendInt(key, c, 10)
+	}
+	if len(key) == 0 {
+		return "0"
+	}
+	return string(key)
+}
+
+// Nested returns the array as it would be with "/" between the parts of its
+// keys, or nil if the metadata leaves no doubt. Old v2 stores use that
+// separator without declaring it, and only their keys can tell.
+func (a *Array) Nested() *Array {
+	if !a.keys.assumed || len(a.Shape) < 2 || a.Objects.Len() == 0 {
+		return nil
+	}
+	nested := *a
+	nested.keys = keyEncoding{separator: "/"}
+	return &nested
+}
 
 // Locate returns the object that holds a chunk, and its slot in the shard index.
-func (a *Array) Locate(chunk int64) (object int64, slot int) { panic("unwritten") }
+func (a *Array) Locate(chunk int64) (object int64, slot int) {
+	if a.Sharding == nil {
+		return chunk, 0
+	}
+	coords := a.Chunks.Coords(chunk)
+	counts := make([]int64, len(coords))
+	for i, inner := range a.Sharding.ChunkShape {
+		n := a.Objects.Find(i, coords[i]*inner)
+		start, size := a.Objects.Extent(i, n)
+		object = object*a.Objects.Counts()[i] + n
+		coords[i], counts[i] = coords[i]-start/inner, size/inner
+	}
+	return object, a.Sharding.Slot(coords, counts)
+}
 
 // ShardCounts returns the number of chunks along each axis of a shard,
 // including those beyond the array's edge.
-func (a *Array) ShardCounts(object int64) []int64 { panic("unwritten") }
+func (a *Array) ShardCounts(object int64) []int64 {
+	if a.Sharding == nil {
+		return slices.Repeat([]int64{1}, len(a.Shape))
+	}
+	counts := a.Objects.Bounds(object).Shape
+	for i, inner := range a.Sharding.ChunkShape {
+		counts[i] /= inner
+	}
+	return counts
+}
 
 // SameLayout reports whether both arrays store an element under the same key
 // and in the same way: type, fill value, chunk sizes, keys and codecs agree.
 // Shape and attributes may differ.
-func (a *Array) SameLayout(b *Array) bool { panic("unwritten") }
-
-// Summary is what people are told about an array, with the field names of
-// NAME.json. Whatever could be read is set even when Error is.
-type Summary struct {
-	Shape          []int64         `json:"shape"`
-	DType          any             `json:"dtype"`
-	Chunks         any             `json:"chunks"`
-	Shards         any             `json:"shards"`
-	DimensionNames []*string       `json:"dimension_names"`
-	FillValue      json.RawMessage `json:"fill_value"`
-	Attributes     Attributes      `json:"attributes"`
-	Format         int             `json:"zarr_format"`
-	Codecs         []string        `json:"codecs"`
-	Error          string          `json:"error,omitempty"`
+func (a *Array) SameLayout(b *Array) bool {
+	return a.Format == b.Format && a.Type.Equal(b.Type) && a.layout == b.layout &&
+		bytes.Equal(a.Fill, b.Fill) && a.FillIsNull == b.FillIsNull &&
+		a.keys.prefix == b.keys.prefix && a.keys.separator == b.keys.separator
 }
-
-// Template is how a new array is stored. Zero values choose sensible defaults.
-type Template struct {
-	Format         int
-	Chunks, Shards []int64
-	Codec          string // such as "zstd", "zstd:5", "blosc:lz4:5:shuffle" or "none"
-	Fill           string // as a person types it: 0, -1.5, NaN, true
-}
-
-// Check returns an error if the template is unusable whatever the array.
-func (t Template) Check() error { panic("unwritten") }

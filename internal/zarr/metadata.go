@@ -1,0 +1,106 @@
+// Package zarr reads and writes Zarr v2 and v3 metadata. It does no I/O and has
+// no locks: documents are validated once into immutable values.
+//
+// Reading is lenient wherever the meaning is certain, and refuses whatever could
+// change a byte of data. No product of an Array's sizes overflows.
+package zarr
+
+import (
+	"encoding/json"
+	"fmt"
+)
+
+// The names of metadata documents.
+const (
+	NodeV3         = "zarr.json"
+	ArrayV2        = ".zarray"
+	GroupV2        = ".zgroup"
+	AttributesV2   = ".zattrs"
+	ConsolidatedV2 = ".zmetadata"
+)
+
+const (
+	// MaxDocumentSize is the largest metadata document, in bytes.
+	MaxDocumentSize = 64 << 20
+	// MaxParsedSize bounds the memory of one parsed document: about 1.3 million
+	// values. Consolidated metadata counts only by its keys.
+	MaxParsedSize = 64 << 20
+	// MaxNesting is how deeply JSON values may nest.
+	MaxNesting = 128
+	// MaxRank is the most dimensions, as in numpy 1 and TensorStore.
+	MaxRank = 32
+	// MaxShardChunks is the most chunks in a shard, whose index then takes 64 MiB.
+	MaxShardChunks = 1 << 22
+)
+
+// ErrTooLarge means that a document exceeds MaxDocumentSize.
+var ErrTooLarge = fmt.Errorf("the document exceeds the limit of %d MiB", MaxDocumentSize>>20)
+
+// Metadata is what a node's documents say. Whatever could be read is set even
+// when Err is.
+type Metadata struct {
+	Format int
+	// IsArray and IsGroup are both false if the document is too broken to tell.
+	IsArray, IsGroup bool
+	Attributes       Attributes
+	Array            *Array // nil unless this is an array that can be read
+	Summary          Summary
+	Err              error
+	// Footprint estimates the bytes of memory that all this holds.
+	Footprint int64
+}
+
+// Summary is what people are told about an array, with the field names of
+// NAME.json. Whatever could be read is set even when Error is.
+type Summary struct {
+	Shape          []int64         `json:"shape"`
+	DType          any             `json:"dtype"`
+	Chunks         any             `json:"chunks"`
+	Shards         any             `json:"shards"`
+	DimensionNames []*string       `json:"dimension_names"`
+	FillValue      json.RawMessage `json:"fill_value"`
+	Attributes     Attributes      `json:"attributes"`
+	Format         int             `json:"zarr_format"`
+	Codecs         []string        `json:"codecs"`
+	Error          string          `json:"error,omitempty"`
+}
+
+// parse reads one of the node's documents.
+func (m *Metadata) parse(text []byte, skip string) (Attributes, error) {
+	p := newParser(text)
+	members, err := p.document(skip)
+	if err != nil {
+		return nil, err
+	}
+	m.Footprint += p.cost
+	return members, nil
+}
+
+// finish records the outcome of reading the named document. The first failure counts.
+func (m *Metadata) finish(document string, err error) {
+	m.Summary.Format, m.Summary.Attributes = m.Format, m.Attributes
+	if err != nil && m.Err == nil {
+		m.Err = fmt.Errorf("%s: %w", document, err)
+		m.Summary.Error = m.Err.Error()
+	}
+	if m.Err != nil {
+		m.Array = nil
+	}
+}
+
+// Unreadable returns the Metadata of a node whose document could not be fetched.
+func Unreadable(document string, cause error) Metadata {
+	m := Metadata{Format: 2, IsArray: document == ArrayV2, IsGroup: document == GroupV2}
+	if document == NodeV3 {
+		m.Format = 3
+	}
+	m.finish(document, cause)
+	return m
+}
+
+func checkFormat(doc Attributes, want int64) error {
+	if format, _ := integer(doc.value("zarr_format")); format != want {
+		return fmt.Errorf("zarr_format is %s, not %d", show(doc.value("zarr_format")), want)
+	}
+	return nil
+}

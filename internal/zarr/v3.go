@@ -1,0 +1,185 @@
+package zarr
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/zarrfs/zarrfs/internal/codec"
+	"github.com/zarrfs/zarrfs/internal/dtype"
+	"github.com/zarrfs/zarrfs/internal/grid"
+)
+
+const consolidatedV3 = "consolidated_metadata"
+
+var (
+	nodeFields     = []string{"zarr_format", "node_type", "attributes"}
+	requiredFields = []string{"shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value", "codecs"}
+	arrayFields    = slices.Concat(nodeFields, requiredFields, []string{"dimension_names", "storage_transformers"})
+)
+
+// ParseV3 reads a zarr.json.
+func ParseV3(text []byte) Metadata {
+	m := Metadata{Format: 3}
+	doc, err := m.parse(text, consolidatedV3)
+	if err == nil {
+		err = m.readNodeV3(doc)
+	}
+	m.finish(NodeV3, err)
+	return m
+}
+
+func (m *Metadata) readNodeV3(doc Attributes) error {
+	kind := doc.value("node_type")
+	m.IsArray, m.IsGroup = kind == "array", kind == "group"
+	err := checkFormat(doc, 3)
+	attributes, isObject := doc.value("attributes").(Attributes)
+	// R and PHP write an empty object as an empty list.
+	if v := doc.value("attributes"); !isObject && v != nil && canonical(v) != "[]" {
+		err = cmp.Or(err, errors.New("attributes is not an object"))
+	}
+	m.Attributes = attributes
+	switch {
+	case m.IsArray:
+		return m.readArrayV3(doc, cmp.Or(err, checkUnderstood(doc, arrayFields)))
+	case m.IsGroup:
+		return cmp.Or(err, checkUnderstood(doc, nodeFields))
+	}
+	return cmp.Or(err, fmt.Errorf(`node_type is %s, not "array" or "group"`, show(kind)))
+}
+
+// isOptional reports whether an extension allows itself to be ignored.
+func isOptional(v any) bool {
+	object, _ := v.(Attributes)
+	return object.value("must_understand") == false
+}
+
+func checkUnderstood(doc Attributes, known []string) error {
+	for _, member := range doc {
+		if !slices.Contains(known, member.Name) && !isOptional(member.Value) {
+			return fmt.Errorf(`the field %.60q is unknown, and not marked "must_understand": false`, member.Name)
+		}
+	}
+	return nil
+}
+
+// extension reads an object with a name and a configuration, or a bare name.
+func extension(v any) (name string, config Attributes) {
+	if object, ok := v.(Attributes); ok {
+		return field[string](object, "name"), field[Attributes](object, "configuration")
+	}
+	name, _ = v.(string)
+	return name, nil
+}
+
+func (m *Metadata) readArrayV3(doc Attributes, refusal error) error {
+	shape, shapeErr := sizes(doc, "shape")
+	runs, gridErr := m.gridV3(doc.value("chunk_grid"))
+	keys, keysErr := keysV3(doc.value("chunk_key_encoding"))
+	specs, parsed, codecsErr := codecsV3(doc.value("codecs"))
+	typ, typeErr := dtype.ParseV3(strict(doc.value("data_type")))
+	if typeErr != nil {
+		typ = dtype.Type{}
+	}
+	m.Summary.Codecs = specNames(specs)
+	return m.bind(declaration{
+		shape: shape, runs: runs, typ: typ, fill: doc.value("fill_value"), keys: keys,
+		names: doc.value("dimension_names"), codecs: parsed,
+		chain: func(e codec.Element) (*codec.Chain, error) { return codec.NewV3(e, specs) },
+	}, cmp.Or(refusal, doc.require(requiredFields...), shapeErr, gridErr, keysErr, codecsErr, typeErr,
+		checkTransformers(doc.value("storage_transformers"))))
+}
+
+func checkTransformers(v any) error {
+	items, isList := v.([]any)
+	if !isList && v != nil {
+		return errors.New("storage_transformers is not a list")
+	}
+	for _, item := range items {
+		if name, _ := extension(item); !isOptional(item) {
+			return fmt.Errorf("unsupported storage transformer %.60q", name)
+		}
+	}
+	return nil
+}
+
+func keysV3(v any) (keyEncoding, error) {
+	name, config := extension(v)
+	switch name {
+	case "default":
+		return keyEncoding{prefix: "c", separator: "/"}.withSeparator(config.value("separator"))
+	case "v2":
+		return keyEncoding{separator: "."}.withSeparator(config.value("separator"))
+	}
+	return keyEncoding{}, fmt.Errorf("unsupported chunk key encoding %.60q", name)
+}
+
+// codecsV3 also returns the codecs in one spelling, for comparing.
+func codecsV3(v any) (specs []codec.Spec, parsed []any, err error) {
+	items, isList := v.([]any)
+	if !isList {
+		return nil, nil, errors.New("codecs is not a list")
+	}
+	for i, item := range items {
+		name, config := extension(item)
+		if name == "" {
+			return nil, nil, fmt.Errorf("codec %d has no name", i)
+		}
+		specs, parsed = append(specs, codec.Spec{Name: name, Config: strict(config)}), append(parsed, name, config)
+	}
+	return specs, parsed, nil
+}
+
+func (m *Metadata) gridV3(v any) ([][]grid.Run, error) {
+	name, config := extension(v)
+	switch name {
+	case "regular":
+		chunk, err := sizes(config, "chunk_shape")
+		m.Summary.Chunks = chunk
+		return regularRuns(chunk), err
+	case "rectilinear":
+		if kind := config.value("kind"); kind != "inline" {
+			return nil, fmt.Errorf("unsupported kind of rectilinear grid: %s", show(kind))
+		}
+		axes, isList := config.value("chunk_shapes").([]any)
+		if !isList {
+			return nil, errors.New("chunk_shapes is not a list")
+		}
+		m.Summary.Chunks = strict(axes)
+		return rectilinearRuns(axes)
+	}
+	return nil, fmt.Errorf("unsupported chunk grid %.60q", name)
+}
+
+func rectilinearRuns(axes []any) ([][]grid.Run, error) {
+	runs := make([][]grid.Run, len(axes))
+	for i, axis := range axes {
+		items, isList := axis.([]any)
+		if !isList {
+			items = []any{axis}
+		}
+		for _, item := range items {
+			r, ok := readRun(item)
+			if !ok {
+				return nil, fmt.Errorf("axis %d of chunk_shapes holds %s, not a size or a [size, count] pair", i, show(item))
+			}
+			if !isList {
+				r.Count = grid.MaxProduct
+			}
+			runs[i] = append(runs[i], r)
+		}
+	}
+	return runs, nil
+}
+
+func readRun(v any) (grid.Run, bool) {
+	pair, isPair := v.([]any)
+	if !isPair || len(pair) != 2 {
+		size, ok := integer(v)
+		return grid.Run{Size: size, Count: 1}, ok
+	}
+	size, sizeOK := integer(pair[0])
+	count, countOK := integer(pair[1])
+	return grid.Run{Size: size, Count: count}, sizeOK && countOK
+}
