@@ -1,84 +1,140 @@
 // Package writeback holds written bytes until they are encoded and stored.
+//
+// An array's bytes are, from the bottom up: what the store has, ranges that
+// were zeroed (zeros.go), and the unsaved bytes of each chunk (chunk.go). A
+// chunk that is wholly written is encoded in the background, and an object whose
+// chunks all are is stored. Anything else waits for a Flush, in memory or in the
+// scratch file, and is then merged with what the store has (commit.go).
+//
+// Invariants:
+//   - A write never reads the store.
+//   - Bytes stop being unsaved only after the store has them and the cache has
+//     been told. A read copies unsaved bytes before it asks for stored ones. So
+//     no read misses a finished write.
+//   - A byte is committed once. Committing it again could undo another mount's
+//     later write.
+//   - Commits never wait for writers, and a writer that waits holds no lock.
+//
+// Lock order: Array.commits, object.commit, Pool.work, Array.encoders, chunk.mu,
+// Array.mu, and last the locks of the Pool, its budget, arena and scratch file.
 package writeback
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio"
-	"github.com/zarrfs/zarrfs/internal/grid"
+	"golang.org/x/sync/semaphore"
+
 	"github.com/zarrfs/zarrfs/internal/stats"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // ErrStale means that another program changed the array's type, grid or codecs,
-// or removed it, so nothing is committed.
+// shrank it or removed it, so nothing is committed.
 var ErrStale = errors.New("the array was changed by another program")
+
+var errClosed = errors.New("write-back has stopped")
+
+const (
+	// One part in workShare of the budget is for the buffers of commits, so that
+	// they can run when writers have spent the rest.
+	workShare = 4
+	// minWork keeps commits concurrent under a tiny budget.
+	minWork = 32 << 20
+)
 
 // Config sets up a Pool.
 type Config struct {
 	DirtyBytes int64  // memory budget
-	Scratch    string // directory for what spills
+	Scratch    string // directory for what spills; "" for the system's temporary one
 	Log        *slog.Logger
 	Stats      *stats.Counters
 }
 
 // Pool is the budget and the committers that all arrays of a mount share.
-type Pool struct{}
+type Pool struct {
+	log     *slog.Logger
+	stats   *stats.Counters
+	budget  *budget
+	arena   *arena
+	scratch *scratch
+	unsaved atomic.Int64
+
+	work      *semaphore.Weighted // bytes of commit buffers
+	workLimit int64
+
+	ctx     context.Context // of background commits
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+
+	mu     sync.Mutex
+	arrays map[*Array]struct{} // those with anything unsaved
+}
 
 // NewPool returns an idle Pool.
-func NewPool(cfg Config) *Pool { panic("unwritten") }
+func NewPool(cfg Config) *Pool {
+	p := &Pool{
+		log:       cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
+		stats:     cmp.Or(cfg.Stats, new(stats.Counters)),
+		budget:    newBudget(max(cfg.DirtyBytes-cfg.DirtyBytes/workShare, 1)),
+		workLimit: max(cfg.DirtyBytes/workShare, minWork),
+		arrays:    map[*Array]struct{}{},
+	}
+	p.arena = newArena(p.budget.limit + p.workLimit)
+	p.scratch = &scratch{dir: cfg.Scratch, written: &p.stats.BytesSpilled}
+	p.work = semaphore.NewWeighted(p.workLimit)
+	p.ctx, p.stop = context.WithCancel(context.Background())
+	return p
+}
 
 // DirtyBytes returns how much is unsaved, in memory and in scratch.
-func (p *Pool) DirtyBytes() int64 { panic("unwritten") }
+func (p *Pool) DirtyBytes() int64 { return p.unsaved.Load() }
 
 // Close stops the committers and drops whatever is still unsaved.
-func (p *Pool) Close() { panic("unwritten") }
-
-// Options describe one array's writes.
-type Options struct {
-	// Current returns the array's metadata as the store has it now, or nil if it
-	// is gone. It is consulted before committing.
-	Current func(ctx context.Context) (*zarr.Array, error)
+func (p *Pool) Close() {
+	p.stop()
+	for _, a := range p.dirtyArrays() {
+		a.Discard()
+	}
+	p.workers.Wait()
+	p.arena.close()
 }
 
-// Array is the unsaved data of one array. It is safe for concurrent use.
-type Array struct{}
-
-// Open returns an Array with nothing unsaved.
-func (p *Pool) Open(a *arrayio.Array, opts Options) *Array { panic("unwritten") }
-
-// WriteAt changes exactly len(p) of the array's C-order bytes. It never reads
-// the store, and waits while the budget is spent.
-func (a *Array) WriteAt(p []byte, off int64) error { panic("unwritten") }
-
-// WriteBox writes a box that p holds in C order.
-func (a *Array) WriteBox(p []byte, box grid.Box) error { panic("unwritten") }
-
-// WriteZeros is WriteAt with n zero bytes. It costs little memory however large
-// n is, and bytes written over it before the next Flush are encoded only once.
-func (a *Array) WriteZeros(off, n int64) error { panic("unwritten") }
-
-// ReadAt is r.ReadAt with unsaved bytes laid over the stored ones.
-func (a *Array) ReadAt(ctx context.Context, r *arrayio.Reader, p []byte, off int64) error {
-	panic("unwritten")
+// enlist makes an array known to Close, or fails if it is too late for that.
+func (p *Pool) enlist(a *Array) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx.Err() != nil {
+		return errClosed
+	}
+	p.arrays[a] = struct{}{}
+	return nil
 }
 
-// ReadBox is r.ReadBox with unsaved bytes laid over the stored ones.
-func (a *Array) ReadBox(ctx context.Context, r *arrayio.Reader, p []byte, box grid.Box) error {
-	panic("unwritten")
+func (p *Pool) delist(a *Array) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.arrays, a)
 }
 
-// Touches reports whether a chunk has unsaved bytes.
-func (a *Array) Touches(chunk int64) bool { panic("unwritten") }
+func (p *Pool) dirtyArrays() []*Array {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Keys(p.arrays))
+}
 
-// Flush makes everything written before it durable. After a failure the data
-// stays unsaved, and every later Flush tries again.
-func (a *Array) Flush(ctx context.Context) error { panic("unwritten") }
-
-// Unsaved returns the number of unsaved bytes, and the latest commit's failure.
-func (a *Array) Unsaved() (int64, error) { panic("unwritten") }
-
-// Discard drops all unsaved data and waits for commits in progress.
-func (a *Array) Discard() { panic("unwritten") }
+// withWork runs f once n bytes of commit buffers are free. Work that needs more
+// than there is runs alone.
+func (p *Pool) withWork(ctx context.Context, n int64, f func() error) error {
+	n = min(n, p.workLimit)
+	if err := p.work.Acquire(ctx, n); err != nil {
+		return err
+	}
+	defer p.work.Release(n)
+	return f()
+}

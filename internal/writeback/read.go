@@ -1,0 +1,115 @@
+package writeback
+
+import (
+	"context"
+	"iter"
+
+	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/grid"
+)
+
+var _ arrayio.Unsaved = (*Array)(nil)
+
+// ReadAt is r.ReadAt with unsaved bytes laid over the stored ones.
+func (a *Array) ReadAt(ctx context.Context, r *arrayio.Reader, p []byte, off int64) error {
+	stored := func() error { return r.ReadAt(ctx, p, off) }
+	n := int64(len(p))
+	if n == 0 || a.clean() {
+		return stored()
+	}
+	if err := a.checkRange(off, n); err != nil {
+		return err
+	}
+	return a.overlay(p, a.tight().Range(a.item, off, n), span{off, off + n}, stored)
+}
+
+// ReadBox is r.ReadBox with unsaved bytes laid over the stored ones.
+func (a *Array) ReadBox(ctx context.Context, r *arrayio.Reader, p []byte, box grid.Box) error {
+	stored := func() error { return r.ReadBox(ctx, p, box) }
+	if len(p) == 0 || a.clean() {
+		return stored()
+	}
+	if err := a.checkBox(p, box); err != nil {
+		return err
+	}
+	return a.overlay(p, a.tight().Pieces(a.item, box), span{0, a.size}, stored)
+}
+
+func (a *Array) clean() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.chunks) == 0 && len(a.zeros) == 0
+}
+
+// overlay fills p, whose pieces lie within a part of the file. The unsaved bytes
+// are copied first, so a commit that ends meanwhile cannot hide them.
+func (a *Array) overlay(p []byte, pieces iter.Seq[grid.Piece], part span, readStored func() error) error {
+	found := patch{bytes: p, valid: set{size: int64(len(p))}}
+	for piece := range pieces {
+		if err := a.collect(&found, piece, part); err != nil {
+			return err
+		}
+	}
+	if found.valid.full() {
+		return nil
+	}
+	aside := make([]byte, 0, found.valid.count)
+	for lo, hi := range found.valid.within(0, found.valid.size) {
+		aside = append(aside, p[lo:hi]...)
+	}
+	if err := readStored(); err != nil {
+		return err
+	}
+	for lo, hi := range found.valid.within(0, found.valid.size) {
+		aside = aside[copy(p[lo:hi], aside):]
+	}
+	return nil
+}
+
+// collect adds a piece's unsaved bytes to a patch. Zeroed ranges are looked up
+// after the chunk, because a commit retires them before it: otherwise they could
+// cover the bytes that it has just stored over them.
+func (a *Array) collect(found *patch, p grid.Piece, part span) error {
+	if c := a.find(p.Chunk); c != nil {
+		if err := c.read(hull(p), func(tight []byte, valid *set) { found.copyFrom(p, tight, valid) }); err != nil {
+			return err
+		}
+	}
+	if a.hasZeros() {
+		zeros := a.zerosIn(p.Chunk, part)
+		found.zeroGaps(p, &zeros)
+	}
+	return nil
+}
+
+func (a *Array) hasZeros() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.zeros) > 0
+}
+
+// patch is a reader's buffer, and which of its bytes came from unsaved data.
+type patch struct {
+	bytes []byte
+	valid set
+}
+
+func (t *patch) copyFrom(p grid.Piece, tight []byte, valid *set) {
+	for from, to := range p.Runs() {
+		for lo, hi := range valid.within(from, from+p.Run) {
+			copy(t.bytes[to+lo-from:], tight[lo:hi])
+			t.valid.add(to+lo-from, to+hi-from)
+		}
+	}
+}
+
+func (t *patch) zeroGaps(p grid.Piece, zeros *set) {
+	for from, to := range p.Runs() {
+		for lo, hi := range zeros.within(from, from+p.Run) {
+			for lo, hi := range t.valid.gaps(to+lo-from, to+hi-from) {
+				clear(t.bytes[lo:hi])
+				t.valid.add(lo, hi)
+			}
+		}
+	}
+}
