@@ -2,8 +2,13 @@ package view
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
@@ -26,4 +31,56 @@ func GroupAttributes(dir *catalog.Node) zarr.Attributes {
 		return nil
 	}
 	return dir.Attributes
+}
+
+// OmittedAttribute is the attribute in which a view of a group lists its Omissions.
+const OmittedAttribute = "zarrfs_omitted"
+
+// maxLogged is the most omissions of one file that get a log line each.
+const maxLogged = 100
+
+// Omissions records what a view of a group cannot show.
+type Omissions struct{ lines []string }
+
+// Node records that an array or a group is left out or altered.
+func (o *Omissions) Node(n *catalog.Node, why error) {
+	o.lines = append(o.lines, fmt.Sprintf("%q: %v", displayPath(n), why))
+}
+
+// Attribute records that an attribute is left out.
+func (o *Omissions) Attribute(n *catalog.Node, name string, why error) {
+	o.Node(n, fmt.Errorf("attribute %.300q: %w", name, why))
+}
+
+// Report logs the omissions of the file of one kind in dir, and returns them a
+// line each. There are none if it returns "".
+func (o *Omissions) Report(log *slog.Logger, dir *catalog.Node, kind string) string {
+	log = log.With("file", store.Join(dir.Path, "group."+kind))
+	for _, line := range o.lines[:min(len(o.lines), maxLogged)] {
+		log.Warn("left out of a view", "what", line)
+	}
+	if more := len(o.lines) - maxLogged; more > 0 {
+		log.Warn("more is left out of a view; its attribute "+OmittedAttribute+" names it all", "count", more)
+	}
+	return strings.Join(o.lines, "\n")
+}
+
+func displayPath(n *catalog.Node) string {
+	if n.IsArray && n.Path == "" {
+		return "/" + n.Name()
+	}
+	return "/" + n.Path
+}
+
+// JSONText returns an attribute's value as strict JSON, for formats that have
+// no type for it.
+func JSONText(value any) (string, error) {
+	// Attributes knows how to spell NaN, so the value borrows one's braces.
+	object, err := zarr.Attributes{{Value: value}}.MarshalJSON()
+	if err != nil {
+		return "", err
+	}
+	var members map[string]json.RawMessage
+	err = json.Unmarshal(object, &members)
+	return string(members[""]), err
 }

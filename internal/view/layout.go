@@ -2,12 +2,16 @@ package view
 
 import (
 	"context"
+	"errors"
 	"sort"
 )
 
 // MaxFileSize bounds the array bytes that a view of a group gathers. It leaves
 // room below the largest file offset for padding and headers.
 const MaxFileSize = 1 << 62
+
+// ErrFileTooLarge is why an array that would exceed MaxFileSize is left out.
+var ErrFileTooLarge = errors.New("the file would be larger than 2^62 bytes")
 
 // Layout is a File made of other Files at ascending offsets, with zeros between
 // them. The zero value is empty. It must not be changed once it is being read.

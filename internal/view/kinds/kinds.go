@@ -8,8 +8,12 @@ import (
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/jsonl"
 	"github.com/zarrfs/zarrfs/internal/view/meta"
+	"github.com/zarrfs/zarrfs/internal/view/netcdf"
 	"github.com/zarrfs/zarrfs/internal/view/npy"
+	"github.com/zarrfs/zarrfs/internal/view/nrrd"
+	"github.com/zarrfs/zarrfs/internal/view/ometiff"
 	"github.com/zarrfs/zarrfs/internal/view/raw"
+	"github.com/zarrfs/zarrfs/internal/view/safetensors"
 )
 
 // Default is the default of --views.
@@ -22,7 +26,11 @@ func All() []view.Kind {
 		npy.Kind,
 		meta.Array,
 		jsonl.Kind,
+		ometiff.Kind,
+		nrrd.Kind,
 		meta.Group,
+		netcdf.Kind,
+		safetensors.Kind,
 	}
 }
 

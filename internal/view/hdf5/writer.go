@@ -1,0 +1,155 @@
+// Package hdf5 encodes the metadata of a read-only HDF5 file whose datasets are
+// contiguous, in the structures that libhdf5 1.8 introduced. It knows nothing
+// of Zarr or netCDF.
+//
+// Objects are appended and never moved, so each must be written before anything
+// that refers to it, and the root group last.
+package hdf5
+
+import "encoding/binary"
+
+const (
+	// MaxRank is the most dimensions of a dataset.
+	MaxRank = 32
+	// MaxEntries is the most links in a group, and the most attributes of an
+	// object: their index is a single B-tree leaf.
+	MaxEntries = 1<<16 - 1
+)
+
+// Address is an offset in the file.
+type Address int64
+
+// Undefined is the Address of what is not stored.
+const Undefined Address = -1
+
+// The types of object header message.
+const (
+	msgDataspace     = 0x01
+	msgLinkInfo      = 0x02
+	msgDatatype      = 0x03
+	msgFillValue     = 0x05
+	msgLink          = 0x06
+	msgLayout        = 0x08
+	msgGroupInfo     = 0x0a
+	msgAttribute     = 0x0c
+	msgAttributeInfo = 0x15
+)
+
+const utf8Charset = 1
+
+// encoder appends little-endian fields.
+type encoder []byte
+
+func (e encoder) u8(b ...byte) encoder  { return append(e, b...) }
+func (e encoder) u16(n int) encoder     { return binary.LittleEndian.AppendUint16(e, uint16(n)) }
+func (e encoder) u32(n int) encoder     { return binary.LittleEndian.AppendUint32(e, uint32(n)) }
+func (e encoder) u64(n int64) encoder   { return binary.LittleEndian.AppendUint64(e, uint64(n)) }
+func (e encoder) at(a Address) encoder  { return e.u64(int64(a)) }
+func (e encoder) text(s string) encoder { return append(e, s...) }
+func (e encoder) zeros(n int) encoder   { return append(e, make([]byte, n)...) }
+func (e encoder) summed() encoder       { return binary.LittleEndian.AppendUint32(e, lookup3(e)) }
+
+func (e encoder) message(kind byte, body []byte) encoder {
+	return e.u8(kind).u16(len(body)).u8(0).u8(body...)
+}
+
+// Writer collects metadata as one block, which ends the file.
+type Writer struct {
+	base Address
+	buf  []byte
+	heap collection
+}
+
+// NewWriter returns a Writer whose block will lie at base.
+func NewWriter(base Address) *Writer { return &Writer{base: base} }
+
+// Finish returns the superblock, which starts the file, and the block.
+func (w *Writer) Finish(root Address) (superblock, block []byte) {
+	const version, offsetSize, lengthSize = 2, 8, 8
+	return encoder("\x89HDF\r\n\x1a\n").u8(version, offsetSize, lengthSize, 0).
+		at(0).at(Undefined).at(w.end()).at(root).summed(), w.buf
+}
+
+func (w *Writer) end() Address { return w.base + Address(len(w.buf)) }
+
+func (w *Writer) put(b []byte) Address {
+	at := w.end()
+	w.buf = append(w.buf, b...)
+	return at
+}
+
+// Link names a member of a group.
+type Link struct {
+	Name   string
+	Target Address
+}
+
+// Attribute is a named Value.
+type Attribute struct {
+	Name  string
+	Value Value
+}
+
+// Group writes a group. Names must be unique, non-empty and free of NUL.
+func (w *Writer) Group(links []Link, attributes []Attribute) Address {
+	const hasCharset, twoByteLength = 0x10, 0x01
+	entries := make([]entry, len(links))
+	for i, l := range links {
+		body := encoder{1, hasCharset | twoByteLength, utf8Charset}.u16(len(l.Name)).text(l.Name).at(l.Target)
+		entries[i] = entry{l.Name, body}
+	}
+	return w.object(w.table(linkTable, entries).message(msgGroupInfo, []byte{0, 0}), attributes)
+}
+
+// Dataset is an array whose elements lie in C order at Data, unless they are
+// the Value's own.
+type Dataset struct {
+	Value
+	Data       Address
+	Fill       []byte // one element, or nil
+	Attributes []Attribute
+}
+
+// Dataset writes a dataset.
+func (w *Writer) Dataset(d Dataset) Address {
+	size := d.Type.size
+	for _, n := range d.Shape {
+		size *= n
+	}
+	if own := w.data(d.Value); size == 0 {
+		d.Data = Undefined
+	} else if len(own) > 0 {
+		d.Data = w.put(own)
+	}
+	const version, contiguous = 3, 1
+	return w.object(encoder{}.
+		message(msgDataspace, dataspace(d.Shape)).
+		message(msgDatatype, d.Type.encoded).
+		message(msgFillValue, fillValue(d.Fill)).
+		message(msgLayout, encoder{version, contiguous}.at(d.Data).u64(size)), d.Attributes)
+}
+
+func fillValue(fill []byte) []byte {
+	const version, allocateLate, writeIfSet, defined = 3, 0x02, 0x08, 0x20
+	if fill == nil {
+		return []byte{version, allocateLate | writeIfSet}
+	}
+	return encoder{version, allocateLate | writeIfSet | defined}.u32(len(fill)).u8(fill...)
+}
+
+// object writes an object header with the given messages and attributes.
+func (w *Writer) object(messages encoder, attributes []Attribute) Address {
+	entries := make([]entry, len(attributes))
+	for i, a := range attributes {
+		data := w.data(a.Value)
+		space, kind := dataspace(a.Value.Shape), a.Value.Type.encoded
+		if len(data) == 0 {
+			space = nullDataspace
+		}
+		entries[i] = entry{a.Name, encoder{3, 0}.u16(len(a.Name) + 1).u16(len(kind)).u16(len(space)).u8(utf8Charset).
+			text(a.Name).u8(0).u8(kind...).u8(space...).u8(data...)}
+	}
+	messages = append(messages, w.table(attributeTable, entries)...)
+	const version, fourByteSize = 2, 0x02
+	return w.put(encoder("OHDR").u8(version, fourByteSize).u32(len(messages)).u8(messages...).summed())
+}

@@ -1,0 +1,147 @@
+// Package netcdf is group.nc: a group and its sub-groups as one netCDF-4 file
+// that means to xarray what the store does.
+//
+// The file is a superblock, a gap, the variables' elements, and all metadata.
+// Readers and the kernel read on past what they need, so what an open needs
+// comes last, where nothing follows it: coordinates, then metadata.
+//
+// Whatever netCDF lacks, or would upset one of its readers, is left out and
+// named. Only a failure to list the group itself fails the file.
+package netcdf
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/view"
+	"github.com/zarrfs/zarrfs/internal/view/hdf5"
+)
+
+const (
+	extension = "nc"
+	// firstElement lies past the 4 MiB that netCDF-C reads to tell the format.
+	firstElement = 4 << 20
+	// pageSize aligns variables, so that reading one never touches another.
+	pageSize = 4096
+	// nonCoordinate starts the HDF5 name of a variable that is named like a
+	// dimension but is not its coordinate.
+	nonCoordinate = "_nc4_non_coord_"
+)
+
+// Kind is group.nc.
+var Kind = view.Kind{Name: extension, OfGroup: true, Applies: view.Always, Build: build}
+
+// planner turns nodes into groups, dimensions and variables.
+type planner struct {
+	env        view.Env
+	omitted    view.Omissions
+	dimensions int32       // how many have an ID
+	mapped     []*variable // those whose elements stay in the store
+	size       int64       // of those elements
+	strings    stringBudget
+}
+
+func build(ctx context.Context, env view.Env, dir *catalog.Node) (view.File, error) {
+	p := &planner{env: env, strings: stringBudget{MaxStrings, MaxStringBytes, MaxStringChunks}}
+	root, err := p.explore(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	p.plan(ctx, root)
+	if err := ctx.Err(); err != nil {
+		return nil, err // or an interruption would pass for unreadable members
+	}
+	if omitted := p.omitted.Report(env.Log, dir, extension); omitted != "" {
+		root.attributes = append(root.attributes, hdf5.Attribute{Name: view.OmittedAttribute, Value: hdf5.Text(omitted)})
+	}
+
+	body := p.placeElements()
+	base := view.RoundUp(body.Size(), pageSize)
+	w := hdf5.NewWriter(hdf5.Address(pageSize + base))
+	superblock, metadata := w.Finish(root.write(w))
+	body.Place(base, view.Bytes(metadata))
+
+	file := view.Concat(view.Bytes(superblock))
+	file.Place(pageSize, body)
+	return file, nil
+}
+
+// placeElements gives each variable its address, and returns the part of the
+// file that follows the superblock's page.
+func (p *planner) placeElements() *view.Layout {
+	// xarray reads coordinates, and both ends of times and their bounds, when it
+	// opens a file. Those have few dimensions and few bytes, and so come last.
+	slices.SortStableFunc(p.mapped, func(a, b *variable) int {
+		return cmp.Or(cmp.Compare(len(b.Shape), len(a.Shape)), cmp.Compare(b.elements.Size(), a.elements.Size()))
+	})
+	body := new(view.Layout)
+	for _, v := range p.mapped {
+		at := view.RoundUp(max(body.Size(), firstElement-pageSize), pageSize)
+		body.Place(at, v.elements)
+		v.Data = hdf5.Address(pageSize + at)
+	}
+	return body
+}
+
+// write encodes the group as netCDF-C would: each dimension is a dimension
+// scale, which is its coordinate variable if it has one.
+func (g *group) write(w *hdf5.Writer) hdf5.Address {
+	var links []hdf5.Link
+	for _, d := range g.dimensions {
+		d.address = w.Dataset(d.scale())
+		links = append(links, hdf5.Link{Name: d.name, Target: d.address})
+	}
+	for _, v := range g.variables {
+		if v.isCoordinate() {
+			continue
+		}
+		name := v.node.Name()
+		if g.byName[name] != nil {
+			name = nonCoordinate + name
+		}
+		links = append(links, hdf5.Link{Name: name, Target: w.Dataset(v.attached())})
+	}
+	for _, sub := range g.groups {
+		links = append(links, hdf5.Link{Name: sub.node.Name(), Target: sub.write(w)})
+	}
+	return w.Group(links, g.attributes)
+}
+
+func (d *dimension) scale() hdf5.Dataset {
+	set := hdf5.Dataset{Value: hdf5.Value{Type: hdf5.Float(4), Shape: []int64{d.length}}, Data: hdf5.Undefined}
+	name := fmt.Sprintf("This is a netCDF dimension but not a netCDF variable.%10d", d.length)
+	if d.coordinate != nil {
+		set, name = d.coordinate.Dataset, d.name
+	}
+	set.Attributes = append(set.Attributes,
+		hdf5.Attribute{Name: "CLASS", Value: hdf5.Text("DIMENSION_SCALE\x00")},
+		hdf5.Attribute{Name: "NAME", Value: hdf5.Text(name + "\x00")},
+		hdf5.Attribute{Name: "_Netcdf4Dimid", Value: hdf5.Scalar(hdf5.Integer(4, true), d.appendID(nil))})
+	return set
+}
+
+func (d *dimension) appendID(b []byte) []byte {
+	return binary.LittleEndian.AppendUint32(b, uint32(d.id))
+}
+
+// attached names the variable's dimensions twice: netCDF-C prefers their IDs,
+// and other readers know only references to their scales.
+func (v *variable) attached() hdf5.Dataset {
+	set := v.Dataset
+	if len(v.dimensions) == 0 {
+		return set
+	}
+	var ids []byte
+	var scales []hdf5.Address
+	for _, d := range v.dimensions {
+		ids, scales = d.appendID(ids), append(scales, d.address)
+	}
+	set.Attributes = append(set.Attributes,
+		hdf5.Attribute{Name: "DIMENSION_LIST", Value: hdf5.References(scales)},
+		hdf5.Attribute{Name: "_Netcdf4Coordinates", Value: hdf5.Vector(hdf5.Integer(4, true), ids)})
+	return set
+}
