@@ -21,6 +21,10 @@ var (
 	ErrTooLarge = errors.New("larger than expected")
 	// ErrReadOnly means that this kind of store cannot be written.
 	ErrReadOnly = errors.New("the store is read-only")
+	// ErrUnsafeDelete means that the server would ignore the condition of a
+	// Delete, so nothing was deleted. The caller can Put an equivalent object,
+	// such as a chunk of fill values, under the same condition.
+	ErrUnsafeDelete = errors.New("the server cannot delete conditionally")
 	// ErrNoListing means that this store cannot enumerate its keys.
 	ErrNoListing = errors.New("the store cannot be listed")
 )
@@ -89,7 +93,8 @@ type Store interface {
 	// of this Store see it at once. It is durable after the next Sync.
 	Put(ctx context.Context, key string, ifVersion Version, parts ...[]byte) (Version, error)
 	// Delete removes an object under the same rules. Removing nothing succeeds
-	// if the condition is Any or Absent.
+	// if the condition is Any or Absent. Other conditions may give
+	// ErrUnsafeDelete.
 	Delete(ctx context.Context, key string, ifVersion Version) error
 	// DeletePrefix removes everything under a prefix other than the root.
 	DeletePrefix(ctx context.Context, prefix string) error

@@ -36,7 +36,12 @@ func conditions(t *testing.T, open func() store.Store) {
 	if info := WantObject(t, s, key, []byte("two")); info.Version != second {
 		t.Errorf("Put gave version %q, Get %q", second, info.Version)
 	}
-	Must(t, s.Delete(ctx, key, second))
+	if err := s.Delete(ctx, key, second); errors.Is(err, store.ErrUnsafeDelete) {
+		WantObject(t, s, key, []byte("two"))
+		Must(t, s.Delete(ctx, key, store.Any))
+	} else {
+		Must(t, err)
+	}
 	WantMissing(t, s, key)
 	refused(second)
 	_, err = s.Put(ctx, key, store.Absent)
@@ -56,7 +61,7 @@ func versionsDiffer(t *testing.T, open func() store.Store) {
 		}
 		seen[version] = true
 		if i%3 == 0 {
-			Must(t, s.Delete(t.Context(), "k", version))
+			Must(t, s.Delete(t.Context(), "k", store.Any))
 		}
 	}
 }
@@ -117,9 +122,12 @@ func flip(ctx context.Context, s store.Store, key string, size, index int, from,
 		if data[index] != from {
 			return fmt.Errorf("lost update: byte %d is %d, not %d", index, data[index], from)
 		}
-		if data[index] = to; bytes.Equal(data, make([]byte, size)) {
+		data[index] = to
+		empty := bytes.Equal(data, make([]byte, size))
+		if empty {
 			err = s.Delete(ctx, key, info.Version)
-		} else {
+		}
+		if !empty || errors.Is(err, store.ErrUnsafeDelete) {
 			_, err = s.Put(ctx, key, info.Version, data)
 		}
 		if err == nil {
