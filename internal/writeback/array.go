@@ -27,6 +27,7 @@ type Array struct {
 	watch      watch
 	encoders   gate
 	unsaved    atomic.Int64
+	books      atomic.Int64 // its share of budget.books
 	spillNoted sync.Once
 
 	commits sync.RWMutex // commits share it, and Discard waits for it
@@ -123,6 +124,9 @@ func (a *Array) chunkFor(id int64) (*chunk, error) {
 	defer a.mu.Unlock()
 	if c := a.chunks[id]; c != nil {
 		return c, nil
+	}
+	if a.pool.ctx.Err() != nil {
+		return nil, errClosed
 	}
 	objectID, _ := a.meta.Locate(id)
 	o, err := a.objectFor(objectID)

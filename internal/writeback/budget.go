@@ -63,6 +63,7 @@ func (b *budget) charge(c *chunk, now usage) {
 		return
 	}
 	c.usage = now
+	c.array.books.Add(now.books - was.books)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.used.Add(now.total() - was.total())
@@ -116,8 +117,7 @@ func (a *Array) admit() error {
 		return nil
 	}
 	if b.crowded() {
-		// Spilling cannot help. Only here is a partial chunk committed for memory.
-		if err := a.commitAll(a.pool.ctx, a.selection(0, a.size), time.Now()); err != nil {
+		if err := a.pool.thinOut(); err != nil {
 			return err
 		}
 	}
@@ -135,6 +135,21 @@ func (a *Array) admit() error {
 		}
 	}
 	return nil
+}
+
+// thinOut commits the array that has the most bookkeeping. Spilling cannot free
+// that, so only here are partial chunks committed for the sake of memory.
+func (p *Pool) thinOut() error {
+	var largest *Array
+	for _, a := range p.dirtyArrays() {
+		if largest == nil || a.books.Load() > largest.books.Load() {
+			largest = a
+		}
+	}
+	if largest == nil {
+		return nil
+	}
+	return largest.commitAll(p.ctx, largest.selection(0, largest.size), time.Now())
 }
 
 // retryRefused fails while the store refuses whole objects. Without it a writer

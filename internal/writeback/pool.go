@@ -11,8 +11,8 @@
 //   - Bytes stop being unsaved only after the store has them and the cache has
 //     been told. A read copies unsaved bytes before it asks for stored ones. So
 //     no read misses a finished write.
-//   - A byte is committed once. Committing it again could undo another mount's
-//     later write.
+//   - A byte that a Flush has saved is never committed again, which could undo
+//     another mount's later write.
 //   - Commits never wait for writers, and a writer that waits holds no lock.
 //
 // Lock order: Array.commits, object.commit, Pool.work, Array.encoders, chunk.mu,
