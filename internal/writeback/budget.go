@@ -162,12 +162,14 @@ func (a *Array) retryRefused() error {
 	return a.refusal()
 }
 
+// advisedBudget holds a slab, and half as much again for the commits' share and
+// the next slab's start.
+func (l *layout) advisedBudget() int64 { return l.slabSize() / 2 * 3 }
+
 // noteSpill says, once, how to avoid spilling.
 func (a *Array) noteSpill() {
 	a.spillNoted.Do(func() {
-		// Half as much again covers the commits' share and the next slab's start.
-		mib := (a.slabSize()/2*3)>>20 + 1
-		a.pool.log.Warn("unsaved data exceeds --dirty and is spilling to the scratch directory",
-			"array", a.base.Path, "advice", fmt.Sprintf("allow --dirty %dM for each front-to-back writer", mib))
+		a.pool.log.Warn("--dirty exceeded: unsaved data is spilling to the scratch directory", "array", a.base.Path,
+			"advice", fmt.Sprintf("allow --dirty %dM for each front-to-back writer", a.advisedBudget()>>20+1))
 	})
 }
