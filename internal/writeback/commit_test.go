@@ -226,6 +226,21 @@ func TestLosingARaceMergesAgain(t *testing.T) {
 	})
 }
 
+func TestFillIsStoredWhereDeletingIsUnsafe(t *testing.T) {
+	withAndWithoutShards(t, func(t *testing.T, s spec) {
+		r := newRig(t, s, ample)
+		r.store.SetHook(func(op, _ string) error {
+			return map[string]error{storetest.OpDelete: store.ErrUnsafeDelete}[op]
+		})
+		for _, value := range []byte{1, 7} {
+			r.write([]byte{value}, 0)
+			r.flush()
+		}
+		r.wantCalls(storetest.OpPut, 2)
+		r.wantRead(filled(r.meta), 0)
+	})
+}
+
 func TestFailureLastsUntilACommitSucceeds(t *testing.T) {
 	for _, op := range []string{storetest.OpGet, storetest.OpPut, storetest.OpSync} {
 		r, want := prefilled(t, line)

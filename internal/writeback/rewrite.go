@@ -1,6 +1,7 @@
 package writeback
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -180,14 +181,25 @@ func (r *rewrite) put(ctx context.Context, d *draft) (err error) {
 		if d.version == store.Absent {
 			return nil
 		}
-		return r.base.Store.Delete(ctx, r.key, d.version)
+		if err := r.base.Store.Delete(ctx, r.key, d.version); !errors.Is(err, store.ErrUnsafeDelete) {
+			return err
+		}
+		// This server would delete even a rival's newer object, so fill is stored.
 	}
 	parts := d.slots
 	if r.meta.Sharding != nil {
-		if parts, err = r.meta.Sharding.Assemble(d.slots, r.counts); err != nil {
-			return err
-		}
+		parts, err = r.meta.Sharding.Assemble(d.slots, r.counts)
+	} else if parts[0] == nil {
+		parts[0], err = r.encodeFill()
+	}
+	if err != nil {
+		return err
 	}
 	_, err = r.base.Store.Put(ctx, r.key, d.version, parts...)
 	return err
+}
+
+func (r *rewrite) encodeFill() (_ []byte, err error) {
+	defer contain(&err)
+	return r.base.Encode(nil, bytes.Repeat(r.meta.Fill, int(grid.Volume(r.frame.stored))), r.frame.stored)
 }

@@ -39,7 +39,7 @@ type spec struct {
 	indexAtStart          bool
 }
 
-func list(v []int64) []byte {
+func jsonList(v []int64) []byte {
 	text, _ := json.Marshal(append([]int64{}, v...))
 	return text
 }
@@ -58,11 +58,11 @@ func (s spec) parse(t testing.TB) *zarr.Array {
 		location := map[bool]string{true: "start", false: "end"}[s.indexAtStart]
 		objects = s.shards
 		codecs = fmt.Sprintf(`{"name":"sharding_indexed","configuration":{"chunk_shape":%s,"codecs":[%s],
-			"index_codecs":[%s,{"name":"crc32c"}],"index_location":%q}}`, list(s.chunks), codecs, little, location)
+			"index_codecs":[%s,{"name":"crc32c"}],"index_location":%q}}`, jsonList(s.chunks), codecs, little, location)
 	}
 	return parsed(t, zarr.ParseV3(fmt.Appendf(nil, `{"zarr_format":3,"node_type":"array","shape":%s,"data_type":%q,
 		"chunk_grid":{"name":"regular","configuration":{"chunk_shape":%s}},"chunk_key_encoding":{"name":"default"},
-		"fill_value":%s,"codecs":[%s]}`, list(s.shape), s.dtype, list(objects), s.fill, codecs)))
+		"fill_value":%s,"codecs":[%s]}`, jsonList(s.shape), s.dtype, jsonList(objects), s.fill, codecs)))
 }
 
 func parsed(t testing.TB, m zarr.Metadata) *zarr.Array {
