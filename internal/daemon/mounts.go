@@ -1,0 +1,223 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	fsType = "fuse.zarrfs"
+	// maxSymlinks is the kernel's own limit for one path.
+	maxSymlinks = 40
+	// A program that has just ended, or the kernel's own read-ahead, can hold a
+	// mount for a moment.
+	busyTries = 10
+	busyPause = 50 * time.Millisecond
+)
+
+var (
+	// ErrNotMounted means that the directory is not a zarrfs mount point.
+	ErrNotMounted = errors.New("not a zarrfs mount point")
+	// ErrBusy means that a program is using the mount.
+	ErrBusy = errors.New("the mount is busy")
+)
+
+// Mount is a zarrfs entry in the mount table.
+type Mount struct {
+	Dir    string
+	source string
+	device string // major:minor
+	owner  int
+}
+
+type table []*mountinfo.Info
+
+func readTable() (table, error) { return mountinfo.GetMounts(nil) }
+
+func deviceOf(entry *mountinfo.Info) string { return fmt.Sprintf("%d:%d", entry.Major, entry.Minor) }
+
+// top returns the entry that is visible at a mount point, or nil.
+func (t table) top(dir string) *mountinfo.Info {
+	for _, entry := range t {
+		covers := func(other *mountinfo.Info) bool {
+			return other != entry && other.Mountpoint == dir && other.Parent == entry.ID
+		}
+		if entry.Mountpoint == dir && !slices.ContainsFunc(t, covers) {
+			return entry
+		}
+	}
+	return nil
+}
+
+// inZarrfs reports whether a real path is at or under a zarrfs mount point.
+func (t table) inZarrfs(path string) bool {
+	return slices.ContainsFunc(t, func(entry *mountinfo.Info) bool {
+		return entry.FSType == fsType && Within(path, entry.Mountpoint)
+	})
+}
+
+// Within reports whether a clean, absolute path is dir or lies under it.
+func Within(path, dir string) bool {
+	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}
+
+// RealPath returns the absolute form of a path, with no symbolic links. Unlike
+// filepath.EvalSymlinks it never looks into a zarrfs mount, and the path need
+// not exist.
+func RealPath(path string) (string, error) {
+	t, err := readTable()
+	if err != nil {
+		return "", err
+	}
+	resolved := "/"
+	if !filepath.IsAbs(path) {
+		// os.Getwd would stat the directory.
+		if resolved, err = unix.Getwd(); err != nil {
+			return "", fmt.Errorf("finding the working directory: %w", err)
+		}
+	}
+	parts := strings.Split(path, "/")
+	for links := 0; len(parts) > 0; {
+		next := filepath.Join(resolved, parts[0])
+		parts = parts[1:]
+		var target string
+		if !t.inZarrfs(next) {
+			target, _ = os.Readlink(next)
+		}
+		if target == "" {
+			resolved = next
+			continue
+		}
+		if links++; links > maxSymlinks {
+			return "", fmt.Errorf("%s: %w", path, unix.ELOOP)
+		}
+		if filepath.IsAbs(target) {
+			resolved = "/"
+		}
+		parts = append(strings.Split(target, "/"), parts...)
+	}
+	return resolved, nil
+}
+
+// Find returns the mount at dir, however the path is spelled.
+func Find(dir string) (Mount, error) {
+	resolved, err := RealPath(dir)
+	if err != nil {
+		return Mount{}, err
+	}
+	t, err := readTable()
+	if err != nil {
+		return Mount{}, err
+	}
+	entry := t.top(resolved)
+	if entry == nil || entry.FSType != fsType {
+		return Mount{}, fmt.Errorf("%s is %w", resolved, ErrNotMounted)
+	}
+	m := Mount{Dir: resolved, source: entry.Source, device: deviceOf(entry)}
+	for option := range strings.SplitSeq(entry.VFSOptions, ",") {
+		if id, ok := strings.CutPrefix(option, "user_id="); ok {
+			m.owner, err = strconv.Atoi(id)
+		}
+	}
+	return m, err
+}
+
+// Prepare checks that a real path can be mounted on, and reports whether it had
+// to remove a dead mount first.
+func Prepare(dir string) (removed bool, err error) {
+	switch m, err := Find(dir); {
+	case errors.Is(err, ErrNotMounted):
+	case err != nil:
+		return false, err
+	case !m.isDead():
+		return false, fmt.Errorf("%s is already mounted on %s", m.source, dir)
+	default:
+		if err := m.remove(); err != nil {
+			return false, fmt.Errorf("removing the dead mount on %s: %w", dir, err)
+		}
+		removed = true
+	}
+	info, err := os.Stat(dir)
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		err = fmt.Errorf("the mount point %s does not exist; make it with mkdir", dir)
+	case err == nil && !info.IsDir():
+		err = fmt.Errorf("the mount point %s is not a directory", dir)
+	}
+	return removed, err
+}
+
+// unmountDevice calls remove for each place where a device is mounted, bind
+// mounts first. It reads the table anew each time, because one unmount may
+// propagate, and must never hit what was mounted above or below.
+func unmountDevice(device string, remove func(dir string) error) error {
+	for {
+		t, err := readTable()
+		if err != nil {
+			return err
+		}
+		var last *mountinfo.Info
+		for _, entry := range t {
+			if entry.FSType == fsType && deviceOf(entry) == device {
+				last = entry
+			}
+		}
+		if last == nil {
+			return nil
+		}
+		if top := t.top(last.Mountpoint); top == nil || deviceOf(top) != device {
+			return fmt.Errorf("another file system is mounted over %s", last.Mountpoint)
+		}
+		if err := remove(last.Mountpoint); err != nil {
+			return err
+		}
+	}
+}
+
+// unmount removes a mount point. A lazy unmount succeeds even if it is busy.
+func unmount(dir string, lazy bool) error {
+	for try := 1; ; try++ {
+		err := unmountOnce(dir, lazy)
+		if !errors.Is(err, ErrBusy) || try == busyTries {
+			return err
+		}
+		time.Sleep(busyPause)
+	}
+}
+
+func unmountOnce(dir string, lazy bool) error {
+	flags, option := unix.UMOUNT_NOFOLLOW, "-u"
+	if lazy {
+		flags, option = flags|unix.MNT_DETACH, "-uz"
+	}
+	switch err := unix.Unmount(dir, flags); {
+	case errors.Is(err, unix.EBUSY):
+		return ErrBusy
+	case !errors.Is(err, unix.EPERM):
+		return os.NewSyscallError("umount", err)
+	}
+	helper, err := findFusermount()
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command(helper, option, dir)
+	cmd.Env = []string{"LC_ALL=C"}
+	switch said, err := cmd.CombinedOutput(); {
+	case err == nil:
+		return nil
+	case strings.HasSuffix(strings.TrimSpace(string(said)), "busy"):
+		return ErrBusy
+	default:
+		return fmt.Errorf("%s (%w)", strings.TrimSpace(string(said)), err)
+	}
+}

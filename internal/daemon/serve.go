@@ -1,0 +1,250 @@
+// Package daemon is a mount's life: it starts in the background, answers
+// `zarrfs status` and `zarrfs unmount`, logs, and ends without losing data.
+//
+// Invariants: nothing here reads a file inside a mount, so every command works
+// when the store hangs or the daemon is dead. Unsaved data is committed before
+// and after the kernel lets go, and whatever remains is reported. The one lock,
+// Daemon.unmounting, is never held while waiting for the store.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+	"sync"
+	"time"
+)
+
+// Limits on the end of a mount.
+const (
+	// closeGrace is how long programs may go on using a detached mount.
+	closeGrace = 3 * time.Second
+	// forcedDrain is how long a forced unmount waits for the store.
+	forcedDrain = 10 * time.Second
+	// lastRetries is how often, a second apart, a failed commit is tried again
+	// when the mount is gone and nobody can be asked what to do.
+	lastRetries = 5
+)
+
+// Mounted is the file system that a Daemon looks after.
+type Mounted interface {
+	// Wait returns when the kernel has let go and no request is in progress.
+	Wait()
+	// Drain commits everything that can be committed.
+	Drain(ctx context.Context)
+	// Retryable reports whether a later Drain might save more.
+	Retryable() bool
+	// Status never waits for the store.
+	Status() Status
+	// Close ends the file system. Requests may still arrive unless idle is true.
+	Close(ctx context.Context, idle bool) error
+}
+
+// Daemon serves one mount.
+type Daemon struct {
+	fs       Mounted
+	log      *slog.Logger
+	device   string
+	listener *net.UnixListener
+
+	released chan struct{} // closed when fs.Wait has returned
+	detached chan struct{} // closed when this daemon has left the mount table
+	ended    chan struct{} // closed when outcome is set
+	outcome  reply
+	replies  sync.WaitGroup // control connections
+
+	// patience ends when the user will wait for the store no longer.
+	patience context.Context
+	giveUp   context.CancelFunc
+
+	unmounting sync.Mutex
+	requested  bool // by `zarrfs unmount`, which has seen what is unsaved
+}
+
+// New opens the control socket of a file system that was just mounted on dir.
+// If it fails, it has detached the mount.
+func New(dir string, fs Mounted, log *slog.Logger) (*Daemon, error) {
+	m, err := Find(dir)
+	var listener *net.UnixListener
+	if err == nil {
+		listener, err = listen(m.device)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("opening the control socket: %w", err), unmount(dir, true))
+	}
+	d := &Daemon{
+		fs: fs, log: log, device: m.device, listener: listener,
+		released: make(chan struct{}), detached: make(chan struct{}), ended: make(chan struct{}),
+	}
+	d.patience, d.giveUp = context.WithCancel(context.Background())
+	return d, nil
+}
+
+// Serve returns when the mount has ended: by request, by a signal, or because
+// another program unmounted it. The error is an *UnsavedError if data was lost.
+func (d *Daemon) Serve(signals <-chan os.Signal) error {
+	defer d.giveUp()
+	go func() {
+		d.fs.Wait()
+		close(d.released)
+	}()
+	d.replies.Go(d.accept)
+	go d.obey(signals)
+
+	select {
+	case <-d.released:
+	case <-d.detached:
+	}
+	d.outcome = d.finish()
+	close(d.ended)
+	d.listener.Close()
+	d.replies.Wait()
+	return d.outcome.err()
+}
+
+// obey ends the mount at the first signal, and stops waiting at the second.
+func (d *Daemon) obey(signals <-chan os.Signal) {
+	for _, act := range []func(){d.interrupt, d.giveUp} {
+		select {
+		case s := <-signals:
+			d.log.Info("received a signal", "signal", s.String())
+			go act()
+		case <-d.ended:
+			return
+		}
+	}
+}
+
+// interrupt ends the mount even if it is busy.
+func (d *Daemon) interrupt() {
+	if err := d.detach(true, false); err != nil {
+		d.log.Error("cannot unmount", "error", err)
+	}
+}
+
+// stop carries out `zarrfs unmount`. Unless it is forced, it leaves the mount as
+// it is rather than drop data that could be saved, or disturb a program.
+func (d *Daemon) stop(force bool) reply {
+	if force {
+		time.AfterFunc(forcedDrain, d.giveUp)
+	} else {
+		d.drain()
+		if d.fs.Retryable() {
+			return reply{Unsaved: d.fs.Status().Unsaved, StillMounted: true}
+		}
+	}
+	if err := d.detach(force, true); err != nil {
+		return reply{Busy: errors.Is(err, ErrBusy), Error: err.Error()}
+	}
+	<-d.ended
+	return d.outcome
+}
+
+// detach removes the file system from the mount table, wherever it is now.
+func (d *Daemon) detach(evenIfBusy, requested bool) error {
+	d.unmounting.Lock()
+	defer d.unmounting.Unlock()
+	// The device number may belong to another mount by now.
+	if isClosed(d.released) || isClosed(d.detached) {
+		return nil
+	}
+	err := unmountDevice(d.device, func(dir string) error {
+		err := unmount(dir, false)
+		if evenIfBusy && errors.Is(err, ErrBusy) {
+			d.log.Warn("detaching a busy mount")
+			writeMappedPages(dir)
+			return unmount(dir, true)
+		}
+		return err
+	})
+	if err == nil {
+		d.requested = requested
+		close(d.detached)
+	}
+	return err
+}
+
+// writeMappedPages has the kernel send what programs changed in mapped files.
+// Another process asks, because one that is killed while it waits for its own
+// file system never ends.
+func writeMappedPages(dir string) {
+	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
+	defer cancel()
+	await(ctx, func() { _ = exec.CommandContext(ctx, "sync", "-f", dir).Run() })
+}
+
+// finish saves what it can once the mount is gone, and closes the file system.
+func (d *Daemon) finish() reply {
+	select {
+	case <-d.released:
+	case <-time.After(closeGrace):
+	case <-d.patience.Done():
+	}
+	d.unmounting.Lock()
+	retries := lastRetries
+	if d.requested {
+		retries = 0
+	}
+	d.unmounting.Unlock()
+	for d.drain(); retries > 0 && d.patience.Err() == nil && d.fs.Retryable(); retries-- {
+		time.Sleep(time.Second)
+		d.drain()
+	}
+
+	status := d.fs.Status()
+	outcome := reply{Ended: true, Unsaved: status.Unsaved, Warnings: status.Warnings}
+	for _, line := range status.Unsaved {
+		d.log.Error("not saved", "what", line)
+	}
+	if err := d.close(); err != nil {
+		d.log.Error("closing the store", "error", err)
+		outcome.Error = err.Error()
+	}
+	d.log.Info("unmounted")
+	return outcome
+}
+
+func (d *Daemon) drain() {
+	await(d.patience, func() { d.fs.Drain(d.patience) })
+}
+
+// close gives cleaning up a moment even when patience has run out.
+func (d *Daemon) close() error {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	defer context.AfterFunc(d.patience, func() { time.AfterFunc(closeGrace, cancel) })()
+	var err error
+	if !await(ctx, func() { err = d.fs.Close(ctx, isClosed(d.released)) }) {
+		return errors.New("gave up waiting for the store")
+	}
+	return err
+}
+
+// await reports whether work ended before ctx did. Work that did not is left to
+// the end of the process.
+func await(ctx context.Context, work func()) bool {
+	done := make(chan struct{})
+	go func() {
+		work()
+		close(done)
+	}()
+	select {
+	case <-done:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
