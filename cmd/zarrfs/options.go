@@ -1,0 +1,160 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/daemon"
+	"github.com/zarrfs/zarrfs/internal/gpu"
+	"github.com/zarrfs/zarrfs/internal/stats"
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/locate"
+	"github.com/zarrfs/zarrfs/internal/zarr"
+)
+
+// This file holds the groups of flags that several commands share.
+
+const (
+	maxDefaultCache = 4 << 30
+	maxDefaultDirty = 2 << 30
+)
+
+func defaultCache() int64 { return min(daemon.UsableRAM()/4, maxDefaultCache) }
+func defaultDirty() int64 { return min(daemon.UsableRAM()/8, maxDefaultDirty) }
+
+// defaultScratch avoids /tmp, which is often in RAM.
+func defaultScratch() string {
+	const onDisk = "/var/tmp"
+	if _, err := os.Stat(onDisk); err != nil || os.Getenv("TMPDIR") != "" {
+		return os.TempDir()
+	}
+	return onDisk
+}
+
+// storeOptions say how to reach a store.
+type storeOptions struct{ locate.Options }
+
+func (o *storeOptions) addFlags(cmd *cobra.Command) {
+	o.Scratch = defaultScratch()
+	cmd.Flags().BoolVar(&o.Anonymous, "anonymous", false, "S3: send no credentials")
+	cmd.Flags().StringVar(&o.Endpoint, "endpoint", "", "S3: the `URL` of a server other than Amazon's")
+}
+
+// open returns the hierarchy at a location. The caller closes its store.
+func (o *storeOptions) open(ctx context.Context, location string, log *slog.Logger) (*catalog.Catalog, error) {
+	s, err := locate.Open(ctx, location, o.Options)
+	if err != nil {
+		return nil, withCode(exitStore, err)
+	}
+	return catalog.New(s, log), nil
+}
+
+// localPath returns the path of a store that is on this machine.
+func localPath(location string) (path string, ok bool) {
+	return location, !strings.Contains(location, "://")
+}
+
+// arrayPath returns the optional ARRAY that follows STORE, as a key prefix.
+func arrayPath(args []string) string {
+	if len(args) < 2 {
+		return ""
+	}
+	return strings.Trim(args[1], "/")
+}
+
+// findNode is Lookup that also knows a root array by the name that a mount gives it.
+func findNode(ctx context.Context, c *catalog.Catalog, path string) (*catalog.Node, error) {
+	node, err := c.Lookup(ctx, path)
+	if errors.Is(err, store.ErrNotFound) {
+		if root, err := c.Lookup(ctx, ""); err == nil && root.IsArray && root.Name() == path {
+			return root, nil
+		}
+		err = fmt.Errorf("%s has no array %q", c.Store(), path)
+	}
+	return node, withCode(exitStore, err)
+}
+
+// eachArray visits the arrays at or under a path, and any group that is broken.
+func eachArray(ctx context.Context, c *catalog.Catalog, path string, visit func(*catalog.Node)) error {
+	top, err := findNode(ctx, c, path)
+	if err != nil {
+		return err
+	}
+	found := false
+	err = c.Walk(ctx, top.Path, func(node *catalog.Node) error {
+		found = found || node.IsArray || node.Format != 0 || node.Err != nil
+		if node.IsArray || node.Err != nil {
+			visit(node)
+		}
+		return nil
+	})
+	if err == nil && !found {
+		err = fmt.Errorf("found no Zarr array or group in %s", c.Store())
+	}
+	return withCode(exitStore, err)
+}
+
+// displayName returns what people call a node.
+func displayName(node *catalog.Node) string {
+	switch {
+	case node.Path != "":
+		return printable(node.Path)
+	case node.IsArray:
+		return node.Name()
+	}
+	return "/"
+}
+
+// readOptions say how to decode.
+type readOptions struct {
+	storeOptions
+	device    arrayio.Device
+	cache     sizeValue
+	gpuMemory sizeValue
+	strict    bool
+}
+
+func (o *readOptions) addFlags(cmd *cobra.Command) {
+	o.storeOptions.addFlags(cmd)
+	o.device = arrayio.Auto
+	addChoice(cmd, &o.device, "device", "auto: whichever is faster; gpu: all that the GPU can take, or fail",
+		arrayio.Auto, arrayio.GPU, arrayio.CPU)
+	flags := cmd.Flags()
+	flags.Var(&o.cache, "cache", "budget for decoded data (default: a quarter of RAM, at most 4G)")
+	flags.Var(&o.gpuMemory, "gpu-memory", "budget for GPU memory (default: leaves most of it free)")
+	flags.BoolVar(&o.strict, "strict", false, "decode chunks that carry no checksum on the CPU")
+	flags.StringVar(&o.Scratch, "scratch", o.Scratch, "`DIR` for what does not fit in memory")
+	flags.Lookup("scratch").DefValue = "$TMPDIR or /var/tmp"
+	must(cmd.MarkFlagDirname("scratch"))
+}
+
+func (o *readOptions) engineConfig(log *slog.Logger) arrayio.Config {
+	return arrayio.Config{
+		Device:     o.device,
+		CacheBytes: o.cache.or(defaultCache()),
+		GPU:        gpu.Config{Memory: int64(o.gpuMemory)},
+		Strict:     o.strict,
+		Scratch:    o.Scratch,
+		Log:        log,
+		Stats:      new(stats.Counters),
+	}
+}
+
+// addTemplateFlags adds the flags that say how new arrays are stored.
+func addTemplateFlags(cmd *cobra.Command, t *zarr.Template, prefix string) {
+	flags := cmd.Flags()
+	flags.Var((*shapeValue)(&t.Chunks), "chunks", prefix+"chunk shape (default: chosen from the shape)")
+	flags.Var((*shapeValue)(&t.Shards), "shards", prefix+"shard shape (default: no shards)")
+	flags.StringVar(&t.Codec, "codec", "", prefix+"a `CODEC` such as zstd:5, blosc:lz4:5:shuffle or none (default: zstd)")
+	flags.StringVar(&t.Fill, "fill", "", prefix+"the fill `VALUE`, such as -1 or NaN (default: zero)")
+	flags.IntVar(&t.Format, "format", 0, prefix+"Zarr format, `2|3` (default: the store's, or 3)")
+	complete(cmd, "format", []string{"2", "3"})
+}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"runtime"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/daemon"
+	"github.com/zarrfs/zarrfs/internal/fs"
+	"github.com/zarrfs/zarrfs/internal/store/locate"
+	"github.com/zarrfs/zarrfs/internal/writeback"
+)
+
+// stack is every layer of one mount. It owns them all; those that mount did not
+// reach are nil.
+type stack struct {
+	options *mountOptions
+	reads   arrayio.Config
+	writes  writeback.Config
+
+	metrics *daemon.Metrics
+	catalog *catalog.Catalog
+	engine  *arrayio.Engine
+	pool    *writeback.Pool // nil without --rw
+	*fs.FS
+	server *fuse.Server
+}
+
+var _ daemon.Mounted = (*stack)(nil)
+
+// mount builds the layers from the bottom. Close follows, even if it fails.
+func (s *stack) mount(ctx context.Context, log *slog.Logger) (err error) {
+	o := s.options
+	if err := unix.Access(o.Scratch+"/.", unix.W_OK); err != nil {
+		err = fmt.Errorf("cannot use the scratch directory %s (%w); choose one with --scratch", o.Scratch, err)
+		if o.Writable {
+			return err
+		}
+		log.Warn(err.Error())
+		o.Scratch = ""
+	}
+	if o.metrics != "" {
+		if s.metrics, err = daemon.ListenMetrics(o.metrics); err != nil {
+			return err
+		}
+	}
+	if s.catalog, err = o.open(ctx, o.location, log); err != nil {
+		return err
+	}
+	s.reads = o.engineConfig(log)
+	if s.engine, err = arrayio.NewEngine(s.reads); err != nil {
+		return err
+	}
+	if o.Writable {
+		s.writes = writeback.Config{DirtyBytes: o.dirty.or(defaultDirty()), Scratch: o.Scratch, Log: log, Stats: s.reads.Stats}
+		s.pool = writeback.NewPool(s.writes)
+	}
+	s.FS, err = fs.New(ctx, fs.Config{
+		Catalog: s.catalog, Engine: s.engine, Views: o.views, IO: o.io,
+		Writes: s.pool, AllowDelete: o.allowDelete, AllowLossy: o.allowLossy, Template: o.template, Scratch: o.Scratch,
+		Log: log, Stats: s.reads.Stats,
+	})
+	if err != nil {
+		return withCode(exitStore, err)
+	}
+	s.server, err = s.Mount(o.dir, fs.MountOptions{Source: locate.Redact(o.location), AllowOther: o.allowOther})
+	if err != nil {
+		return withCode(exitMount, fmt.Errorf("cannot mount on %s: %w", o.dir, daemon.ExplainMountFailure(err, o.dir, o.allowOther)))
+	}
+	if s.metrics != nil {
+		s.metrics.Start(s.Status)
+	}
+	return nil
+}
+
+func (s *stack) Wait() { s.server.Wait() }
+
+func (s *stack) Status() daemon.Status {
+	o := s.options
+	status := daemon.Status{
+		Store: locate.Redact(o.location), MountPoint: o.dir, Writable: o.Writable,
+		Version: buildName(), PID: os.Getpid(), Log: o.logFile,
+		Counters:    daemon.Snapshot(s.reads.Stats),
+		CacheBytes:  s.engine.CacheBytes(),
+		CacheBudget: s.reads.CacheBytes,
+		DirtyBudget: s.writes.DirtyBytes,
+		Goroutines:  int64(runtime.NumGoroutine()),
+		GPU:         s.engine.GPUStatus(),
+		Errors:      s.reads.Stats.Errors(),
+		// In JSON these are lists, never null.
+		Unsaved:  append([]string{}, s.Unsaved()...),
+		Warnings: append([]string{}, s.Warnings()...),
+	}
+	if s.pool != nil {
+		status.DirtyBytes = s.pool.DirtyBytes()
+	}
+	if s.metrics != nil {
+		status.Metrics = s.metrics.URL()
+	}
+	return status
+}
+
+func (s *stack) Close(ctx context.Context, idle bool) (err error) {
+	if s.metrics != nil {
+		s.metrics.Close()
+	}
+	if s.FS != nil {
+		err = s.FS.Close(ctx)
+	}
+	// A request in progress may be using their memory, which goes with the process.
+	if s.pool != nil && idle {
+		s.pool.Close()
+	}
+	if s.engine != nil && idle {
+		err = errors.Join(err, s.engine.Close())
+	}
+	if s.catalog != nil {
+		err = errors.Join(err, s.catalog.Store().Close())
+	}
+	return err
+}
+
+func (s *stack) Retryable() bool {
+	if f, ok := any(s.FS).(interface{ Retryable() bool }); ok {
+		return f.Retryable()
+	}
+	return s.pool != nil && s.pool.DirtyBytes() > 0
+}

@@ -1,0 +1,134 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/zarr"
+)
+
+// maxUnlisted is the most chunks for which asking for each is no worse than a
+// listing. It is a guess.
+const maxUnlisted = 64
+
+// plan says which objects of an array to ask for.
+type plan struct {
+	node   *catalog.Node
+	all    bool
+	listed []int64 // unless all
+}
+
+// newPlan lists the array if it can, because a sparse one may store a few of its
+// billions of chunks.
+func newPlan(ctx context.Context, s store.Store, node *catalog.Node) (plan, error) {
+	p := plan{node: node, all: node.Array.Chunks.Len() <= maxUnlisted}
+	if p.all {
+		return p, nil
+	}
+	err := p.list(ctx, s, "")
+	if errors.Is(err, store.ErrNoListing) {
+		return plan{node: node, all: true}, nil
+	}
+	slices.Sort(p.listed)
+	return p, err
+}
+
+// list adds the objects whose keys, relative to the array, lie under a prefix.
+// It enters only what could lead to one, so links cannot make it loop.
+func (p *plan) list(ctx context.Context, s store.Store, prefix string) error {
+	entries, err := s.List(ctx, store.Join(p.node.Path, prefix))
+	if err != nil {
+		return err
+	}
+	meta := p.node.Array
+	for _, entry := range entries {
+		key := store.Join(prefix, entry.Name)
+		switch object, ok := firstObjectAt(meta, key); {
+		case !ok:
+		case meta.Key(object) == key: // even a directory: reading it says what is wrong
+			p.listed = append(p.listed, object)
+		case entry.IsDir && strings.HasPrefix(meta.Key(object), key+"/"):
+			if err := p.list(ctx, s, key); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// firstObjectAt takes the numbers in a key, or in the start of one, as leading
+// grid coordinates. The caller compares the key with the object's own.
+func firstObjectAt(meta *zarr.Array, key string) (object int64, ok bool) {
+	counts := meta.Objects.Counts()
+	numbers := strings.FieldsFunc(key, func(r rune) bool { return r < '0' || r > '9' })
+	if len(numbers) > len(counts) {
+		return 0, false
+	}
+	coords := make([]int64, len(counts))
+	for i, number := range numbers {
+		n, err := strconv.ParseInt(number, 10, 64)
+		if err != nil || n >= counts[i] {
+			return 0, false
+		}
+		coords[i] = n
+	}
+	return meta.Objects.Index(coords), true
+}
+
+func (p *plan) objects() iter.Seq[int64] {
+	if !p.all {
+		return slices.Values(p.listed)
+	}
+	return func(yield func(int64) bool) {
+		for object := range p.node.Array.Objects.Len() {
+			if !yield(object) {
+				return
+			}
+		}
+	}
+}
+
+// chunks returns how many chunks the planned objects can hold.
+func (p *plan) chunks() (n int64) {
+	if p.all {
+		return p.node.Array.Chunks.Len()
+	}
+	for _, object := range p.listed {
+		_, counts := span(p.node.Array, object)
+		n += grid.Volume(counts)
+	}
+	return n
+}
+
+// span returns the grid coordinates of an object's first chunk, and how many of
+// its chunks lie inside the array along each axis.
+func span(meta *zarr.Array, object int64) (first, counts []int64) {
+	box := meta.Objects.Clipped(object)
+	for axis, origin := range box.Origin {
+		first = append(first, meta.Chunks.Find(axis, origin))
+		counts = append(counts, meta.Chunks.Find(axis, origin+box.Shape[axis]-1)-first[axis]+1)
+	}
+	return first, counts
+}
+
+func chunksOf(meta *zarr.Array, object int64) iter.Seq[int64] {
+	return func(yield func(int64) bool) {
+		first, counts := span(meta, object)
+		coords := make([]int64, len(first))
+		for n := range grid.Volume(counts) {
+			for axis := len(coords) - 1; axis >= 0; axis-- {
+				n, coords[axis] = n/counts[axis], first[axis]+n%counts[axis]
+			}
+			if !yield(meta.Chunks.Index(coords)) {
+				return
+			}
+		}
+	}
+}
