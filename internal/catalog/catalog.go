@@ -3,21 +3,35 @@
 //
 // A node's own metadata always beats a consolidated copy, which serves only to
 // list a store that has no listing. A broken array never affects its siblings.
+// A store's failure is never taken for absence, and never remembered.
+//
+// Lock order: Draft.mu, claim.mu, then Catalog.mu or the cache's. Only the
+// first two are held during I/O.
 package catalog
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"fmt"
 	"log/slog"
+	"strings"
+	"sync"
 	"time"
 
-	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
-// ErrExists means that the path is already in use.
-var ErrExists = errors.New("already exists")
+// MaxDepth is how deeply groups may nest.
+const MaxDepth = 64
+
+var (
+	// ErrExists means that the path is already in use.
+	ErrExists = errors.New("already exists")
+	// ErrNotEmpty means that a group still has children.
+	ErrNotEmpty = errors.New("the group is not empty")
+)
 
 // Node is a group, an array, or a plain directory that leads to either. It is
 // immutable, and the Catalog returns the same pointer while the stored
@@ -29,73 +43,127 @@ type Node struct {
 	Attributes zarr.Attributes
 	Modified   time.Time
 	// Array is nil for a group, and for an array that cannot be read: Err says why.
+	// A group with an Err has broken metadata, but its children are sound.
 	Array   *zarr.Array
 	Err     error
 	Summary zarr.Summary // of an array
 }
 
+func newNode(path string, m zarr.Metadata, modified time.Time) *Node {
+	return &Node{
+		Path: path, IsArray: !m.IsGroup, Format: m.Format, Attributes: m.Attributes, Modified: modified,
+		Array: m.Array, Err: m.Err, Summary: m.Summary,
+	}
+}
+
 // Name returns the last part of the path. An array at the root is named "array".
-func (n *Node) Name() string { panic("unwritten") }
+func (n *Node) Name() string {
+	if n.Path == "" && n.IsArray {
+		return "array"
+	}
+	return baseName(n.Path)
+}
+
+func baseName(path string) string { return path[strings.LastIndexByte(path, '/')+1:] }
+
+// ancestors returns the paths above path, root first.
+func ancestors(path string) []string {
+	if path == "" {
+		return nil
+	}
+	parent := zarr.Parent(path)
+	return append(ancestors(parent), parent)
+}
+
+// relative returns path as seen from one of its ancestors, or from itself.
+func relative(ancestor, path string) string { return strings.TrimPrefix(path[len(ancestor):], "/") }
 
 // Catalog is the hierarchy of one store. It is safe for concurrent use.
-type Catalog struct{}
+type Catalog struct {
+	store  store.Store
+	remote bool
+	log    *slog.Logger
+	cache  *cache
+	id     string // tells our claims from those of other catalogs
+	now    func() time.Time
+
+	mu      sync.Mutex
+	claimed map[string]bool // paths
+	witness string          // see isAbsent
+}
 
 // New returns a Catalog. It reads nothing.
-func New(s store.Store, log *slog.Logger) *Catalog { panic("unwritten") }
+func New(s store.Store, log *slog.Logger) *Catalog {
+	if log == nil {
+		log = slog.New(slog.DiscardHandler)
+	}
+	return &Catalog{
+		store: s, remote: s.Traits().Remote, log: log, cache: newCache(cacheBudget),
+		id: rand.Text(), now: time.Now, claimed: map[string]bool{},
+	}
+}
 
 // Store returns the underlying store.
-func (c *Catalog) Store() store.Store { panic("unwritten") }
+func (c *Catalog) Store() store.Store { return c.store }
 
 // Lookup returns the node at a path, or store.ErrNotFound, without listing its
 // siblings. The answer may be a moment old. The root of an empty store is a
 // plain directory.
-func (c *Catalog) Lookup(ctx context.Context, path string) (*Node, error) { panic("unwritten") }
+func (c *Catalog) Lookup(ctx context.Context, path string) (*Node, error) {
+	return c.lookup(ctx, path, 0)
+}
 
 // Refresh is Lookup with an answer that is no older than the call.
-func (c *Catalog) Refresh(ctx context.Context, path string) (*Node, error) { panic("unwritten") }
-
-// Children returns the nodes directly under a group, sorted by name. It reads
-// their metadata concurrently.
-func (c *Catalog) Children(ctx context.Context, path string) ([]*Node, error) { panic("unwritten") }
-
-// Walk calls visit for the node at path and all below it, parents first.
-func (c *Catalog) Walk(ctx context.Context, path string, visit func(*Node) error) error {
-	panic("unwritten")
+func (c *Catalog) Refresh(ctx context.Context, path string) (*Node, error) {
+	return c.refresh(ctx, path, 0)
 }
 
-// CreateGroup makes a group, and any missing group above it. A format of zero
-// follows the store's, or is 3 in a new store.
-func (c *Catalog) CreateGroup(ctx context.Context, path string, format int) (*Node, error) {
-	panic("unwritten")
+// lookup takes the format that the node probably has, or zero.
+func (c *Catalog) lookup(ctx context.Context, path string, likely int) (*Node, error) {
+	if e := c.cache.get(key{nodeKey, path}); e != nil && c.now().Sub(e.asOf) < c.lifetime(e) {
+		return e.answer(path)
+	}
+	return c.refresh(ctx, path, likely)
 }
 
-// NewArray describes an array to create.
-type NewArray struct {
-	Shape []int64
-	Type  dtype.Type // its byte order is the stored one
-	// Fortran stores each chunk with its first axis fastest.
-	Fortran  bool
-	Template zarr.Template
+// lifetime is how long Lookup trusts an entry. Absence is trusted least, so that
+// an array that another writer has just made is found.
+func (c *Catalog) lifetime(e *entry) time.Duration {
+	switch {
+	case c.remote && e.node != nil:
+		return remoteLifetime
+	case c.remote || e.node != nil:
+		return time.Second
+	}
+	return 0
 }
 
-// Draft is an array that no reader of the store sees yet. Its chunks may be
-// written under Node.Path before it is published.
-type Draft struct {
-	Node *Node
+func (c *Catalog) refresh(ctx context.Context, path string, likely int) (*Node, error) {
+	if store.CheckPrefix(path) != nil {
+		return nil, notFound(path)
+	}
+	if strings.Count(path, "/") >= MaxDepth {
+		return nil, tooDeep(path)
+	}
+	asOf := c.now()
+	e, err := c.load(ctx, path, likely)
+	if err != nil {
+		return nil, err
+	}
+	e.asOf = asOf
+	return c.cache.put(key{nodeKey, path}, e).answer(path)
 }
 
-// Draft validates a new array and checks that nothing is stored under its path.
-func (c *Catalog) Draft(ctx context.Context, path string, spec NewArray) (*Draft, error) {
-	panic("unwritten")
+func notFound(path string) error { return fmt.Errorf("%q: %w", path, store.ErrNotFound) }
+
+func tooDeep(path string) error {
+	return fmt.Errorf("%.100q: groups nest deeper than the limit of %d", path, MaxDepth)
 }
 
-// Publish durably writes the draft's metadata and any missing group above it,
-// and keeps consolidated metadata true.
-func (c *Catalog) Publish(ctx context.Context, d *Draft) (*Node, error) { panic("unwritten") }
-
-// Discard removes the chunks of a draft that will not be published.
-func (c *Catalog) Discard(ctx context.Context, d *Draft) error { panic("unwritten") }
-
-// Delete removes an array, metadata first, or a group with no children, and
-// keeps consolidated metadata true.
-func (c *Catalog) Delete(ctx context.Context, path string) error { panic("unwritten") }
+// warnOnce logs a fault of the store, unless the cache recalls doing so.
+func (c *Catalog) warnOnce(path, message string, args ...any) {
+	if k := (key{warningKey, path + "\x00" + message}); c.cache.get(k) == nil {
+		c.cache.put(k, entry{})
+		c.log.Warn(message, append([]any{"path", path}, args...)...)
+	}
+}

@@ -114,30 +114,34 @@ func (c *Consolidated) Remove(path string) {
 	})
 }
 
-// Add copies in a document of the node at path, unless it is of the other
-// format. The entry goes beside its siblings: zarr-python loses a group's
-// children if they are not adjacent.
-func (c *Consolidated) Add(path string, doc Document) error {
-	if (doc.Name == NodeV3) != (c.format == 3) {
-		return nil
+// Set replaces the entries of the node at path with those of its documents
+// that are of the copy's format. They go beside their siblings: zarr-python
+// loses a group's children if they are not adjacent.
+func (c *Consolidated) Set(path string, docs []Document) error {
+	var added []member
+	for _, doc := range docs {
+		if (doc.Name == NodeV3) != (c.format == 3) {
+			continue
+		}
+		p := newParser(doc.Text)
+		value := bytes.TrimSpace(doc.Text[p.at:])
+		if _, err := p.document(consolidatedV3); err != nil {
+			return fmt.Errorf("%s of %q: %w", doc.Name, path, err)
+		}
+		name := path
+		if c.format == 2 {
+			name += "/" + doc.Name
+		}
+		added = append(added, member{name: name, text: slices.Concat([]byte("\n    "), strict(name), []byte(": "), value)})
 	}
-	p := newParser(doc.Text)
-	value := bytes.TrimSpace(doc.Text[p.at:])
-	if _, err := p.document(consolidatedV3); err != nil {
-		return fmt.Errorf("%s of %q: %w", doc.Name, path, err)
-	}
-	name := path
-	if c.format == 2 {
-		name += "/" + doc.Name
-	}
+	c.entries = slices.DeleteFunc(c.entries, func(m member) bool { return c.node(m) == path })
 	at := len(c.entries)
 	for i, m := range c.entries {
 		if node := c.node(m); node != "" && Parent(node) == Parent(path) {
 			at = i + 1
 		}
 	}
-	text := slices.Concat([]byte("\n    "), strict(name), []byte(": "), value)
-	c.entries = slices.Insert(c.entries, at, member{name: name, text: text})
+	c.entries = slices.Insert(c.entries, at, added...)
 	return nil
 }
 

@@ -34,7 +34,7 @@ const (
 )
 
 // ErrTooLarge means that a document exceeds MaxDocumentSize.
-var ErrTooLarge = fmt.Errorf("the document exceeds the limit of %d MiB", MaxDocumentSize>>20)
+var ErrTooLarge = fmt.Errorf("a metadata document exceeds the limit of %d MiB", MaxDocumentSize>>20)
 
 // Metadata is what a node's documents say. Whatever could be read is set even
 // when Err is.

@@ -1,0 +1,120 @@
+package catalog
+
+import (
+	"crypto/sha256"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/zarrfs/zarrfs/internal/store"
+)
+
+const (
+	// cacheBudget bounds remembered metadata, in bytes. It holds a group of 10,000
+	// arrays with a few attributes each.
+	cacheBudget = 64 << 20
+	// entryCost is what an entry weighs beyond its parsed documents.
+	entryCost = 256
+	// remoteLifetime is how long Lookup trusts a node of a remote store.
+	remoteLifetime = 5 * time.Second
+)
+
+type keyKind uint8
+
+const (
+	nodeKey keyKind = iota
+	indexKey
+	warningKey
+)
+
+type key struct {
+	kind keyKind
+	path string
+}
+
+// entry is what a path held at some time after asOf. It is immutable.
+type entry struct {
+	asOf   time.Time
+	weight int64
+	// large, unless empty, is the one big document behind the entry. While its
+	// version stays, a Stat saves reading it again.
+	large        string
+	largeVersion store.Version
+
+	node   *Node             // nil if there is none
+	digest [sha256.Size]byte // of the node's documents
+	// undecided means that the array's separator is in doubt, and no key has yet
+	// shown which it is. nested means that one has, and it is "/".
+	undecided, nested bool
+
+	index index
+}
+
+func (e *entry) answer(path string) (*Node, error) {
+	if e.node == nil {
+		return nil, notFound(path)
+	}
+	return e.node, nil
+}
+
+// cache is an LRU of entries within a budget. The newest entry always stays.
+type cache struct {
+	mu           sync.Mutex
+	entries      *simplelru.LRU[key, *entry]
+	used, budget int64
+}
+
+func newCache(budget int64) *cache {
+	entries, err := simplelru.NewLRU[key, *entry](math.MaxInt, nil)
+	if err != nil {
+		panic(err) // the size is positive
+	}
+	return &cache{entries: entries, budget: budget}
+}
+
+func (c *cache) get(k key) *entry {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e, _ := c.entries.Get(k)
+	return e
+}
+
+// put records what a load found, unless a later answer is known, and returns the
+// one that counts. Loads that overlap agree in this way on one Node.
+func (c *cache) put(k key, e entry) *entry {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if old, ok := c.entries.Get(k); ok {
+		if old.asOf.After(e.asOf) {
+			return old
+		}
+		if old.node != nil && e.node != nil && old.digest == e.digest &&
+			old.nested == e.nested && old.node.IsArray == e.node.IsArray {
+			e.node = old.node
+		}
+	}
+	c.insert(k, &e)
+	return &e
+}
+
+// set records the outcome of our own write.
+func (c *cache) set(k key, e entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.insert(k, &e)
+}
+
+func (c *cache) insert(k key, e *entry) {
+	if old, ok := c.entries.Peek(k); ok {
+		c.used -= cost(k, old)
+	}
+	c.entries.Add(k, e)
+	for c.used += cost(k, e); c.used > c.budget && c.entries.Len() > 1; {
+		oldKey, old, _ := c.entries.RemoveOldest()
+		c.used -= cost(oldKey, old)
+	}
+}
+
+func cost(k key, e *entry) int64 { return entryCost + int64(len(k.path)) + e.weight }

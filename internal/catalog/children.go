@@ -1,0 +1,176 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/zarr"
+)
+
+const (
+	// MaxSearch is how many directories are examined to learn whether one with no
+	// metadata leads to a node.
+	MaxSearch = 512
+	// searchBatch is how many of them are examined at once.
+	searchBatch = 16
+	// MaxWalk is the most nodes that one Walk visits. Links can make a few
+	// directories into billions of paths.
+	MaxWalk = 1 << 20
+)
+
+// Children returns the nodes directly under a group, sorted by name. It reads
+// their metadata concurrently. It fails with store.ErrNoListing if neither the
+// store nor any metadata can name them.
+func (c *Catalog) Children(ctx context.Context, path string) ([]*Node, error) {
+	parent, err := c.Lookup(ctx, path)
+	if err != nil || parent.IsArray {
+		return nil, err
+	}
+	entries, err := c.list(ctx, path)
+	if errors.Is(err, store.ErrNoListing) {
+		entries, err = c.recall(ctx, append(ancestors(path), path), path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	paths := directories(path, entries)
+	nodes := make([]*Node, len(paths))
+	err = each(ctx, len(paths), func(ctx context.Context, i int) (err error) {
+		switch nodes[i], err = c.lookup(ctx, paths[i], parent.Format); {
+		case err == nil, errors.Is(err, store.ErrNotFound):
+		case c.isPermanent(ctx, err):
+			nodes[i] = &Node{Path: paths[i], IsArray: true, Err: err, Summary: zarr.Summary{Error: err.Error()}}
+		default:
+			return err
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(nodes, func(n *Node) bool { return n == nil }), nil
+}
+
+// isPermanent reports whether an error is the fault of one path, which must not
+// hide its siblings, rather than of a connection, which must not hide the path.
+func (c *Catalog) isPermanent(ctx context.Context, err error) bool {
+	return ctx.Err() == nil && (!c.remote || c.isDenied(err))
+}
+
+// list is the store's List, with a bucket that may not be listed as ErrNoListing.
+func (c *Catalog) list(ctx context.Context, path string) ([]store.Entry, error) {
+	entries, err := c.store.List(ctx, path)
+	if c.isDenied(err) && c.isAbsent(ctx, err) {
+		return nil, fmt.Errorf("%w: %w", store.ErrNoListing, err)
+	}
+	return entries, err
+}
+
+func directories(path string, entries []store.Entry) (paths []string) {
+	for _, e := range entries {
+		if e.IsDir {
+			paths = append(paths, store.Join(path, e.Name))
+		}
+	}
+	return paths
+}
+
+// Walk calls visit for the node at path and all below it, parents first.
+func (c *Catalog) Walk(ctx context.Context, path string, visit func(*Node) error) error {
+	top, err := c.Lookup(ctx, path)
+	if err != nil {
+		return err
+	}
+	for visited, pending := 0, []*Node{top}; len(pending) > 0; visited++ {
+		n := pending[len(pending)-1]
+		pending = pending[:len(pending)-1]
+		if visited == MaxWalk {
+			return fmt.Errorf("%q: the hierarchy exceeds the limit of %d nodes", path, MaxWalk)
+		}
+		if err := visit(n); err != nil {
+			return err
+		}
+		if n.IsArray {
+			continue
+		}
+		if len(ancestors(n.Path)) == MaxDepth {
+			return tooDeep(n.Path)
+		}
+		children, err := c.Children(ctx, n.Path)
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		slices.Reverse(children)
+		pending = append(pending, children...)
+	}
+	return nil
+}
+
+// formatBelow returns the format of some node below path, or zero if it finds none.
+func (c *Catalog) formatBelow(ctx context.Context, path string) (int, error) {
+	s := search{Catalog: c}
+	format, err := s.below(ctx, path, MaxSearch)
+	if format == 0 && err == nil && s.gaveUp {
+		c.warnOnce(path, "a directory with no group metadata is not shown: a search of its top found no array")
+	}
+	return format, err
+}
+
+type search struct {
+	*Catalog
+	spent  int
+	gaveUp bool
+}
+
+// below examines directories until s.spent reaches limit. Each one that it
+// enters gets half of what is left, so that no large or endless tree hides its
+// neighbours.
+func (s *search) below(ctx context.Context, path string, limit int) (int, error) {
+	entries, err := s.list(ctx, path)
+	if errors.Is(err, store.ErrNoListing) {
+		entries, err = s.recall(ctx, ancestors(path), path)
+	}
+	if errors.Is(err, store.ErrNoListing) || slices.ContainsFunc(entries, isClaim) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	for batch := range slices.Chunk(directories(path, entries), searchBatch) {
+		if s.spent >= limit {
+			s.gaveUp = true
+			break
+		}
+		s.spent += len(batch)
+		if format, err := s.among(ctx, batch); format != 0 || err != nil {
+			return format, err
+		}
+		for _, dir := range batch {
+			format, err := s.below(ctx, dir, s.spent+(limit-s.spent)/2)
+			if format != 0 || err != nil {
+				return format, err
+			}
+		}
+	}
+	return 0, nil
+}
+
+// among returns the format of a node at one of the paths, or zero.
+func (s *search) among(ctx context.Context, paths []string) (int, error) {
+	formats, failures := make([]int, len(paths)), make([]error, len(paths))
+	err := each(ctx, len(paths), func(ctx context.Context, i int) error {
+		var d description
+		if d, failures[i] = s.describe(ctx, paths[i], 0); len(d) > 0 {
+			formats[i] = d.format()
+		}
+		return nil
+	})
+	if format := slices.Max(formats); format != 0 {
+		return format, nil
+	}
+	return 0, cmp.Or(append(failures, err)...)
+}

@@ -1,0 +1,100 @@
+package catalog
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/zarr"
+)
+
+const (
+	// Every lost race is another writer's success, so editAttempts is about how
+	// many writers may create nodes at the same instant.
+	editAttempts = 1000
+	maxEditPause = 200 * time.Millisecond
+)
+
+// consolidate enters a new node in every copy above it.
+func (c *Catalog) consolidate(ctx context.Context, path string, doc zarr.Document, isArray bool) error {
+	return c.editCopies(ctx, path, func(copied *zarr.Consolidated, group string) error {
+		// zarr-python cannot open a copy in which a node has no parent.
+		for _, above := range ancestors(path)[len(ancestors(group))+1:] {
+			if ok, err := c.include(ctx, copied, group, above); !ok {
+				return err
+			}
+		}
+		// A new group may already have children, by another writer.
+		if isArray {
+			copied.Remove(relative(group, path))
+		}
+		return copied.Set(relative(group, path), []zarr.Document{doc})
+	})
+}
+
+// include adds the node at path to a stale copy, and reports whether it is there.
+func (c *Catalog) include(ctx context.Context, copied *zarr.Consolidated, group, path string) (bool, error) {
+	name := relative(group, path)
+	if copied.Has(name) {
+		return true, nil
+	}
+	d, err := c.describe(ctx, path, 0)
+	if err != nil || len(d) == 0 || d.parse().Err != nil {
+		return false, err
+	}
+	docs := make([]zarr.Document, len(d))
+	for i, doc := range d {
+		docs[i] = doc.Document
+	}
+	err = copied.Set(name, docs)
+	return copied.Has(name), err
+}
+
+// editCopies applies an edit to the consolidated metadata of each group above path.
+func (c *Catalog) editCopies(ctx context.Context, path string, edit func(copied *zarr.Consolidated, group string) error) error {
+	groups, names := ancestors(path), []string{zarr.NodeV3, zarr.ConsolidatedV2}
+	return each(ctx, len(groups)*len(names), func(ctx context.Context, i int) error {
+		group, name := groups[i/len(names)], names[i%len(names)]
+		for attempt := 1; ; attempt++ {
+			err := c.editCopy(ctx, group, name, edit)
+			if err == nil {
+				return nil
+			}
+			if !errors.Is(err, store.ErrChanged) || attempt == editAttempts {
+				return fmt.Errorf("updating consolidated metadata: %w", err)
+			}
+			select {
+			case <-ctx.Done():
+				return ctx.Err()
+			case <-time.After(rand.N(min(time.Duration(attempt*attempt)*time.Millisecond, maxEditPause))):
+			}
+		}
+	})
+}
+
+func (c *Catalog) editCopy(ctx context.Context, group, name string, edit func(*zarr.Consolidated, string) error) error {
+	d := c.get(ctx, group, name)
+	if !d.exists() {
+		return c.requireAbsent(ctx, []document{d})
+	}
+	copied := c.parseConsolidated(group, d)
+	if copied == nil {
+		return nil
+	}
+	if err := edit(copied, group); err != nil {
+		return err
+	}
+	text := copied.Text()
+	if bytes.Equal(text, d.Text) {
+		return nil
+	}
+	if len(text) > zarr.MaxDocumentSize {
+		return zarr.ErrTooLarge
+	}
+	_, err := c.store.Put(ctx, store.Join(group, name), d.info.Version, text)
+	return err
+}

@@ -1,0 +1,100 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/zarr"
+)
+
+// Delete removes an array, metadata first, or a group with no children, and
+// keeps consolidated metadata true. Files that belong to neither stay.
+func (c *Catalog) Delete(ctx context.Context, path string) error {
+	if !c.store.Traits().Writable {
+		return store.ErrReadOnly
+	}
+	n, err := c.Refresh(ctx, path)
+	if err != nil {
+		return err
+	}
+	if !n.IsArray {
+		if _, err := c.checkEmpty(ctx, path); err != nil {
+			return err
+		}
+	}
+	held, err := c.claim(ctx, path)
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		// Deleting is how people make room, so it goes ahead unclaimed.
+		held, err = &claim{catalog: c, path: path}, nil
+	}
+	if err != nil {
+		return err
+	}
+	defer held.abandon()
+	if err := c.deleteMetadata(ctx, path); err != nil {
+		return errors.Join(err, held.releaseIfIntact(ctx))
+	}
+	if n.IsArray {
+		err = c.deleteChunks(ctx, held)
+	} else {
+		// A child that has come meanwhile stays, in a plain directory.
+		vacant, _ := c.checkEmpty(ctx, path)
+		err = held.release(ctx, vacant)
+	}
+	if err != nil {
+		return err
+	}
+	return c.store.Sync(ctx)
+}
+
+func (c *Catalog) deleteChunks(ctx context.Context, held *claim) error {
+	// Metadata that outlived its chunks in a crash would serve fill values.
+	if err := c.store.Sync(ctx); err != nil {
+		return err
+	}
+	return held.vacate(ctx)
+}
+
+// releaseIfIntact ends a claim after a failure, unless it has chunks to speak for.
+func (h *claim) releaseIfIntact(ctx context.Context) error {
+	if d, err := h.catalog.describe(ctx, h.path, 0); len(d) == 0 {
+		return err
+	}
+	return h.release(ctx, false)
+}
+
+// deleteMetadata removes the copies first, so that a failure can be retried, and
+// then the documents in an order that never lets a hidden one count.
+func (c *Catalog) deleteMetadata(ctx context.Context, path string) error {
+	err := c.editCopies(ctx, path, func(copied *zarr.Consolidated, group string) error {
+		copied.Remove(relative(group, path))
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for _, name := range []string{zarr.ConsolidatedV2, zarr.GroupV2, zarr.ArrayV2, zarr.NodeV3, zarr.AttributesV2} {
+		if err := c.store.Delete(ctx, store.Join(path, name), store.Any); err != nil {
+			return err
+		}
+	}
+	c.cache.set(key{nodeKey, path}, entry{asOf: c.now()})
+	return nil
+}
+
+// checkEmpty refuses a group with any directory in it, even an unfinished array.
+// It reports whether the path holds nothing but a claim.
+func (c *Catalog) checkEmpty(ctx context.Context, path string) (vacant bool, err error) {
+	entries, err := c.store.List(ctx, path)
+	if err != nil {
+		return false, err
+	}
+	if dirs := directories(path, entries); len(dirs) > 0 {
+		return false, fmt.Errorf("%q: %w: it holds %q", path, ErrNotEmpty, baseName(dirs[0]))
+	}
+	return len(slices.DeleteFunc(entries, isClaim)) == 0, nil
+}

@@ -1,0 +1,187 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/zarr"
+)
+
+const (
+	// width is how many tasks one call has in flight.
+	width = 64
+	// largeDocument is the size from which asking for a version beats reading.
+	largeDocument = 256 << 10
+)
+
+// nodeDocuments lists the documents that describe a node, by precedence.
+var nodeDocuments = []string{zarr.NodeV3, zarr.ArrayV2, zarr.GroupV2, zarr.AttributesV2}
+
+// each runs n tasks concurrently until one fails.
+func each(ctx context.Context, n int, task func(ctx context.Context, i int) error) error {
+	group, taskCtx := errgroup.WithContext(ctx)
+	group.SetLimit(width)
+	for i := 0; i < n && taskCtx.Err() == nil; i++ {
+		group.Go(func() error { return task(taskCtx, i) })
+	}
+	return cmp.Or(group.Wait(), ctx.Err())
+}
+
+// document is the outcome of asking for a metadata object.
+type document struct {
+	zarr.Document
+	info store.Info
+	err  error
+}
+
+// exists is true of a document that is too large to read, too.
+func (d document) exists() bool { return d.err == nil || errors.Is(d.err, store.ErrTooLarge) }
+
+func (c *Catalog) get(ctx context.Context, path, name string) document {
+	text, info, err := c.store.Get(ctx, store.Join(path, name), store.Request{Limit: zarr.MaxDocumentSize})
+	if text == nil {
+		text = []byte{}
+	}
+	return document{zarr.Document{Name: name, Text: text}, info, err}
+}
+
+// getAll takes one round trip, where round trips matter.
+func (c *Catalog) getAll(ctx context.Context, path string, names []string) []document {
+	docs := make([]document, len(names))
+	var group sync.WaitGroup
+	for i, name := range names {
+		if c.remote {
+			group.Go(func() { docs[i] = c.get(ctx, path, name) })
+		} else {
+			docs[i] = c.get(ctx, path, name)
+		}
+	}
+	group.Wait()
+	return docs
+}
+
+func (c *Catalog) isDenied(err error) bool { return c.remote && errors.Is(err, fs.ErrPermission) }
+
+// isAbsent reports whether an error means that a metadata key holds nothing.
+//
+// A bucket that may not be listed answers 403 for a missing key. So does one
+// whose credentials have expired. To tell them apart the catalog keeps a
+// witness: a document that was read while a rival beside it, which should not
+// exist, was denied. A denial means absence only while the witness can be read.
+func (c *Catalog) isAbsent(ctx context.Context, err error) bool {
+	if !c.isDenied(err) {
+		return errors.Is(err, store.ErrNotFound)
+	}
+	c.mu.Lock()
+	witness := c.witness
+	c.mu.Unlock()
+	if witness == "" {
+		return false
+	}
+	_, err = c.store.Stat(ctx, witness)
+	return err == nil
+}
+
+// description is the documents that describe one node: the one that counts and,
+// in v2, any attributes. It is empty if there is no node.
+type description []document
+
+// describe fetches a node's own documents. likely is its probable format.
+func (c *Catalog) describe(ctx context.Context, path string, likely int) (description, error) {
+	var docs []document
+	if likely == 3 || !c.remote {
+		if docs = c.getAll(ctx, path, nodeDocuments[:1]); docs[0].exists() {
+			return docs, nil
+		}
+	}
+	docs = append(docs, c.getAll(ctx, path, nodeDocuments[len(docs):])...)
+	attributes := docs[3]
+	main := slices.IndexFunc(docs[:3], document.exists)
+	if main < 0 {
+		return nil, c.requireAbsent(ctx, docs[:3])
+	}
+	// The server never says that a key is missing, but denies one that must be.
+	if !slices.ContainsFunc(docs[:3], func(d document) bool { return errors.Is(d.err, store.ErrNotFound) }) &&
+		slices.ContainsFunc(docs[:3], func(d document) bool { return c.isDenied(d.err) }) {
+		c.mu.Lock()
+		c.witness = store.Join(path, docs[main].Name)
+		c.mu.Unlock()
+	}
+	switch {
+	case main == 0:
+		return description{docs[0]}, nil
+	case attributes.exists():
+		return description{docs[main], attributes}, c.requireAbsent(ctx, docs[:main])
+	}
+	return description{docs[main]}, c.requireAbsent(ctx, append(docs[:main:main], attributes))
+}
+
+// requireAbsent returns the error of a failed request that does not mean absence.
+func (c *Catalog) requireAbsent(ctx context.Context, docs []document) error {
+	denialIsAbsence := false
+	for _, d := range docs {
+		if denialIsAbsence && c.isDenied(d.err) {
+			continue
+		}
+		if !c.isAbsent(ctx, d.err) {
+			return d.err
+		}
+		denialIsAbsence = denialIsAbsence || c.isDenied(d.err)
+	}
+	return nil
+}
+
+func (d description) format() int {
+	if d[0].Name == zarr.NodeV3 {
+		return 3
+	}
+	return 2
+}
+
+func (d description) digest() (sum [sha256.Size]byte) {
+	h := sha256.New()
+	for _, doc := range d {
+		fmt.Fprintln(h, doc.Name, len(doc.Text), doc.err)
+		h.Write(doc.Text)
+	}
+	h.Sum(sum[:0])
+	return sum
+}
+
+func (d description) modified() (latest time.Time) {
+	for _, doc := range d {
+		if doc.info.Modified.After(latest) {
+			latest = doc.info.Modified
+		}
+	}
+	return latest
+}
+
+func (d description) parse() zarr.Metadata {
+	for _, doc := range d {
+		if doc.err != nil {
+			return zarr.Unreadable(d[0].Name, zarr.ErrTooLarge)
+		}
+	}
+	var attributes []byte
+	if len(d) > 1 {
+		attributes = d[1].Text
+	}
+	switch d[0].Name {
+	case zarr.ArrayV2:
+		return zarr.ParseArrayV2(d[0].Text, attributes)
+	case zarr.GroupV2:
+		return zarr.ParseGroupV2(d[0].Text, attributes)
+	}
+	return zarr.ParseV3(d[0].Text)
+}

@@ -1,0 +1,176 @@
+package catalog
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/zarrfs/zarrfs/internal/dtype"
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/zarr"
+)
+
+// NewArray describes an array to create.
+type NewArray struct {
+	Shape []int64
+	Type  dtype.Type // its byte order is the stored one
+	// Fortran stores each chunk with its first axis fastest.
+	Fortran  bool
+	Template zarr.Template
+}
+
+// Draft is an array that no reader of the store sees yet. Its chunks may be
+// written under Node.Path before it is published. It holds its path against
+// other writers until Publish succeeds or Discard is called.
+type Draft struct {
+	Node *Node
+
+	doc    zarr.Document
+	weight int64
+	claim  *claim
+
+	mu      sync.Mutex
+	visible bool // the metadata is in the store
+}
+
+// Draft validates a new array and checks that nothing is stored under its path.
+// What a writer that died has left there is removed.
+func (c *Catalog) Draft(ctx context.Context, path string, spec NewArray) (*Draft, error) {
+	d, err := c.design(ctx, path, spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.checkVacant(ctx, path); err != nil {
+		return nil, err
+	}
+	if d.claim, err = c.claim(ctx, path); err != nil {
+		return nil, err
+	}
+	// Another writer may have come and gone since the check.
+	if _, err := d.claim.sweep(ctx); err != nil {
+		defer d.claim.abandon()
+		if errors.Is(err, ErrExists) {
+			err = cmp.Or(d.claim.release(ctx, false), err)
+		}
+		return nil, err
+	}
+	return d, nil
+}
+
+// CheckNew returns the error that Draft would give for a new array, if its path
+// were free. Call it before deleting an array in order to replace it.
+func (c *Catalog) CheckNew(ctx context.Context, path string, spec NewArray) error {
+	_, err := c.design(ctx, path, spec)
+	return err
+}
+
+func (c *Catalog) design(ctx context.Context, path string, spec NewArray) (_ *Draft, err error) {
+	t := spec.Template
+	if t.Format, err = c.checkPlace(ctx, path, t.Format); err != nil {
+		return nil, err
+	}
+	doc, err := t.NewArray(spec.Shape, spec.Type, spec.Fortran)
+	if err != nil {
+		return nil, fmt.Errorf("array %q: %w", path, err)
+	}
+	m := description{{Document: doc}}.parse()
+	if m.Err != nil {
+		return nil, fmt.Errorf("array %q: %w", path, m.Err)
+	}
+	return &Draft{Node: newNode(path, m, c.now()), doc: doc, weight: nodeCost + m.Footprint}, nil
+}
+
+// checkVacant allows stray files, and whatever lies beside a claim: taking that
+// claim decides.
+func (c *Catalog) checkVacant(ctx context.Context, path string) error {
+	if d, err := c.describe(ctx, path, 0); err != nil || len(d) > 0 {
+		return cmp.Or(err, exists(path))
+	}
+	entries, err := c.store.List(ctx, path)
+	if err != nil {
+		return err
+	}
+	claimed := slices.ContainsFunc(entries, isClaim)
+	for _, e := range entries {
+		if isArrayPart(e) && !claimed || !isArrayPart(e) && e.IsDir && !strings.HasPrefix(e.Name, ".") {
+			return fmt.Errorf("%w: it has no metadata, but holds %q", exists(path), e.Name)
+		}
+	}
+	return nil
+}
+
+// Publish durably writes the draft's metadata and any missing group above it,
+// and keeps consolidated metadata true. It returns d.Node, as later lookups do.
+// After a failure it may be called again.
+func (c *Catalog) Publish(ctx context.Context, d *Draft) (*Node, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.visible {
+		if err := c.reveal(ctx, d); err != nil {
+			return nil, err
+		}
+		d.visible = true
+		c.cache.set(key{nodeKey, d.Node.Path}, entry{
+			asOf: c.now(), node: d.Node, weight: d.weight, digest: description{{Document: d.doc}}.digest(),
+		})
+	}
+	if err := c.consolidate(ctx, d.Node.Path, d.doc, true); err != nil {
+		return nil, err
+	}
+	if err := d.claim.release(ctx, false); err != nil {
+		return nil, err
+	}
+	if err := c.store.Sync(ctx); err != nil {
+		return nil, err
+	}
+	return d.Node, nil
+}
+
+// reveal puts the metadata, once no crash can lose a chunk that it speaks for.
+func (c *Catalog) reveal(ctx context.Context, d *Draft) error {
+	path := d.Node.Path
+	if err := c.store.Sync(ctx); err != nil {
+		return err
+	}
+	if err := d.claim.renew(ctx); err != nil {
+		return err
+	}
+	if err := c.ensureGroups(ctx, ancestors(path), d.Node.Format); err != nil {
+		return err
+	}
+	found, err := c.describe(ctx, path, 0)
+	switch {
+	case err != nil:
+		return err
+	case len(found) > 0 && bytes.Equal(found[0].Text, d.doc.Text):
+		return nil // an earlier attempt got further than it knew
+	case len(found) > 0:
+		return exists(path)
+	}
+	if _, err = c.store.Put(ctx, store.Join(path, d.doc.Name), store.Absent, d.doc.Text); errors.Is(err, store.ErrChanged) {
+		return exists(path)
+	}
+	return err
+}
+
+// Discard removes the chunks of a draft that will not be published. If the path
+// has become an array, or another writer's, it removes none.
+func (c *Catalog) Discard(ctx context.Context, d *Draft) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	defer d.claim.abandon()
+	if err := d.claim.check(ctx); errors.Is(err, errClaimLost) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := d.claim.vacate(ctx); err != nil {
+		return err
+	}
+	return c.store.Sync(ctx)
+}

@@ -1,0 +1,123 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/zarr"
+)
+
+func exists(path string) error { return fmt.Errorf("%q %w", path, ErrExists) }
+
+// CreateGroup makes a group, and any missing group above it. A format of zero
+// follows the store's, or is 3 in a new store. A plain directory becomes a group.
+func (c *Catalog) CreateGroup(ctx context.Context, path string, format int) (*Node, error) {
+	if err := (zarr.Template{Format: format}).Check(); err != nil {
+		return nil, err
+	}
+	format, err := c.checkPlace(ctx, path, format)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.ensureGroups(ctx, ancestors(path), format); err != nil {
+		return nil, err
+	}
+	if err := c.putGroup(ctx, path, format); err != nil {
+		return nil, err
+	}
+	if err := c.store.Sync(ctx); err != nil {
+		return nil, err
+	}
+	return c.Refresh(ctx, path)
+}
+
+// checkPlace refuses a path where no node may be made, and returns the format
+// that one there should have.
+func (c *Catalog) checkPlace(ctx context.Context, path string, format int) (int, error) {
+	isReserved := func(name string) bool { return isMetadata(name) || name == claimName }
+	parts := strings.Split(path, "/")
+	switch {
+	case !c.store.Traits().Writable:
+		return 0, store.ErrReadOnly
+	case store.CheckPrefix(path) != nil, !utf8.ValidString(path), slices.ContainsFunc(parts, isReserved):
+		return 0, fmt.Errorf("%q cannot name a group or an array: %w", path, store.ErrBadKey)
+	case len(parts) > MaxDepth:
+		return 0, tooDeep(path)
+	}
+	around := 0
+	for _, above := range ancestors(path) {
+		n, err := c.Refresh(ctx, above)
+		switch {
+		case errors.Is(err, store.ErrNotFound):
+		case err != nil:
+			return 0, err
+		case n.IsArray:
+			return 0, insideArray(above)
+		default:
+			around = cmp.Or(n.Format, around)
+		}
+	}
+	if format != 0 && around != 0 && format != around {
+		c.warnOnce(path, "the new node's Zarr format is not its group's: other readers find it only by its own path")
+	}
+	if format = cmp.Or(format, around); format != 0 {
+		return format, nil
+	}
+	format, err := c.formatBelow(ctx, "")
+	return cmp.Or(format, 3), err
+}
+
+func insideArray(path string) error {
+	return fmt.Errorf("%w and is an array, which holds no other node", exists(path))
+}
+
+// ensureGroups makes each path a group, unless it is one.
+func (c *Catalog) ensureGroups(ctx context.Context, paths []string, format int) error {
+	for _, path := range paths {
+		putErr := c.putGroup(ctx, path, format)
+		if putErr != nil && !errors.Is(putErr, ErrExists) {
+			return putErr
+		}
+		switch n, err := c.Refresh(ctx, path); {
+		case err != nil || n.Format == 0:
+			return cmp.Or(putErr, err, notFound(path))
+		case n.IsArray:
+			return insideArray(path)
+		}
+	}
+	return nil
+}
+
+// putGroup fails with ErrExists if the path has metadata, or is claimed.
+func (c *Catalog) putGroup(ctx context.Context, path string, format int) error {
+	if d, err := c.describe(ctx, path, format); err != nil || len(d) > 0 {
+		return cmp.Or(err, exists(path))
+	}
+	if err := c.clearStaleClaim(ctx, path); err != nil {
+		return err
+	}
+	doc := zarr.NewGroup(format)
+	if _, err := c.store.Put(ctx, store.Join(path, doc.Name), store.Absent, doc.Text); errors.Is(err, store.ErrChanged) {
+		return exists(path)
+	} else if err != nil {
+		return err
+	}
+	return c.consolidate(ctx, path, doc, false)
+}
+
+func (c *Catalog) clearStaleClaim(ctx context.Context, path string) error {
+	if _, version, err := c.readClaim(ctx, path); err != nil || version == store.Absent {
+		return err
+	}
+	held, err := c.claim(ctx, path)
+	if err != nil {
+		return err
+	}
+	return held.vacate(ctx)
+}
