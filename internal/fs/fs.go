@@ -1,28 +1,44 @@
 // Package fs is the FUSE file system: names, handles, and the rules of writing.
 // It knows no codec, and errors become errno in one place.
+//
+// An inode is one version of one file. Every open reads the metadata afresh, and
+// answers ESTALE if the version has passed: the kernel then looks the name up
+// again and opens the new inode, while older handles keep their size and pages.
+//
+// A read is filled or fails, because the kernel takes a short one for the end of
+// the file. No handler calls the kernel, which could be waiting for that handler.
+//
+// The kernel serialises changes to a directory. An edit.File's lock comes before
+// the locks of the tables here, which are never held across I/O.
 package fs
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
 
+	gofs "github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/stats"
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/view"
+	"github.com/zarrfs/zarrfs/internal/view/kinds"
 	"github.com/zarrfs/zarrfs/internal/writeback"
 	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
-// IOMode says whether reads go through the kernel's page cache.
-type IOMode string
-
-// The values of --io.
 const (
-	IOAuto   IOMode = "auto"
-	IODirect IOMode = "direct"
-	IOCached IOMode = "cached"
+	maxBuiltViews = 1024  // remembered beyond those that the kernel holds
+	maxRemembered = 16384 // unreadable arrays that were logged; opens being retried
 )
 
 // Config sets up an FS. The caller owns and closes what it passes.
@@ -43,29 +59,110 @@ type Config struct {
 }
 
 // FS is one store as a file system.
-type FS struct{}
+type FS struct {
+	cfg     Config
+	kinds   []view.Kind
+	started time.Time
+	owner   fuse.Owner
 
-// New checks the configuration and reads the root's metadata.
-func New(ctx context.Context, cfg Config) (*FS, error) { panic("unwritten") }
+	// Mount sets these before the first request.
+	shared       bool // with other users
+	mapsDirectIO bool
 
-// MountOptions are the choices that only a kernel mount has.
-type MountOptions struct {
-	Source     string // shown in the mount table
-	AllowOther bool
+	arrays  arrayTable
+	pending pendingTable
+	built   *lru.Cache[viewKey, *builtView]
+	logged  *lru.Cache[string, struct{}]
+	retries *lru.Cache[retry, struct{}]
+
+	generation atomic.Uint64
+	readers    atomic.Int64 // open handles of large files
+	modified   atomic.Int64 // when any array was last written, in Unix nanoseconds
 }
 
-// Mount attaches the file system, with type fuse.zarrfs, and returns once it serves.
-func (f *FS) Mount(dir string, opts MountOptions) (*fuse.Server, error) { panic("unwritten") }
+// New checks the configuration and reads the root's metadata. If the store is
+// empty and may be written, it makes the root a group.
+func New(ctx context.Context, cfg Config) (*FS, error) {
+	f := &FS{
+		cfg:          cfg,
+		kinds:        kinds.All(),
+		started:      time.Now(),
+		owner:        fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())},
+		mapsDirectIO: true,
+		built:        newLRU[viewKey, *builtView](maxBuiltViews),
+		logged:       newLRU[string, struct{}](maxRemembered),
+		retries:      newLRU[retry, struct{}](maxRemembered),
+	}
+	if err := f.checkConfig(); err != nil {
+		return nil, err
+	}
+	root, err := cfg.Catalog.Lookup(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	f.logUnreadable(root)
+	if f.writable() && !root.IsArray && root.Format == 0 {
+		if err := f.startStore(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return f, nil
+}
 
-// Drain commits everything that can be committed. It may be called repeatedly.
-func (f *FS) Drain(ctx context.Context) { panic("unwritten") }
+func newLRU[K comparable, V any](size int) *lru.Cache[K, V] {
+	cache, err := lru.New[K, V](size)
+	if err != nil {
+		panic(err)
+	}
+	return cache
+}
 
-// Unsaved describes, a line each, what would be lost if the mount ended now.
-func (f *FS) Unsaved() []string { panic("unwritten") }
+func (f *FS) checkConfig() error {
+	for _, name := range f.cfg.Views {
+		if !slices.ContainsFunc(f.kinds, func(k view.Kind) bool { return k.Name == name }) {
+			return fmt.Errorf("there is no view named %q", name)
+		}
+	}
+	if !slices.Contains([]IOMode{"", IOAuto, IODirect, IOCached}, f.cfg.IO) {
+		return fmt.Errorf("there is no I/O mode named %q", f.cfg.IO)
+	}
+	if !f.writable() {
+		return nil
+	}
+	if s := f.cfg.Catalog.Store(); !s.Traits().Writable {
+		return fmt.Errorf("%s: %w", s, store.ErrReadOnly)
+	}
+	return f.cfg.Template.Check()
+}
 
-// Warnings describes, a line each, what loses nothing but may surprise, such as
-// a truncated tail that kept its stored data.
-func (f *FS) Warnings() []string { panic("unwritten") }
+func (f *FS) startStore(ctx context.Context) error {
+	entries, err := f.cfg.Catalog.Store().List(ctx, "")
+	if err != nil || len(entries) > 0 {
+		return err
+	}
+	_, err = f.cfg.Catalog.CreateGroup(ctx, "", f.cfg.Template.Format)
+	if errors.Is(err, catalog.ErrExists) {
+		return nil // Another mount was first.
+	}
+	return err
+}
 
-// Close removes unfinished arrays and staged files. It follows the unmount.
-func (f *FS) Close(ctx context.Context) error { panic("unwritten") }
+func (f *FS) writable() bool { return f.cfg.Writes != nil }
+
+// Raw returns what the kernel, or a mock of it, talks to. An FS has only one.
+func (f *FS) Raw() fuse.RawFileSystem {
+	return gofs.NewNodeFS(&dirNode{fs: f}, &gofs.Options{
+		NullPermissions: true,
+		RootStableAttr:  &gofs.StableAttr{Ino: fuse.FUSE_ROOT_ID},
+	})
+}
+
+// logUnreadable says once why an array has no data files.
+func (f *FS) logUnreadable(n *catalog.Node) {
+	if n == nil || n.Err == nil {
+		return
+	}
+	if seen, _ := f.logged.ContainsOrAdd(n.Path+"\x00"+n.Err.Error(), struct{}{}); !seen {
+		f.cfg.Log.Warn("cannot be read", "array", displayName(n.Path), "cause", n.Err)
+	}
+}

@@ -1,0 +1,218 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/fs/edit"
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/view"
+	"github.com/zarrfs/zarrfs/internal/view/npy"
+	"github.com/zarrfs/zarrfs/internal/writeback"
+	"github.com/zarrfs/zarrfs/internal/zarr"
+)
+
+// The kinds that can be written.
+const (
+	rawKind = "raw"
+	npyKind = "npy"
+)
+
+func isEditable(k *view.Kind) bool { return k.Name == rawKind || k.Name == npyKind }
+
+var errDeleted = refuse(syscall.ESTALE, "the array was deleted")
+
+// elements is an edit.Body that can also be read.
+type elements interface {
+	edit.Body
+	home() *array
+	readAt(ctx context.Context, r *arrayio.Reader, p []byte, off int64) error
+}
+
+// array is one array for as long as its layout and shape last. All its views
+// share it, and so one cache and one set of unsaved bytes.
+type array struct {
+	fs       *FS
+	stored   *arrayio.Array
+	unsaved  atomic.Pointer[writeback.Array] // nil until it is first written
+	modified atomic.Int64                    // in Unix nanoseconds
+	drafted  atomic.Bool                     // the store has no metadata for it yet
+	deleted  atomic.Bool
+
+	// These are guarded by fs.arrays.mu.
+	users   int
+	dropped bool      // from the table
+	seen    time.Time // when the metadata last changed
+
+	mu    sync.Mutex // guards files, and the making of unsaved
+	files map[string]*file
+}
+
+func (f *FS) newArray(n *catalog.Node) *array {
+	a := &array{fs: f, stored: f.cfg.Engine.Open(f.cfg.Catalog.Store(), n.Path, n.Array), files: map[string]*file{}}
+	a.modified.Store(f.started.UnixNano())
+	return a
+}
+
+func (a *array) home() *array { return a }
+
+func (a *array) matches(meta *zarr.Array) bool {
+	own := a.stored.Meta
+	return meta == own || meta != nil && slices.Equal(own.Shape, meta.Shape) && own.SameLayout(meta)
+}
+
+// file returns the array's raw or npy file, which has the given path.
+func (a *array) file(kind, path string) *file {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.files[kind] == nil {
+		meta := a.stored.Meta
+		var header []byte
+		if kind == npyKind {
+			header = npy.Header(meta.Type, meta.Shape)
+		}
+		a.files[kind] = a.fs.newFile(path, inodeNumber(a.stored.Path, kind), edit.Open(a.fs.cfg.Scratch, header, a, meta.Size()))
+	}
+	return a.files[kind]
+}
+
+// show makes a file that was written under another name, or before the array
+// existed, one of its views. The kernel keeps that file's inode and pages.
+func (a *array) show(kind string, f *file) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.files[kind] = f
+}
+
+func (a *array) shownFiles() (files []*file) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, f := range a.files {
+		files = append(files, f)
+	}
+	return files
+}
+
+// restoreOthers lets the other view show what was written through this one, and
+// keeps it from zeroing those bytes as a gap.
+func (a *array) restoreOthers(written *file) {
+	for _, f := range a.shownFiles() {
+		if f != written {
+			f.Restore()
+		}
+	}
+}
+
+// checkWritable returns why the array cannot be stored faithfully, or nil.
+func (a *array) checkWritable() error {
+	chain := a.stored.Meta.Codec
+	if err := chain.ReadOnly(); err != nil {
+		return refuse(syscall.EACCES, "the array is read-only: %w", err)
+	}
+	if name := chain.Lossy(); name != "" && !a.fs.cfg.AllowLossy {
+		return refuse(syscall.EACCES, "the array is read-only without --allow-lossy: %q would alter its values", name)
+	}
+	return nil
+}
+
+// write runs a change to the array's unsaved bytes.
+func (a *array) write(do func(*writeback.Array) error) error {
+	if a.deleted.Load() {
+		return errDeleted
+	}
+	err := do(a.writes())
+	if a.deleted.Load() {
+		a.drop()
+		return errDeleted
+	}
+	now := time.Now().UnixNano()
+	a.modified.Store(now)
+	a.fs.modified.Store(now)
+	return err
+}
+
+func (a *array) writes() *writeback.Array {
+	if w := a.unsaved.Load(); w != nil {
+		return w
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.unsaved.Load() == nil {
+		a.unsaved.Store(a.fs.cfg.Writes.Open(a.stored, writeback.Options{Current: a.current}))
+	}
+	return a.unsaved.Load()
+}
+
+func (a *array) current(ctx context.Context) (*zarr.Array, error) {
+	if a.deleted.Load() {
+		return nil, nil
+	}
+	if a.drafted.Load() {
+		return a.stored.Meta, nil
+	}
+	node, err := a.fs.cfg.Catalog.Refresh(ctx, a.stored.Path)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return node.Array, nil
+}
+
+// WriteAt implements edit.Body.
+func (a *array) WriteAt(p []byte, off int64) error {
+	return a.write(func(w *writeback.Array) error { return w.WriteAt(p, off) })
+}
+
+// WriteZeros implements edit.Body.
+func (a *array) WriteZeros(off, n int64) error {
+	return a.write(func(w *writeback.Array) error { return w.WriteZeros(off, n) })
+}
+
+// Commit implements edit.Body.
+func (a *array) Commit() error {
+	switch w := a.unsaved.Load(); {
+	case w == nil:
+		return nil
+	case a.deleted.Load():
+		return errDeleted
+	default:
+		return w.Flush(context.Background())
+	}
+}
+
+func (a *array) readAt(ctx context.Context, r *arrayio.Reader, p []byte, off int64) (err error) {
+	if w := a.unsaved.Load(); w != nil {
+		err = w.ReadAt(ctx, r, p, off)
+	} else {
+		err = r.ReadAt(ctx, p, off)
+	}
+	if a.deleted.Load() {
+		return errDeleted // Its missing chunks would read as fill values.
+	}
+	return err
+}
+
+// backlog returns the number of unsaved bytes, and the latest commit's failure.
+func (a *array) backlog() (int64, error) {
+	if w := a.unsaved.Load(); w != nil {
+		return w.Unsaved()
+	}
+	return 0, nil
+}
+
+// drop ends all writing to an array that is being removed.
+func (a *array) drop() {
+	a.deleted.Store(true)
+	if w := a.unsaved.Load(); w != nil {
+		w.Discard()
+	}
+}

@@ -1,0 +1,214 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"syscall"
+
+	gofs "github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/view/kinds"
+)
+
+// dirNode is a group, a directory that leads to one, or a store that is one array.
+type dirNode struct {
+	gofs.Inode
+	fs   *FS
+	path string
+}
+
+var _ interface {
+	gofs.NodeLookuper
+	gofs.NodeReaddirer
+	gofs.NodeGetattrer
+	gofs.NodeSetattrer
+	gofs.NodeStatfser
+	gofs.NodeFsyncer
+} = (*dirNode)(nil)
+
+// node is an inode of any kind.
+type node interface {
+	gofs.InodeEmbedder
+	id() gofs.StableAttr
+	attr(ctx context.Context, out *fuse.Attr)
+}
+
+func (d *dirNode) id() gofs.StableAttr {
+	return gofs.StableAttr{Mode: syscall.S_IFDIR, Ino: inodeNumber(d.path, "")}
+}
+
+func (d *dirNode) group(ctx context.Context) (*catalog.Node, error) {
+	group, err := d.fs.cfg.Catalog.Lookup(ctx, d.path)
+	if errors.Is(err, store.ErrNotFound) || err == nil && group.IsArray && d.path != "" {
+		return nil, errNoEntry
+	}
+	return group, err
+}
+
+func (d *dirNode) resolve(ctx context.Context, name string) (entry, error) {
+	group, err := d.group(ctx)
+	if err != nil {
+		return entry{}, err
+	}
+	return d.fs.namer(ctx, group).resolve(name)
+}
+
+// Lookup finds a name without listing the directory.
+func (d *dirNode) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (child *gofs.Inode, errno syscall.Errno) {
+	errno = d.fs.serve(ctx, "lookup", store.Join(d.path, name), func(ctx context.Context) error {
+		n, err := d.lookup(ctx, name)
+		if err == nil {
+			child = d.adopt(ctx, n, out)
+		}
+		return err
+	})
+	return child, errno
+}
+
+func (d *dirNode) lookup(ctx context.Context, name string) (node, error) {
+	path := store.Join(d.path, name)
+	if file := d.fs.pending.get(path); file != nil {
+		return &fileNode{file: file}, nil
+	}
+	switch e, err := d.resolve(ctx, name); {
+	case err != nil:
+		return nil, err
+	case e.node == nil:
+		return nil, errNoEntry
+	case e.kind == nil:
+		return &dirNode{fs: d.fs, path: e.node.Path}, nil
+	case isEditable(e.kind):
+		return &fileNode{file: d.fs.arrayOf(e.node).file(e.kind.Name, path)}, nil
+	default:
+		built, err := d.fs.viewOf(ctx, e, path)
+		return &viewNode{fs: d.fs, built: built}, err
+	}
+}
+
+// adopt describes a child to the kernel. go-fuse keeps the first node that it is
+// given for each identity, so nodes hold no state of their own.
+func (d *dirNode) adopt(ctx context.Context, n node, out *fuse.EntryOut) *gofs.Inode {
+	n.attr(ctx, &out.Attr)
+	out.SetEntryTimeout(d.fs.timeout())
+	out.SetAttrTimeout(d.fs.timeout())
+	return d.NewInode(ctx, n, n.id())
+}
+
+// Readdir computes no size and builds no view.
+func (d *dirNode) Readdir(ctx context.Context) (stream gofs.DirStream, errno syscall.Errno) {
+	errno = d.fs.serve(ctx, "list", d.path, func(ctx context.Context) error {
+		ids, err := d.list(ctx)
+		if err != nil {
+			return err
+		}
+		list := []fuse.DirEntry{
+			{Name: ".", Mode: syscall.S_IFDIR, Ino: inodeNumber(d.path, "")},
+			{Name: "..", Mode: syscall.S_IFDIR, Ino: inodeNumber(parentOf(d.path), "")},
+		}
+		for _, name := range slices.Sorted(maps.Keys(ids)) {
+			list = append(list, fuse.DirEntry{Name: name, Mode: ids[name].Mode, Ino: ids[name].Ino})
+		}
+		stream = gofs.NewListDirStream(list)
+		return nil
+	})
+	return stream, errno
+}
+
+func (d *dirNode) list(ctx context.Context) (map[string]gofs.StableAttr, error) {
+	group, err := d.group(ctx)
+	if err != nil {
+		return nil, err
+	}
+	children, err := d.fs.children(ctx, group)
+	if err != nil {
+		return nil, err
+	}
+	entries := d.fs.listedViews(nil, group, true)
+	for _, child := range children {
+		d.fs.logUnreadable(child)
+		if child.IsArray {
+			entries = d.fs.listedViews(entries, child, false)
+		} else {
+			entries = append(entries, entry{node: child})
+		}
+	}
+	ids := make(map[string]gofs.StableAttr, len(entries))
+	names := d.fs.namerOf(group, children)
+	for _, e := range entries {
+		id := gofs.StableAttr{Mode: syscall.S_IFREG, Ino: inodeNumber(e.node.Path, e.kindName())}
+		if e.kind == nil {
+			id.Mode = syscall.S_IFDIR
+		}
+		if name, _ := names.nameOf(e); name != "" {
+			ids[name] = id
+		}
+	}
+	for name, file := range d.fs.pending.in(d.path) {
+		ids[name] = file.id
+	}
+	return ids, nil
+}
+
+// children returns what a directory shows. Known names still open in a store
+// that cannot be listed.
+func (f *FS) children(ctx context.Context, group *catalog.Node) ([]*catalog.Node, error) {
+	if group.IsArray {
+		return []*catalog.Node{group}, nil
+	}
+	children, err := f.cfg.Catalog.Children(ctx, group.Path)
+	if errors.Is(err, store.ErrNoListing) {
+		if seen, _ := f.logged.ContainsOrAdd(err.Error(), struct{}{}); !seen {
+			f.cfg.Log.Warn("arrays are not listed, but open by name", "directory", group.Path, "cause", err)
+		}
+		return nil, nil
+	}
+	return children, err
+}
+
+// listedViews appends the views of a node that a listing shows.
+func (f *FS) listedViews(entries []entry, n *catalog.Node, ofGroup bool) []entry {
+	for i := range f.kinds {
+		kind := &f.kinds[i]
+		// An unreadable array always shows the one file that says why.
+		listed := kinds.Listed(f.cfg.Views, kind.Name) || !ofGroup && n.Err != nil
+		if kind.OfGroup == ofGroup && listed && kind.Applies(n) {
+			entries = append(entries, entry{n, kind})
+		}
+	}
+	return entries
+}
+
+func (d *dirNode) attr(ctx context.Context, out *fuse.Attr) {
+	modified := d.fs.started
+	if group, err := d.group(ctx); err == nil {
+		modified = d.fs.modifiedAt(group)
+	}
+	d.fs.fillAttr(out, 0, modified)
+	out.Mode = 0o777
+	d.fs.restrict(out, d.path)
+}
+
+// Getattr never fails, so that a mount whose store is gone can be found and ended.
+func (d *dirNode) Getattr(ctx context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
+	errno := d.fs.getattr(ctx, d, d.path, out)
+	out.SetTimeout(cacheTimeout) // Every path walks through directories.
+	return errno
+}
+
+// Setattr accepts and ignores changes, which cp -p and rsync -a insist on.
+func (d *dirNode) Setattr(ctx context.Context, _ gofs.FileHandle, _ *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
+	return d.Getattr(ctx, nil, out)
+}
+
+// Fsync has nothing to do: changes to names are durable when they return.
+func (d *dirNode) Fsync(context.Context, gofs.FileHandle, uint32) syscall.Errno { return 0 }
+
+// Statfs describes the store's space.
+func (d *dirNode) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
+	return d.fs.statfs(out)
+}

@@ -1,0 +1,237 @@
+// Package edit holds the rules that let programs treat a fixed-size array as an
+// ordinary file: the kept length, zeroed gaps, the .npy header, and bytes that
+// belong to no array yet. It knows nothing of FUSE or of stores.
+//
+// A File is bound to a Body, or its bytes are in a spool. They are spooled while
+// the file is staged, and while an .npy file has no whole header, because only
+// the header says whether the bytes after it may be stored, and where.
+//
+// File.mu is shared by writes that lie inside the kept length and past the
+// header. Everything else that changes a file holds it alone, so a gap is zeroed
+// before any write can land in it. Body methods run under it. Status and the
+// reads of a bound file take no lock, and so never wait for a store.
+package edit
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/zarrfs/zarrfs/internal/view/npy"
+)
+
+var (
+	// ErrTooLarge means that a file would grow past the end of its array.
+	ErrTooLarge = errors.New("past the end of the array, whose shape is fixed")
+	// ErrMismatch means that a header or a size does not describe the array.
+	ErrMismatch = errors.New("refused")
+	// ErrDiscarded means that the file was removed before it was stored.
+	ErrDiscarded = errors.New("the file was removed")
+)
+
+// Body is the elements of an array, in the order in which a file shows them.
+type Body interface {
+	WriteAt(p []byte, off int64) error
+	WriteZeros(off, n int64) error
+	// Commit makes all earlier writes durable.
+	Commit() error
+}
+
+// Draft is the Body of a new array. Its first successful Commit publishes it.
+type Draft interface {
+	Body
+	// Discard removes what was written. It is never called after publication.
+	Discard() error
+}
+
+// DraftFunc starts the array that a header describes.
+type DraftFunc func(npy.Info) (Draft, error)
+
+// Phase says what will become of a file's bytes.
+type Phase uint8
+
+// The phases. A file only ever moves down this list.
+const (
+	Staged    Phase = iota // nothing, unless the file is renamed
+	Creating               // a new array, once they are all there
+	Stored                 // they are edits of an array that the store has
+	Discarded              // they are gone
+)
+
+// Status is one state of a file.
+type Status struct {
+	Phase  Phase
+	Length int64 // as stat shows it
+	Size   int64 // the full length, or zero while that is unknown
+	Body   Body  // nil while the bytes are spooled
+	header []byte
+}
+
+// Complete reports whether the file is bound and has its full length.
+func (s *Status) Complete() bool { return s.Body != nil && s.Length == s.Size }
+
+func (s *Status) headerSize() int64 { return int64(len(s.header)) }
+
+// File is one writable file. It is safe for concurrent use.
+type File struct {
+	now     atomic.Pointer[Status] // replaced under mu
+	full    atomic.Pointer[Status] // what a Stored file returns to
+	late    atomic.Bool            // written since the last flush began
+	closing atomic.Pointer[time.Time]
+
+	mu      sync.RWMutex
+	draft   DraftFunc
+	spool   spool
+	known   []bool // which of a spooled .npy file's first bytes were written
+	writers map[*Writer]struct{}
+}
+
+func newFile(scratch string, s *Status) *File {
+	f := &File{spool: spool{dir: scratch}, writers: map[*Writer]struct{}{}}
+	f.set(s)
+	return f
+}
+
+// Open returns the file of a stored array that has size bytes of elements. The
+// header is an .npy header, or empty.
+func Open(scratch string, header []byte, body Body, size int64) *File {
+	size += int64(len(header))
+	return newFile(scratch, &Status{Phase: Stored, Length: size, Size: size, Body: body, header: header})
+}
+
+// Create returns an empty .npy file that will become a new array.
+func Create(scratch string, draft DraftFunc) *File {
+	f := newFile(scratch, &Status{Phase: Creating})
+	f.draft = draft
+	return f
+}
+
+// Stage returns an empty file that lives in the scratch directory.
+func Stage(scratch string) *File { return newFile(scratch, &Status{Phase: Staged}) }
+
+func (f *File) set(s *Status) {
+	if s.Phase == Stored && s.Body != nil {
+		full := *s
+		full.Length = s.Size
+		f.full.Store(&full)
+	}
+	f.now.Store(s)
+}
+
+func (f *File) setLength(n int64) {
+	s := *f.now.Load()
+	s.Length = n
+	f.now.Store(&s)
+}
+
+// Status returns the file's present state, which the caller must not change.
+func (f *File) Status() *Status { return f.now.Load() }
+
+// Body returns the array that the file belongs to, even while its bytes are
+// spooled, or nil if there is none.
+func (f *File) Body() Body {
+	if full := f.full.Load(); full != nil {
+		return full.Body
+	}
+	return f.now.Load().Body
+}
+
+// ReadAt fills p from off as far as the kept length, and returns the count.
+// It reads elements through the given function.
+func (f *File) ReadAt(p []byte, off int64, elements func(b Body, p []byte, off int64) error) (int, error) {
+	s := f.now.Load()
+	if s.Body == nil {
+		f.mu.RLock()
+		defer f.mu.RUnlock()
+		s = f.now.Load()
+	}
+	if s.Phase == Discarded {
+		return 0, ErrDiscarded
+	}
+	p = p[:max(0, min(int64(len(p)), s.Length-off))]
+	if s.Body == nil {
+		return len(p), f.spool.readAt(p, off)
+	}
+	n := copy(p, s.header[min(off, s.headerSize()):])
+	if n == len(p) {
+		return n, nil
+	}
+	return len(p), elements(s.Body, p[n:], off+int64(n)-s.headerSize())
+}
+
+// Flush commits what was written. A new array waits until it is complete.
+func (f *File) Flush() error {
+	f.late.Store(false)
+	if s := f.now.Load(); s.Phase == Stored && s.Body != nil {
+		return s.Body.Commit()
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err := f.assumeHeader(); err != nil {
+		return err
+	}
+	switch s := *f.now.Load(); {
+	case s.Phase == Stored:
+		return f.Body().Commit()
+	case s.Phase == Creating && s.Complete():
+		if err := s.Body.Commit(); err != nil {
+			return err
+		}
+		s.Phase = Stored
+		f.set(&s)
+	}
+	return nil
+}
+
+// Restore returns a Stored file to its full length, unless it has a writer.
+func (f *File) Restore() {
+	if f.now.Load().Complete() {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.writers) == 0 {
+		f.restore()
+	}
+}
+
+func (f *File) restore() {
+	if full := f.full.Load(); full != nil {
+		f.dropSpool()
+		f.now.Store(full)
+	}
+}
+
+// Discard removes the bytes of a file that is not Stored.
+func (f *File) Discard() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.now.Load().Phase == Stored {
+		return nil
+	}
+	return f.empty(Discarded)
+}
+
+// empty drops all bytes of a file that is not Stored.
+func (f *File) empty(phase Phase) error {
+	f.dropSpool()
+	if draft, ok := f.now.Swap(&Status{Phase: phase}).Body.(Draft); ok {
+		return draft.Discard()
+	}
+	return nil
+}
+
+func (f *File) dropSpool() {
+	f.spool.close()
+	f.known = nil
+}
+
+// Settle waits for a release that may be about to restore the length, until
+// patience has passed since the flush that announced it. The kernel sends
+// RELEASE after close has returned, so a program's next call can overtake it.
+func (f *File) Settle(patience time.Duration) {
+	for at := f.closing.Load(); at != nil && time.Since(*at) < patience; at = f.closing.Load() {
+		time.Sleep(time.Millisecond)
+	}
+}

@@ -1,0 +1,232 @@
+package edit
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/zarrfs/zarrfs/internal/dtype"
+	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/view/npy"
+)
+
+// parse reads the header at the start of b. Unless old is empty, both must
+// describe the same array.
+func parse(b, old []byte) (npy.Info, error) {
+	info, err := parseAlone(b)
+	if err != nil || len(old) == 0 {
+		return info, err
+	}
+	want, err := parseAlone(old)
+	if err != nil {
+		return info, err
+	}
+	if info.Fortran != want.Fortran || !info.Type.Equal(want.Type) || !slices.Equal(info.Shape, want.Shape) {
+		return info, fmt.Errorf("%w: the header says %s, but the array is %s", ErrMismatch, describe(info), describe(want))
+	}
+	return info, nil
+}
+
+func parseAlone(b []byte) (npy.Info, error) {
+	info, err := npy.ParseHeader(b)
+	if err != nil {
+		return info, fmt.Errorf("%w: %w", ErrMismatch, err)
+	}
+	// With at most one long axis, the two orders are the same bytes.
+	info.Fortran = info.Fortran && !slices.Contains(info.Shape, grid.Volume(info.Shape)) && len(info.Shape) > 0
+	return info, nil
+}
+
+func describe(info npy.Info) string {
+	order := "C"
+	if info.Fortran {
+		order = "Fortran"
+	}
+	return fmt.Sprintf("%q %s in %s order", info.Type.String(), dtype.Tuple(info.Shape), order)
+}
+
+func fileSize(info npy.Info) int64 { return info.Size + grid.Volume(info.Shape)*info.Type.Size }
+
+// overwriteHeader returns a whole header after a write to its file. Elements
+// follow it, so it must keep both its meaning and its length.
+func overwriteHeader(old, p []byte, off int64) ([]byte, error) {
+	if off >= int64(len(old)) || bytes.HasPrefix(old[off:], p[:min(len(p), len(old)-int(off))]) {
+		return old, nil
+	}
+	header := slices.Concat(old[:off], p, old[min(int(off)+len(p), len(old)):])
+	info, err := parse(header, old)
+	if err != nil {
+		return nil, err
+	}
+	if info.Size != int64(len(old)) {
+		return nil, fmt.Errorf("%w: a header of %d bytes in place of %d would shift the elements; truncate the file first",
+			ErrMismatch, info.Size, len(old))
+	}
+	return slices.Clone(header[:len(old)]), nil
+}
+
+// storedHeader returns the header that a new one must agree with, if any.
+func (f *File) storedHeader() []byte {
+	if full := f.full.Load(); full != nil {
+		return full.header
+	}
+	return nil
+}
+
+// cutHeader unbinds a file that is truncated to n bytes of its header.
+func (f *File) cutHeader(n int64) error {
+	s := f.now.Load()
+	if s.Phase == Creating {
+		if err := f.empty(Creating); err != nil {
+			return err
+		}
+		s = &Status{Phase: Creating, header: s.header}
+	}
+	if err := f.spool.writeAt(s.header[:n], 0); err != nil {
+		return err
+	}
+	f.learn(0, n)
+	f.set(&Status{Phase: s.Phase, Length: n, Size: s.Size})
+	return nil
+}
+
+// learn records that a range of the spool was written.
+func (f *File) learn(off, end int64) {
+	if end = min(end, npy.MaxHeaderSize); off < end {
+		f.known = append(f.known, make([]bool, max(0, int(end)-len(f.known)))...)
+		for i := off; i < end; i++ {
+			f.known[i] = true
+		}
+	}
+}
+
+// solid returns how much of the spool's start was written without a hole.
+func (f *File) solid() int64 {
+	if hole := slices.Index(f.known, false); hole >= 0 {
+		return int64(hole)
+	}
+	return int64(len(f.known))
+}
+
+// front returns the first n bytes of the spool, or all that a header can have.
+func (f *File) front(n int64) ([]byte, error) {
+	b := make([]byte, min(n, npy.MaxHeaderSize))
+	return b, f.spool.readAt(b, 0)
+}
+
+func (w *Writer) truncateSpool(n int64) error {
+	f := w.file
+	if err := f.spool.truncate(n); err != nil {
+		return err
+	}
+	if n > f.now.Load().Length {
+		w.unsure = true
+		w.MarkWritten()
+	}
+	f.known = f.known[:min(n, int64(len(f.known)))]
+	f.setLength(n)
+	return nil
+}
+
+func (w *Writer) writeSpooled(p []byte, off int64) error {
+	f := w.file
+	s := f.now.Load()
+	end := off + int64(len(p))
+	if s.Phase != Staged && s.Length == 0 && off == 0 {
+		// Nearly every program writes the header in one piece, which needs no spool.
+		if info, err := parse(p, f.storedHeader()); !errors.Is(err, npy.ErrShort) {
+			return w.bind(info, err, p, end, bytesSource(p))
+		}
+	}
+	// A longer header makes a longer file, but only in one run from the start.
+	if s.Phase == Stored && end > s.Size && off > f.solid() {
+		return ErrTooLarge
+	}
+	if err := f.spool.writeAt(p, off); err != nil {
+		return err
+	}
+	w.unsure = true
+	w.MarkWritten()
+	f.setLength(max(s.Length, end))
+	if s.Phase == Staged {
+		return nil
+	}
+	f.learn(off, end)
+	front, err := f.front(f.solid())
+	if err != nil {
+		return err
+	}
+	if info, err := parse(front, f.storedHeader()); !errors.Is(err, npy.ErrShort) {
+		return w.bind(info, err, front, max(s.Length, end), &f.spool)
+	}
+	return nil
+}
+
+// bind acts on the verdict on a header that is as whole as it will ever be.
+func (w *Writer) bind(info npy.Info, verdict error, front []byte, length int64, src source) error {
+	if verdict != nil {
+		return w.refuse(verdict)
+	}
+	s, err := w.file.pour(info, front, length, src, w.file.full.Load())
+	if err != nil {
+		return w.refuse(err)
+	}
+	w.MarkWritten()
+	w.file.enter(s)
+	return nil
+}
+
+// pour writes the elements of an .npy file into the array of a Stored file, or
+// with none into a new draft. It returns the state that the file may then enter.
+func (f *File) pour(info npy.Info, front []byte, length int64, src source, stored *Status) (*Status, error) {
+	s := &Status{Phase: Stored, Length: length, Size: fileSize(info), header: slices.Clone(front[:info.Size])}
+	if length > s.Size {
+		return nil, ErrTooLarge
+	}
+	if stored != nil {
+		s.Body = stored.Body
+		return s, src.copyTo(s.Body, info.Size, length)
+	}
+	draft, err := f.draft(info)
+	if err != nil {
+		return nil, err
+	}
+	if err := src.copyTo(draft, info.Size, length); err != nil {
+		return nil, errors.Join(err, draft.Discard())
+	}
+	s.Phase, s.Body = Creating, draft
+	return s, nil
+}
+
+// enter makes a spooled file a bound one.
+func (f *File) enter(s *Status) {
+	f.dropSpool()
+	for w := range f.writers {
+		w.unsure = false
+	}
+	f.set(s)
+}
+
+// assumeHeader runs at a flush. Elements that were written ahead of their
+// header cannot wait any longer, so the stored header fills the holes in it.
+func (f *File) assumeHeader() error {
+	s, old := f.now.Load(), f.storedHeader()
+	if s.Body != nil || s.Phase == Staged || s.Length <= max(f.solid(), int64(len(old))) {
+		return nil
+	}
+	front, err := f.front(s.Length)
+	if err != nil {
+		return err
+	}
+	for i, b := range old {
+		if i >= len(f.known) || !f.known[i] {
+			front[i] = b
+		}
+	}
+	info, err := parse(front, old)
+	if err != nil && s.Phase == Creating {
+		return nil // Nothing is promised of a new array until it is complete.
+	}
+	return (&Writer{file: f}).bind(info, err, front, s.Length, &f.spool)
+}

@@ -1,0 +1,98 @@
+package edit
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/zarrfs/zarrfs/internal/view/npy"
+)
+
+// Replace commits a Staged file's bytes to the array of a Stored file, and makes
+// it a file of that array too, so that its open handles go on working. After a
+// failure it is still Staged.
+func (f *File) Replace(old *File) error {
+	if err := f.replace(old.full.Load()); err != nil {
+		return err
+	}
+	// A handle that is still open must not zero the new bytes as a gap.
+	old.mu.Lock()
+	defer old.mu.Unlock()
+	old.restore()
+	return nil
+}
+
+func (f *File) replace(stored *Status) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	s, err := f.pourOver(stored)
+	if err != nil {
+		return err
+	}
+	if err := s.Body.Commit(); err != nil {
+		return err
+	}
+	f.enter(s)
+	return nil
+}
+
+func (f *File) pourOver(stored *Status) (*Status, error) {
+	length := f.now.Load().Length
+	checkSize := func(size int64) error {
+		if length != size {
+			return fmt.Errorf("%w: the file has %d bytes, but the array needs %d", ErrMismatch, length, size)
+		}
+		return nil
+	}
+	if len(stored.header) == 0 {
+		if err := checkSize(stored.Size); err != nil {
+			return nil, err
+		}
+		return stored, f.spool.copyTo(stored.Body, 0, length)
+	}
+	front, err := f.front(length)
+	if err != nil {
+		return nil, err
+	}
+	info, err := parse(front, stored.header)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkSize(fileSize(info)); err != nil {
+		return nil, err
+	}
+	return f.pour(info, front, length, &f.spool, stored)
+}
+
+// Become makes a Staged file a new array, and publishes it if it is complete.
+// After a failure it is still Staged.
+func (f *File) Become(draft DraftFunc) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.draft = draft
+	length := f.now.Load().Length
+	front, err := f.front(length)
+	if err != nil {
+		return err
+	}
+	info, err := parse(front, nil)
+	if errors.Is(err, npy.ErrShort) {
+		f.learn(0, length)
+		f.set(&Status{Phase: Creating, Length: length})
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	s, err := f.pour(info, front, length, &f.spool, nil)
+	if err != nil {
+		return err
+	}
+	if s.Complete() {
+		if err := s.Body.Commit(); err != nil {
+			return errors.Join(err, s.Body.(Draft).Discard())
+		}
+		s.Phase = Stored
+	}
+	f.enter(s)
+	return nil
+}

@@ -1,0 +1,210 @@
+package edit
+
+import (
+	"errors"
+	"sync/atomic"
+	"time"
+)
+
+// Writer is one writable handle. It is safe for concurrent use.
+type Writer struct {
+	file  *File
+	wrote atomic.Bool
+	lost  atomic.Pointer[error] // why bytes that it was told were written are gone
+
+	// These are guarded by file.mu.
+	refused error
+	unsure  bool // it wrote bytes that a refused header would drop
+}
+
+// NewWriter returns a Writer, which the caller releases.
+func (f *File) NewWriter() *Writer {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	w := &Writer{file: f}
+	f.writers[w] = struct{}{}
+	return w
+}
+
+// MarkWritten records a change to the array that did not pass through WriteAt.
+func (w *Writer) MarkWritten() {
+	w.wrote.Store(true)
+	w.file.late.Store(true)
+}
+
+// Wrote reports whether the handle has changed any byte.
+func (w *Writer) Wrote() bool { return w.wrote.Load() }
+
+// WriteAt changes exactly the bytes of p, and zeroes any gap before them.
+func (w *Writer) WriteAt(p []byte, off int64) error {
+	if len(p) == 0 {
+		return nil
+	}
+	if done, err := w.writeInside(p, off); done {
+		return err
+	}
+	return w.change(func(s *Status) error {
+		if s.Body == nil {
+			return w.writeSpooled(p, off)
+		}
+		return w.writeBound(p, off)
+	})
+}
+
+// writeInside is the path that parallel writers share.
+func (w *Writer) writeInside(p []byte, off int64) (done bool, err error) {
+	f := w.file
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	s := f.now.Load()
+	if w.refused != nil || s.Body == nil || off < s.headerSize() || off > s.Length-int64(len(p)) {
+		return false, nil
+	}
+	defer w.MarkWritten()
+	return true, s.Body.WriteAt(p, off-s.headerSize())
+}
+
+// change runs an edit that needs the file to itself.
+func (w *Writer) change(edit func(*Status) error) error {
+	f := w.file
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.closing.Store(nil)
+	switch s := f.now.Load(); {
+	case w.refused != nil:
+		return w.refused
+	case s.Phase == Discarded:
+		return ErrDiscarded
+	default:
+		return edit(s)
+	}
+}
+
+func (w *Writer) writeBound(p []byte, off int64) error {
+	f := w.file
+	s := *f.now.Load()
+	header, err := overwriteHeader(s.header, p, off)
+	if err != nil {
+		return w.refuse(err)
+	}
+	if off > s.Size-int64(len(p)) {
+		return ErrTooLarge
+	}
+	defer w.MarkWritten()
+	s.header = header
+	f.set(&s)
+	if err := f.extend(off); err != nil {
+		return err
+	}
+	if skip := max(0, s.headerSize()-off); skip < int64(len(p)) {
+		if err := s.Body.WriteAt(p[skip:], off+skip-s.headerSize()); err != nil {
+			return err
+		}
+	}
+	f.setLength(max(s.Length, off+int64(len(p))))
+	return nil
+}
+
+// extend zeroes a bound file from its kept length up to n.
+func (f *File) extend(n int64) error {
+	s := f.now.Load()
+	if n <= s.Length {
+		return nil
+	}
+	if err := s.Body.WriteZeros(s.Length-s.headerSize(), n-s.Length); err != nil {
+		return err
+	}
+	f.setLength(n)
+	return nil
+}
+
+// Truncate sets the kept length. Lowering it changes no element, and raising it
+// writes zeros.
+func (w *Writer) Truncate(n int64) error {
+	f := w.file
+	return w.change(func(s *Status) error {
+		switch {
+		case n == s.Length:
+			return nil
+		case n > s.Length && n > s.Size && s.Size > 0, n > 0 && s.Body != nil && s.Size == 0:
+			return ErrTooLarge
+		case s.Body == nil:
+			return w.truncateSpool(n)
+		case n > s.Length:
+			defer w.MarkWritten()
+			return f.extend(n)
+		case n < s.headerSize():
+			return f.cutHeader(n)
+		}
+		f.setLength(n)
+		return nil
+	})
+}
+
+// refuse fails this and every later write of the handle, and returns the file
+// to what the store has.
+func (w *Writer) refuse(cause error) error {
+	f := w.file
+	s := f.now.Load()
+	w.refused = cause
+	for other := range f.writers {
+		if other != w && (s.Body == nil && other.unsure || s.Phase == Creating && other.Wrote()) {
+			other.refused = cause
+			other.lost.Store(&cause)
+		}
+	}
+	if s.Phase == Stored {
+		f.restore()
+		return cause
+	}
+	return errors.Join(cause, f.empty(s.Phase))
+}
+
+// Refused reports whether the handle takes no more writes.
+func (w *Writer) Refused() bool {
+	w.file.mu.RLock()
+	defer w.file.mu.RUnlock()
+	return w.refused != nil
+}
+
+// Flush is File.Flush for a descriptor that is being closed or synced.
+func (w *Writer) Flush() error {
+	err := w.file.Flush()
+	if s := w.file.now.Load(); s.Phase == Stored && !s.Complete() && !w.Wrote() {
+		w.file.closing.Store(new(time.Now()))
+	}
+	if lost := w.lost.Load(); lost != nil {
+		return *lost
+	}
+	return err
+}
+
+// Release ends the handle, and commits what a mapping wrote after the last flush.
+func (w *Writer) Release() error {
+	w.leave()
+	if w.file.late.Load() {
+		return w.file.Flush()
+	}
+	return nil
+}
+
+func (w *Writer) leave() {
+	f := w.file
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.writers, w)
+	if len(f.writers) == 0 && !w.Wrote() {
+		f.restore()
+	}
+	f.closing.Store(nil)
+}
+
+// Truncate is Writer.Truncate for a caller that has no handle, and so will
+// never flush: the length stays, and any zeros are committed now.
+func (f *File) Truncate(n int64) error {
+	w := &Writer{file: f}
+	if err := w.Truncate(n); err != nil || !w.Wrote() {
+		return err
+	}
+	return f.Flush()
+}

@@ -1,0 +1,142 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/fs/edit"
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/writeback"
+)
+
+// interruptGrace is how long a request goes on after its caller gets a signal.
+// Most signals are harmless and most programs mishandle EINTR, but a reader of
+// a dead server must stay killable.
+const interruptGrace = time.Second
+
+// quietError is an ordinary answer, such as ENOENT, that is not worth a log line.
+type quietError syscall.Errno
+
+func (e quietError) Error() string { return syscall.Errno(e).Error() }
+
+const (
+	errNoEntry  = quietError(syscall.ENOENT)
+	errReadOnly = quietError(syscall.EROFS)
+	errOutdated = quietError(syscall.ESTALE) // the kernel looks the name up again
+)
+
+// refusalError is a reason to log, and the errno that stands for it.
+type refusalError struct {
+	errno syscall.Errno
+	error
+}
+
+func refuse(errno syscall.Errno, format string, args ...any) error {
+	return refusalError{errno, fmt.Errorf(format, args...)}
+}
+
+// errnos lists the causes that a program can act on. All others are EIO: a
+// chunk's ENOENT or EACCES would say something false about the file.
+var errnos = []struct {
+	cause error
+	errno syscall.Errno
+}{
+	{syscall.ENOSPC, syscall.ENOSPC},
+	{syscall.EDQUOT, syscall.EDQUOT},
+	{edit.ErrTooLarge, syscall.EFBIG},
+	{edit.ErrMismatch, syscall.EINVAL},
+	{edit.ErrDiscarded, syscall.ESTALE},
+	{writeback.ErrStale, syscall.ESTALE},
+	{catalog.ErrExists, syscall.EEXIST},
+	{store.ErrReadOnly, syscall.EROFS},
+}
+
+func errnoOf(err error) syscall.Errno {
+	if refusal, ok := errors.AsType[refusalError](err); ok {
+		return refusal.errno
+	}
+	for _, e := range errnos {
+		if errors.Is(err, e.cause) {
+			return e.errno
+		}
+	}
+	return syscall.EIO
+}
+
+// serve runs one request that changes nothing, and turns its outcome into an
+// errno. An interrupted request is run again with a deadline, so that one which
+// is not interrupted needs neither a timer nor a goroutine.
+func (f *FS) serve(ctx context.Context, op, name string, do func(context.Context) error) (errno syscall.Errno) {
+	defer func() {
+		if p := recover(); p != nil {
+			errno = f.panicked(op, name, p)
+		}
+	}()
+	err := do(ctx)
+	if err == nil {
+		return 0
+	}
+	if ctx.Err() != nil {
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), interruptGrace)
+		defer cancel()
+		if err = do(grace); err != nil && grace.Err() != nil {
+			return syscall.EINTR
+		}
+	}
+	return f.report(op, name, err)
+}
+
+// change is serve for a request that must run once and to its end. It ignores
+// signals, and relies on the store's timeouts.
+func (f *FS) change(op, name string, do func(context.Context) error) syscall.Errno {
+	return f.serve(context.Background(), op, name, do)
+}
+
+// report logs and counts a failure, and returns its errno.
+func (f *FS) report(op, name string, err error) syscall.Errno {
+	if err == nil {
+		return 0
+	}
+	if quiet, ok := errors.AsType[quietError](err); ok {
+		return syscall.Errno(quiet)
+	}
+	if f.cfg.Stats.Fail(fmt.Errorf("%s %q: %w", op, name, err)) {
+		f.cfg.Log.Error(op+" failed", "file", name, "cause", err)
+	}
+	return errnoOf(err)
+}
+
+func (f *FS) panicked(op, name string, p any) syscall.Errno {
+	if f.cfg.Stats.Fail(fmt.Errorf("%s %q: panic: %v", op, name, p)) {
+		f.cfg.Log.Error(op+" panicked", "file", name, "cause", p, "stack", string(debug.Stack()))
+	}
+	return syscall.EIO
+}
+
+// retry is one thread's attempt to open one file.
+type retry struct {
+	thread uint32
+	inode  uint64
+}
+
+// outdated returns errOutdated if a file has changed, but not twice running to
+// one thread. The kernel retries only once, and by then the file is no older
+// than the call, however quickly another program keeps changing it.
+func (f *FS) outdated(ctx context.Context, inode uint64, changed bool) error {
+	attempt := retry{inode: inode}
+	if caller, ok := fuse.FromContext(ctx); ok {
+		attempt.thread = caller.Pid
+	}
+	if again := f.retries.Remove(attempt); again || !changed {
+		return nil
+	}
+	f.retries.Add(attempt, struct{}{})
+	return errOutdated
+}

@@ -1,0 +1,191 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	gofs "github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/zarrfs/zarrfs/internal/fs/edit"
+	"github.com/zarrfs/zarrfs/internal/store"
+)
+
+// How long after a close of a truncated file others wait for its release; see
+// edit.File.Settle. Under "cmd > file" none comes and cmd's fstat waits it out.
+// A writer waits longer, because it would zero the gap if it came too soon.
+const (
+	statPatience  = 25 * time.Millisecond
+	writePatience = 500 * time.Millisecond
+)
+
+// file is a raw or npy view, a new array, or a staged file. A rename can turn
+// the last into either of the others while it is open.
+type file struct {
+	*edit.File
+	fs       *FS
+	id       gofs.StableAttr
+	path     atomic.Pointer[string]
+	modified atomic.Int64 // while it has no array, in Unix nanoseconds
+	creator  fuse.Owner
+	links    atomic.Int64 // its name and its handles
+}
+
+func (f *FS) newFile(path string, inode uint64, content *edit.File) *file {
+	file := &file{File: content, fs: f, id: f.newIdentity(inode), creator: f.owner}
+	file.path.Store(&path)
+	file.modified.Store(time.Now().UnixNano())
+	file.links.Store(1)
+	return file
+}
+
+func (f *file) name() string { return *f.path.Load() }
+
+// array returns the array or the draft that the file belongs to, or nil.
+func (f *file) array() *array {
+	if body := f.Body(); body != nil {
+		return body.(elements).home()
+	}
+	return nil
+}
+
+// clock returns the file's modification time, which an array's views share.
+func (f *file) clock() *atomic.Int64 {
+	if a := f.array(); a != nil {
+		return &a.modified
+	}
+	return &f.modified
+}
+
+// unlink ends a pending file that has lost its name. A staged file lasts while
+// it is open, but a new array must never be published.
+func (f *file) unlink() error {
+	if f.links.Add(-1) == 0 || f.Status().Phase == edit.Creating {
+		return f.Discard()
+	}
+	return nil
+}
+
+// fileNode is the inode of a file.
+type fileNode struct {
+	gofs.Inode
+	file *file
+}
+
+var _ interface {
+	gofs.NodeOpener
+	gofs.NodeGetattrer
+	gofs.NodeSetattrer
+	gofs.NodeStatfser
+} = (*fileNode)(nil)
+
+func (n *fileNode) id() gofs.StableAttr { return n.file.id }
+
+func (n *fileNode) attr(_ context.Context, out *fuse.Attr) {
+	f := n.file
+	f.Settle(statPatience)
+	status := f.Status()
+	f.fs.fillAttr(out, status.Length, time.Unix(0, f.clock().Load()))
+	// Even a lossy array looks writable. The kernel would refuse an open of a
+	// read-only file by itself, and nothing would say why.
+	out.Mode = 0o666
+	if status.Phase != edit.Stored {
+		out.Blksize = maxRequestSize
+		f.fs.restrict(out, parentOf(f.name()))
+		out.Mode, out.Owner = out.Mode&0o044|0o600, f.creator
+		return
+	}
+	stored := f.array().stored
+	out.Blksize = blockSize(stored.Meta)
+	f.fs.restrict(out, stored.Path)
+}
+
+// Getattr shows the kept length.
+func (n *fileNode) Getattr(ctx context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
+	return n.file.fs.getattr(ctx, n, n.file.name(), out)
+}
+
+// Setattr changes the length and, until the mount ends, the modification time.
+// It accepts and ignores the rest, which cp -p and shutil.copy insist on.
+func (n *fileNode) Setattr(ctx context.Context, handle gofs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
+	f := n.file
+	errno := f.fs.change("truncate", f.name(), func(ctx context.Context) error {
+		if !f.fs.writable() {
+			return errReadOnly
+		}
+		if size, ok := in.GetSize(); ok {
+			return f.truncate(ctx, handle, int64(size))
+		}
+		if modified, ok := in.GetMTime(); ok {
+			f.clock().Store(modified.UnixNano())
+		}
+		return nil
+	})
+	if errno != 0 {
+		return errno
+	}
+	return n.Getattr(ctx, nil, out)
+}
+
+func (f *file) truncate(ctx context.Context, handle gofs.FileHandle, size int64) error {
+	if h, ok := handle.(*fileHandle); ok && h.writer != nil {
+		return h.writer.Truncate(size)
+	}
+	if err := f.check(ctx, true); err != nil {
+		return err
+	}
+	f.Settle(writePatience)
+	return f.Truncate(size)
+}
+
+// check returns nil if the file may be opened: it is what its name stands for
+// in the store as it is now.
+func (f *file) check(ctx context.Context, writing bool) error {
+	if writing && !f.fs.writable() {
+		return errReadOnly
+	}
+	switch f.Status().Phase {
+	case edit.Staged, edit.Creating:
+		return nil
+	case edit.Discarded:
+		return errOutdated
+	}
+	a := f.array()
+	node, err := f.fs.cfg.Catalog.Refresh(ctx, a.stored.Path)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	if err != nil || node.Array == nil || a.deleted.Load() || !slices.Contains(a.shownFiles(), f) {
+		return errOutdated
+	}
+	if err := f.fs.outdated(ctx, f.id.Ino, f.fs.arrayOf(node) != a); err != nil || !writing {
+		return err
+	}
+	return a.checkWritable()
+}
+
+// Open sees everything that was stored before it.
+func (n *fileNode) Open(ctx context.Context, flags uint32) (handle gofs.FileHandle, openFlags uint32, errno syscall.Errno) {
+	f := n.file
+	errno = f.fs.serve(ctx, "open", f.name(), func(ctx context.Context) error {
+		if err := f.check(ctx, isWriting(flags)); err != nil {
+			return err
+		}
+		h := f.newHandle(flags)
+		if a := f.array(); a != nil && h.source.open(a) == nil {
+			return errors.Join(errOutdated, h.release())
+		}
+		handle, openFlags = h, h.io.flags
+		return nil
+	})
+	return handle, openFlags, errno
+}
+
+// Statfs describes the store's space.
+func (n *fileNode) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
+	return n.file.fs.statfs(out)
+}

@@ -1,0 +1,59 @@
+package fs
+
+import (
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+// IOMode says whether reads go through the kernel's page cache.
+type IOMode string
+
+// The values of --io.
+const (
+	IOAuto   IOMode = "auto"
+	IODirect IOMode = "direct"
+	IOCached IOMode = "cached"
+)
+
+// smallFileSize is a guess at the size below which a file is read too quickly
+// for direct I/O to matter.
+const smallFileSize = 4 << 20
+
+// ioChoice is how one handle is served.
+type ioChoice struct {
+	flags   uint32 // FOPEN_*
+	counted bool   // in FS.readers
+}
+
+// wantsDirect is --io auto. The page cache makes small reads fast, but parallel
+// readers and writers queue for it. Its read-ahead would also run on from a
+// computed view's header into elements that nobody asked for.
+func wantsDirect(writing, computed bool, size, otherReaders int64) bool {
+	return writing || computed || size > smallFileSize && otherReaders > 0
+}
+
+// chooseIO decides for a new handle, which must later call endIO. No choice
+// keeps cached pages: an open must see what was stored before it.
+func (f *FS) chooseIO(flags uint32, size int64, computed bool) ioChoice {
+	c := ioChoice{counted: size > smallFileSize}
+	var others int64
+	if c.counted {
+		others = f.readers.Add(1) - 1
+	}
+	direct := f.cfg.IO == IODirect || f.cfg.IO != IOCached && wantsDirect(isWriting(flags), computed, size, others)
+	// Any handle may be mapped, except that O_DIRECT asks for this by name.
+	if direct && f.mapsDirectIO || flags&syscall.O_DIRECT != 0 {
+		c.flags = fuse.FOPEN_DIRECT_IO | fuse.FOPEN_PARALLEL_DIRECT_WRITES
+	}
+	if !isWriting(flags) {
+		c.flags |= fuse.FOPEN_NOFLUSH
+	}
+	return c
+}
+
+func (f *FS) endIO(c ioChoice) {
+	if c.counted {
+		f.readers.Add(-1)
+	}
+}

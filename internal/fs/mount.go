@@ -1,0 +1,109 @@
+package fs
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	maxRequestSize = 1 << 20
+	maxBackground  = 64
+	// readAheadKiB lets one cached reader or mapping keep many requests in flight.
+	readAheadKiB = 32768
+)
+
+// MountOptions are the choices that only a kernel mount has.
+type MountOptions struct {
+	Source     string // shown in the mount table
+	AllowOther bool
+}
+
+// Mount attaches the file system, with type fuse.zarrfs, and returns once it serves.
+func (f *FS) Mount(dir string, opts MountOptions) (*fuse.Server, error) {
+	f.shared = opts.AllowOther
+	raw, options := f.Raw(), f.mountOptions(opts)
+	server, err := mountDirectly(raw, dir, options)
+	if err != nil {
+		var helperErr error
+		if server, helperErr = fuse.NewServer(raw, dir, &options); helperErr != nil {
+			return nil, fmt.Errorf("mount %s: %w; through fusermount3: %w", dir, err, helperErr)
+		}
+	}
+	f.mapsDirectIO = server.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
+	go server.Serve()
+	if err := server.WaitMount(); err != nil {
+		return nil, errors.Join(fmt.Errorf("mount %s: %w", dir, err), server.Unmount())
+	}
+	if err := raiseReadAhead(dir); err != nil {
+		f.cfg.Log.Debug("the kernel's read-ahead keeps its default", "cause", err)
+	}
+	return server, nil
+}
+
+func (f *FS) mountOptions(opts MountOptions) fuse.MountOptions {
+	options := fuse.MountOptions{
+		Name:       "zarrfs",
+		FsName:     opts.Source,
+		AllowOther: opts.AllowOther,
+		// Without default_permissions, nothing would check the modes.
+		Options:          []string{"default_permissions", "nosuid", "nodev"},
+		DirectMountFlags: syscall.MS_NOSUID | syscall.MS_NODEV,
+		MaxWrite:         maxRequestSize,
+		MaxBackground:    maxBackground,
+		// A full reply does not fit a pipe, so every splice would fail and be logged.
+		DisableSplice: true,
+		// It would look up, and so build, every view in a bare listing.
+		DisableReadDirPlus: true,
+		// Otherwise the kernel asks for security.capability before every write.
+		DisableXAttrs: true,
+		// Otherwise every write's new time would drop the pages of all readers.
+		ExplicitDataCacheControl: true,
+		// Without the second, a shared mapping of a direct handle is ENODEV.
+		ExtraCapabilities: fuse.CAP_ASYNC_DIO | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
+		Logger:            slog.NewLogLogger(f.cfg.Log.Handler(), slog.LevelDebug),
+		PanicHandler:      func(p any) fuse.Status { return fuse.Status(f.panicked("request", "", p)) },
+	}
+	if !f.writable() {
+		options.Options = append(options.Options, "ro")
+		options.DirectMountFlags |= syscall.MS_RDONLY
+	}
+	return options
+}
+
+// mountDirectly needs privileges, but no helper. go-fuse then leaves the device
+// open across exec, and a child that held it would keep a dead mount hanging.
+func mountDirectly(raw fuse.RawFileSystem, dir string, options fuse.MountOptions) (*fuse.Server, error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	options.DirectMountStrict = true
+	server, err := fuse.NewServer(raw, dir, &options)
+	if err != nil {
+		return nil, err
+	}
+	links, _ := filepath.Glob("/proc/self/fd/*")
+	for _, link := range links {
+		if target, _ := os.Readlink(link); target == "/dev/fuse" {
+			fd, _ := strconv.Atoi(filepath.Base(link))
+			syscall.CloseOnExec(fd)
+		}
+	}
+	return server, nil
+}
+
+// raiseReadAhead works only for root.
+func raiseReadAhead(dir string) error {
+	var st unix.Stat_t
+	if err := unix.Stat(dir, &st); err != nil {
+		return err
+	}
+	setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", unix.Major(st.Dev), unix.Minor(st.Dev))
+	return os.WriteFile(setting, []byte(strconv.Itoa(readAheadKiB)), 0)
+}

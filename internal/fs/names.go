@@ -1,0 +1,169 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/view"
+)
+
+const (
+	groupStem = "group"
+	// maxNameLength is the kernel's limit. One longer name fails a whole listing.
+	maxNameLength = 1024
+)
+
+// entry is what a name stands for: a view of a node or, with no kind, the node
+// as a directory. The zero entry is nothing.
+type entry struct {
+	node *catalog.Node
+	kind *view.Kind
+}
+
+func (e entry) kindName() string {
+	switch {
+	case e.kind == nil:
+		return ""
+	case e.kind.OfGroup:
+		return groupStem + "." + e.kind.Name
+	}
+	return e.kind.Name
+}
+
+// wish returns the name that the entry has unless it collides with another.
+func (e entry) wish() string {
+	switch {
+	case e.kind == nil:
+		return e.node.Name()
+	case e.kind.OfGroup:
+		return e.kindName()
+	}
+	return e.node.Name() + "." + e.kind.Name
+}
+
+// namer gives out the names of one directory.
+//
+// A directory beats an array's view, which beats a group's file, and a loser
+// takes the first name with more leading underscores that nothing wishes for.
+// So a name depends only on the names with fewer underscores, and can be
+// resolved without a listing.
+type namer struct {
+	kinds []view.Kind
+	group *catalog.Node
+	child func(name string) (*catalog.Node, error) // nil if there is none
+}
+
+// namer returns a namer that asks the catalog about each name.
+func (f *FS) namer(ctx context.Context, group *catalog.Node) namer {
+	if group.IsArray {
+		return f.namerOf(group, []*catalog.Node{group})
+	}
+	return namer{f.kinds, group, func(name string) (*catalog.Node, error) {
+		if name == "" || name == "." || name == ".." {
+			return nil, nil
+		}
+		node, err := f.cfg.Catalog.Lookup(ctx, store.Join(group.Path, name))
+		if errors.Is(err, store.ErrNotFound) {
+			return nil, nil
+		}
+		f.logUnreadable(node)
+		return node, err
+	}}
+}
+
+// namerOf returns a namer that does no I/O.
+func (f *FS) namerOf(group *catalog.Node, children []*catalog.Node) namer {
+	byName := make(map[string]*catalog.Node, len(children))
+	for _, child := range children {
+		byName[child.Name()] = child
+	}
+	return namer{f.kinds, group, func(name string) (*catalog.Node, error) { return byName[name], nil }}
+}
+
+// resolve returns the entry that has a name.
+func (n namer) resolve(name string) (entry, error) {
+	var groupFile entry
+	var losers []entry
+	for start := len(name) - len(strings.TrimLeft(name, "_")); ; start-- {
+		wishes, err := n.wishesFor(name[start:])
+		if err != nil {
+			return entry{}, err
+		}
+		var winner entry
+		for _, e := range wishes {
+			switch {
+			case winner.node == nil:
+				winner = e
+			case e.kind.OfGroup:
+				groupFile = e
+			default:
+				losers = append(losers, e)
+			}
+		}
+		if winner.node == nil && len(losers) > 0 {
+			winner, losers = losers[0], losers[1:]
+		} else if winner.node == nil {
+			winner, groupFile = groupFile, entry{}
+		}
+		if start == 0 {
+			return winner, nil
+		}
+	}
+}
+
+// wishesFor returns the entries that wish for a name, the strongest first.
+func (n namer) wishesFor(name string) ([]entry, error) {
+	var views, groupFiles []entry
+	for i := range n.kinds {
+		kind := &n.kinds[i]
+		stem, ok := strings.CutSuffix(name, "."+kind.Name)
+		if ok && kind.OfGroup && stem == groupStem && kind.Applies(n.group) {
+			groupFiles = append(groupFiles, entry{n.group, kind})
+		} else if ok && !kind.OfGroup {
+			array, err := n.child(stem)
+			if err != nil {
+				return nil, err
+			}
+			if array != nil && array.IsArray && kind.Applies(array) {
+				views = append(views, entry{array, kind})
+			}
+		}
+	}
+	views = append(views, groupFiles...)
+	dir, err := n.child(name)
+	if err == nil && dir != nil && !dir.IsArray {
+		return append([]entry{{node: dir}}, views...), nil
+	}
+	if len(views) > 0 {
+		// Some servers answer 403 for what they lack. That must not hide an array.
+		return views, nil
+	}
+	return nil, err
+}
+
+// nameOf returns an entry's name, or "" if it can have none.
+func (n namer) nameOf(e entry) (string, error) {
+	for name := e.wish(); len(name) <= maxNameLength && !strings.ContainsAny(name, "/\x00"); name = "_" + name {
+		got, err := n.resolve(name)
+		if err != nil {
+			return "", err
+		}
+		if got.node != nil && got.kind == e.kind && got.node.Path == e.node.Path {
+			return name, nil
+		}
+		if got.node == nil {
+			break
+		}
+	}
+	return "", nil
+}
+
+func parentOf(path string) string { return path[:max(strings.LastIndexByte(path, '/'), 0)] }
+
+// displayName is how messages name the array at a path.
+func displayName(path string) string {
+	return store.Join(parentOf(path), (&catalog.Node{Path: path, IsArray: true}).Name())
+}

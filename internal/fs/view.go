@@ -1,0 +1,143 @@
+package fs
+
+import (
+	"context"
+	"slices"
+	"syscall"
+	"time"
+
+	gofs "github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/zarrfs/zarrfs/internal/view"
+)
+
+var errComputed = refuse(syscall.EACCES, "the file is computed; only .raw and .npy files can be written")
+
+// viewNode is the inode of a read-only view.
+type viewNode struct {
+	gofs.Inode
+	fs    *FS
+	built *builtView
+}
+
+var _ interface {
+	gofs.NodeOpener
+	gofs.NodeGetattrer
+	gofs.NodeSetattrer
+	gofs.NodeStatfser
+} = (*viewNode)(nil)
+
+func (n *viewNode) id() gofs.StableAttr { return n.built.id }
+
+func (n *viewNode) attr(_ context.Context, out *fuse.Attr) {
+	b := n.built
+	var modified time.Time
+	paths := make([]string, len(b.nodes))
+	for i, node := range b.nodes {
+		paths[i] = node.Path
+		if at := n.fs.modifiedAt(node); at.After(modified) {
+			modified = at
+		}
+	}
+	if written := time.Unix(0, n.fs.modified.Load()); b.kind.Name != jsonKind && written.After(modified) {
+		modified = written
+	}
+	n.fs.fillAttr(out, b.size(), modified)
+	out.Mode = 0o444
+	n.fs.restrict(out, paths...)
+}
+
+// Getattr shows the size that the lookup computed.
+func (n *viewNode) Getattr(ctx context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
+	return n.fs.getattr(ctx, n, n.built.path, out)
+}
+
+// Setattr refuses a new size, and accepts and ignores the rest.
+func (n *viewNode) Setattr(ctx context.Context, _ gofs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
+	if _, ok := in.GetSize(); ok {
+		return n.fs.report("truncate", n.built.path, errComputed)
+	}
+	return n.Getattr(ctx, nil, out)
+}
+
+// Open sees everything that was stored before it.
+func (n *viewNode) Open(ctx context.Context, flags uint32) (handle gofs.FileHandle, openFlags uint32, errno syscall.Errno) {
+	errno = n.fs.serve(ctx, "open", n.built.path, func(ctx context.Context) error {
+		if isWriting(flags) || flags&syscall.O_TRUNC != 0 {
+			return errComputed
+		}
+		built, err := n.current(ctx)
+		if err != nil {
+			return err
+		}
+		if built.err != nil {
+			return built.err
+		}
+		h := &viewHandle{path: built.path, content: built.content, source: source{fs: n.fs}}
+		h.io = n.fs.chooseIO(flags, built.size(), true)
+		handle, openFlags = h, h.io.flags
+		return nil
+	})
+	return handle, openFlags, errno
+}
+
+// current returns an up-to-date build that has the inode's size.
+func (n *viewNode) current(ctx context.Context) (*builtView, error) {
+	old := n.built
+	nodes, err := n.fs.refreshNodes(ctx, old.entry)
+	if err != nil {
+		return nil, err
+	}
+	built, changed := old, !slices.Equal(nodes, old.nodes)
+	if !changed && old.volatile {
+		if built, err = n.fs.build(ctx, old.entry, old.path, nodes); err != nil {
+			return nil, err
+		}
+		if changed = built.size() != old.size(); changed {
+			n.fs.built.Add(keyOf(old.entry), built)
+			built = old
+		}
+	}
+	return built, n.fs.outdated(ctx, old.id.Ino, changed)
+}
+
+// Statfs describes the store's space.
+func (n *viewNode) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
+	return n.fs.statfs(out)
+}
+
+// viewHandle is one open of a read-only view.
+type viewHandle struct {
+	path    string
+	content view.File
+	io      ioChoice
+	source  source
+}
+
+var _ interface {
+	gofs.FileReader
+	gofs.FileFsyncer
+	gofs.FileReleaser
+} = (*viewHandle)(nil)
+
+// Read fills dest unless the file ends first.
+func (h *viewHandle) Read(ctx context.Context, dest []byte, off int64) (fuse.ReadResult, syscall.Errno) {
+	return h.source.fs.read(ctx, h.path, dest, func(ctx context.Context) (int, error) {
+		n := min(int64(len(dest)), h.content.Size()-off)
+		if n <= 0 {
+			return 0, nil
+		}
+		return int(n), h.content.ReadAt(ctx, &h.source, dest[:n], off)
+	})
+}
+
+// Fsync has nothing to commit.
+func (h *viewHandle) Fsync(context.Context, uint32) syscall.Errno { return 0 }
+
+// Release ends the handle's read-ahead.
+func (h *viewHandle) Release(context.Context) syscall.Errno {
+	h.source.fs.endIO(h.io)
+	h.source.close()
+	return 0
+}
