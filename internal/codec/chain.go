@@ -4,16 +4,34 @@
 //
 // A decoded chunk is always its full stored shape, in C order, little-endian.
 // Encoded bytes are untrusted: nothing is sized from them unchecked.
+//
+// Metadata of either version is bound once into a list of stages. A chunk's
+// shape then gives the size, or a bound on it, of the data between any two, and
+// no stage writes more. There are no locks and no goroutines.
 package codec
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/zarrfs/zarrfs/internal/dtype"
 )
 
-// MaxChunkSize is the largest decoded chunk, in bytes.
-const MaxChunkSize = 2 << 30
+// The limits.
+const (
+	// MaxChunkSize is the largest decoded chunk, in bytes.
+	MaxChunkSize = 2 << 30
+	// MaxValues is the most elements in a variable-length chunk.
+	MaxValues = 1 << 26
+	// MaxShardChunks is the most inner chunks in a shard.
+	MaxShardChunks = 1 << 22
+
+	maxCodecs = 64 // in an array, counting those inside others
+	// maxEncodedSize bounds the data between two codecs.
+	maxEncodedSize = 2 * MaxChunkSize
+)
 
 // Spec is a codec as metadata names it. Config is a JSON object, or empty.
 type Spec struct {
@@ -30,98 +48,147 @@ type Element struct {
 
 // Chain is an array's codecs, validated and bound to its type. It is immutable
 // and safe for concurrent use.
-type Chain struct{}
-
-// NewV2 binds a v2 array's order, filters and compressor, which may be nil. A
-// Spec's Name is the codec's id.
-func NewV2(e Element, fortran bool, filters []Spec, compressor *Spec) (*Chain, error) {
-	panic("unwritten")
+type Chain struct {
+	rank     int
+	itemSize int64 // zero for a variable-length type
+	// order is the transposition that precedes all else, or nil.
+	order []int
+	// values turns variable-length elements into bytes, ahead of the stages.
+	values   valueCodec
+	stages   []namedStage // in encoding order
+	sharding *Sharding
+	names    []string
+	readOnly error
+	lossy    string
 }
 
-// NewV3 binds a v3 array's codecs.
-func NewV3(e Element, codecs []Spec) (*Chain, error) { panic("unwritten") }
+// form is what is known of the data between two stages.
+type form struct {
+	shape []int64 // while it is still an array
+	size  int64   // in bytes: exact, or else a bound
+	exact bool
+}
 
-// Decode fills dst, which has exactly the chunk's decoded size, or fails. It
-// leaves src unchanged.
-func (c *Chain) Decode(dst, src []byte, shape []int64) error { panic("unwritten") }
+// stage is one step of a chain. Its methods take the form of its decoded side.
+// It is also a decoder or an unwrapper.
+type stage interface {
+	encodedForm(f form) (form, error)
+	// encode appends to dst.
+	encode(dst, src []byte, f form) ([]byte, error)
+}
 
-// DecodeValues returns the elements of a variable-length chunk in C order, each
-// as one line of JSON text without the line end. Blobs are base64 strings.
-func (c *Chain) DecodeValues(src []byte, shape []int64) ([][]byte, error) { panic("unwritten") }
+// decoder writes to dst and returns how much, or compress.ErrTooLong.
+type decoder interface {
+	decode(dst, src []byte, f form) (int, error)
+}
 
-// Encode appends the stored form of src to dst and leaves src unchanged.
-func (c *Chain) Encode(dst, src []byte, shape []int64) ([]byte, error) { panic("unwritten") }
+// unwrapper decodes without copying: the result is part of src.
+type unwrapper interface {
+	unwrap(src []byte) ([]byte, error)
+}
 
-// Compressor compresses independent streams into zstd frames or raw LZ4 blocks.
-type Compressor func(format Format, streams [][]byte) ([][]byte, error)
+// guard is a stage that can detect damage. src is nil if it is not at hand.
+type guard interface {
+	guards(src []byte) bool
+}
 
-// Offloadable reports whether EncodeWith would call its Compressor, and with
-// which format: the chain compresses with zstd or LZ4, bare or inside Blosc.
-func (c *Chain) Offloadable() (Format, bool) { panic("unwritten") }
+type namedStage struct {
+	stage
+	name string
+}
 
-// EncodeWith is Encode with compression delegated. The Compressor is not
-// trusted: the result is decoded again here, and a difference is an error.
-func (c *Chain) EncodeWith(dst, src []byte, shape []int64, compress Compressor) ([]byte, error) {
-	panic("unwritten")
+// wrap names the stage in an error, if there is one.
+func (s namedStage) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", s.name, err)
+}
+
+// product multiplies factor by every extent, and gives limit+1 for anything more.
+func product(factor int64, shape []int64, limit int64) int64 {
+	for _, n := range shape {
+		if n < 0 || n > 0 && factor > limit/n {
+			return limit + 1
+		}
+		factor *= n
+	}
+	return min(factor, limit+1)
+}
+
+// forms returns the form ahead of each stage, then the stored one.
+func (c *Chain) forms(shape []int64) ([]form, error) {
+	if len(shape) != c.rank {
+		return nil, fmt.Errorf("chunk shape %v does not have %d axes", shape, c.rank)
+	}
+	f := form{shape: shape, size: product(c.itemSize, shape, MaxChunkSize), exact: true}
+	if f.size > MaxChunkSize {
+		return nil, fmt.Errorf("a chunk of shape %v is over the limit of %d bytes", shape, MaxChunkSize)
+	}
+	if c.values != nil {
+		if product(1, shape, MaxValues) > MaxValues {
+			return nil, fmt.Errorf("a chunk of shape %v is over the limit of %d values", shape, MaxValues)
+		}
+		f = form{size: MaxChunkSize}
+	}
+	forms := append(make([]form, 0, len(c.stages)+1), f)
+	for _, s := range c.stages {
+		var err error
+		if f, err = s.encodedForm(f); err != nil {
+			return nil, s.wrap(err)
+		}
+		if f.exact && f.size > maxEncodedSize {
+			return nil, s.wrap(fmt.Errorf("would grow a chunk beyond %d bytes", maxEncodedSize))
+		}
+		f.size = min(f.size, maxEncodedSize)
+		forms = append(forms, f)
+	}
+	return forms, nil
+}
+
+// formsFor is forms, having checked a buffer for the decoded chunk.
+func (c *Chain) formsFor(decoded []byte, shape []int64) ([]form, error) {
+	if c.values != nil {
+		return nil, errors.New("variable-length elements have no fixed layout")
+	}
+	forms, err := c.forms(shape)
+	if err == nil && forms[0].size != int64(len(decoded)) {
+		err = fmt.Errorf("a chunk of shape %v has %d bytes, not %d", shape, forms[0].size, len(decoded))
+	}
+	return forms, err
 }
 
 // EncodedLimit returns a generous bound on the stored size of a sound chunk.
-func (c *Chain) EncodedLimit(shape []int64) int64 { panic("unwritten") }
+func (c *Chain) EncodedLimit(shape []int64) int64 {
+	const slack = 64 << 10 // for long headers, and to let Decode explain a wrong size
+	forms, err := c.forms(shape)
+	if err != nil {
+		return slack
+	}
+	return forms[len(c.stages)].size + slack
+}
 
 // ReadOnly returns why the chain cannot encode, or nil.
-func (c *Chain) ReadOnly() error { panic("unwritten") }
+func (c *Chain) ReadOnly() error { return c.readOnly }
 
 // Lossy returns the name of a codec that would alter values, or "".
-func (c *Chain) Lossy() string { panic("unwritten") }
+func (c *Chain) Lossy() string { return c.lossy }
 
 // Checksummed reports whether damage to this stored chunk would be detected by
 // a checksum, in the chain or inside its compressor's frames.
-func (c *Chain) Checksummed(src []byte) bool { panic("unwritten") }
+func (c *Chain) Checksummed(src []byte) bool {
+	for _, s := range slices.Backward(c.stages) {
+		if g, ok := s.stage.(guard); ok && g.guards(src) {
+			return true
+		}
+		src = nil
+	}
+	g, ok := c.values.(guard)
+	return ok && g.guards(nil)
+}
 
 // Names describes the codecs for people, in encoding order.
-func (c *Chain) Names() []string { panic("unwritten") }
+func (c *Chain) Names() []string { return slices.Clone(c.names) }
 
 // Sharding returns the chain's outermost sharding codec, or nil.
-func (c *Chain) Sharding() *Sharding { panic("unwritten") }
-
-// Sharding describes shards in the array's own axes: any transposition ahead of
-// the sharding codec is folded into ChunkShape, Inner and Slot.
-type Sharding struct {
-	ChunkShape []int64
-	// Inner decodes one inner chunk. It is nil if other codecs transform the
-	// shard as a whole, which then cannot be read in ranges.
-	Inner        *Chain
-	IndexAtStart bool
-}
-
-// Extent is where an inner chunk lies in its shard.
-type Extent struct {
-	Offset, Length int64
-}
-
-// Missing is the Extent of an inner chunk that is not stored.
-var Missing = Extent{Offset: -1, Length: -1}
-
-// Slot returns the place in the index of the inner chunk at coords, in a shard
-// that has counts inner chunks along each axis.
-func (s *Sharding) Slot(coords, counts []int64) int { panic("unwritten") }
-
-// IndexSize returns the stored size of a shard's index.
-func (s *Sharding) IndexSize(counts []int64) int64 { panic("unwritten") }
-
-// DecodeIndex returns the Extent of each slot, all inside a shard of shardSize bytes.
-func (s *Sharding) DecodeIndex(src []byte, counts []int64, shardSize int64) ([]Extent, error) {
-	panic("unwritten")
-}
-
-// Assemble returns the parts of a shard, index included, that holds the given
-// encoded chunk in each slot. A nil chunk is missing.
-func (s *Sharding) Assemble(chunks [][]byte, counts []int64) ([][]byte, error) { panic("unwritten") }
-
-// Plan checks the framing of a stored chunk, and any checksum over its stored
-// bytes, and returns how a GPU can decode it. It returns false for anything
-// that is damaged, unusual or beyond a Plan: Decode then has the last word.
-func (c *Chain) Plan(src []byte, shape []int64) (Plan, bool) { panic("unwritten") }
-
-// Plannable reports whether Plan can succeed for any chunk of this chain.
-func (c *Chain) Plannable() bool { panic("unwritten") }
+func (c *Chain) Sharding() *Sharding { return c.sharding }

@@ -1,0 +1,88 @@
+package compress
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/zarrfs/zarrfs/internal/codec/scratch"
+)
+
+const (
+	// maxZstdWindow is the most that the reference library uses. It costs nothing:
+	// the output is the window.
+	maxZstdWindow = 1 << 31
+	// zstdWindow is what the reference library's default level uses. Each pooled
+	// encoder holds about that much.
+	zstdWindow = 2 << 20
+	// maxThoroughEncoders bounds the encoders of the top levels, which hold 40 MB each.
+	maxThoroughEncoders = 4
+)
+
+var (
+	zstdDecoders     sync.Pool
+	zstdEncoders     [zstd.SpeedBestCompression + 1]sync.Pool
+	thoroughEncoders = make(chan struct{}, maxThoroughEncoders)
+)
+
+// DecodeZstd decodes one or more frames.
+func DecodeZstd(dst, src []byte) (int, error) {
+	d, ok := zstdDecoders.Get().(*zstd.Decoder)
+	if !ok {
+		var err error
+		d, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1),
+			zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxWindow(maxZstdWindow))
+		if err != nil {
+			return 0, err
+		}
+	}
+	defer zstdDecoders.Put(d)
+	out, err := d.DecodeAll(src, dst[:0:len(dst)])
+	switch {
+	case errors.Is(err, zstd.ErrDecoderSizeExceeded), len(out) > len(dst):
+		return 0, ErrTooLong
+	case err != nil:
+		return 0, truncated(err)
+	case len(out) > 0 && &out[0] != &dst[0]:
+		copy(dst, out) // DecodeAll only promises to append
+	}
+	return len(out), nil
+}
+
+// EncodeZstd appends one frame that states its size. Levels are the reference
+// library's: 0 is its default.
+func EncodeZstd(dst, src []byte, level int, checksum bool) ([]byte, error) {
+	speed := zstdSpeed(level)
+	if speed == zstd.SpeedBestCompression {
+		thoroughEncoders <- struct{}{}
+		defer func() { <-thoroughEncoders }()
+	}
+	e, ok := zstdEncoders[speed].Get().(*zstd.Encoder)
+	if !ok {
+		var err error
+		e, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(speed), zstd.WithEncoderConcurrency(1),
+			zstd.WithEncoderCRC(false), zstd.WithWindowSize(zstdWindow), zstd.WithLowerEncoderMem(true),
+			zstd.WithAllLitEntropyCompression(true), zstd.WithZeroFrames(true))
+		if err != nil {
+			return nil, err
+		}
+	}
+	defer zstdEncoders[speed].Put(e)
+	frame := scratch.Get(len(src) + len(src)>>8 + 64)
+	defer frame.Release()
+	return AdoptZstd(dst, e.EncodeAll(src, frame.Bytes[:0]), src, checksum)
+}
+
+func zstdSpeed(level int) zstd.EncoderLevel {
+	switch {
+	case level >= 16:
+		return zstd.SpeedBestCompression
+	case level >= 6:
+		return zstd.SpeedBetterCompression
+	case level >= 3 || level == 0:
+		return zstd.SpeedDefault
+	default:
+		return zstd.SpeedFastest
+	}
+}

@@ -1,0 +1,69 @@
+// Package scratch lends temporary buffers, so that steady decoding and encoding
+// allocate nothing large. Idle buffers go back to the garbage collector.
+package scratch
+
+import (
+	"math/bits"
+	"slices"
+	"sync"
+)
+
+const (
+	minPooled = 4 << 10
+	// maxPooled keeps one huge chunk from holding its size for every thread.
+	maxPooled = 64 << 20
+	// Each doubling has 1<<stepBits size classes, so at most a quarter is wasted.
+	stepBits = 2
+)
+
+var pools [bits.UintSize << stepBits]sync.Pool
+
+// Buffer is borrowed memory. Its first contents are arbitrary.
+type Buffer struct {
+	Bytes []byte
+	home  *sync.Pool
+}
+
+// Get lends a buffer of n bytes. The caller releases it.
+func Get(n int) *Buffer {
+	if n > maxPooled {
+		return &Buffer{Bytes: make([]byte, n)}
+	}
+	last := max(n, minPooled) - 1
+	shift := bits.Len(uint(last)) - 1 - stepBits
+	steps := last >> shift
+	home := &pools[shift<<stepBits+steps-1<<stepBits]
+	b, ok := home.Get().(*Buffer)
+	if !ok {
+		b = &Buffer{Bytes: make([]byte, (steps+1)<<shift), home: home}
+	}
+	b.Bytes = b.Bytes[:n]
+	return b
+}
+
+// Release ends the loan. It does nothing to a nil Buffer.
+func (b *Buffer) Release() {
+	if b != nil && b.home != nil {
+		b.home.Put(b)
+	}
+}
+
+// Pool is a typed sync.Pool whose new values are zero.
+type Pool[T any] struct{ pool sync.Pool }
+
+// Get returns a value that was Put, or a new one.
+func (p *Pool[T]) Get() *T {
+	if v, ok := p.pool.Get().(*T); ok {
+		return v
+	}
+	return new(T)
+}
+
+// Put offers v for reuse.
+func (p *Pool[T]) Put(v *T) { p.pool.Put(v) }
+
+// Extend appends n arbitrary bytes to dst, and returns the whole and those bytes.
+func Extend(dst []byte, n int) (whole, added []byte) {
+	whole = slices.Grow(dst, n)[:len(dst)+n]
+	return whole, whole[len(dst):len(whole):len(whole)]
+}
