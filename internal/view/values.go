@@ -2,7 +2,6 @@ package view
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
@@ -91,11 +90,7 @@ func loadValues(ctx context.Context, src Source, array *catalog.Node, chunk int6
 	}()
 	stored, err := src.Stored(ctx, array, chunk)
 	if errors.Is(err, store.ErrNotFound) {
-		fill := a.Fill
-		if !json.Valid(fill) {
-			fill = []byte("null")
-		}
-		return func(int64) []byte { return fill }, nil
+		return func(int64) []byte { return a.Fill }, nil
 	} else if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,84 @@
+package kinds
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/zarrfs/zarrfs/internal/view/viewtest"
+)
+
+func TestWhichViewsAnArrayHas(t *testing.T) {
+	s := viewtest.New(t)
+	s.Array("scalar", "<f4", "{}")
+	s.Array("line", "<f4", "{}", 3)
+	s.Array("image", "<u2", "{}", 3, 4)
+	s.Array("half", "<f2", "{}", 3, 4)
+	s.Array("empty", "<u2", "{}", 0, 4)
+	s.Array("six", "<u2", "{}", 1, 1, 1, 1, 3, 4)
+	s.Array("words", "<U2", "{}", 3, 4)
+	s.Array("line\nbreak", "<f4", "{}", 3)
+	s.Array("broken", "<q7", "{}", 3, 4)
+	s.Strings("text", "", []int64{2}, []int64{2})
+	for path, want := range map[string]string{
+		"scalar": "raw npy json", "line": "raw npy json nhdr", "image": "raw npy json ome.tif nhdr",
+		"half": "raw npy json ome.tif", "empty": "raw npy json", "six": "raw npy json nhdr",
+		"words": "raw npy json", "line\nbreak": "raw npy json", "broken": "json", "text": "json jsonl",
+	} {
+		_, n := s.Open(path)
+		var names []string
+		for _, kind := range All() {
+			if !kind.OfGroup && kind.Applies(n) {
+				names = append(names, kind.Name)
+			}
+		}
+		if got := strings.Join(names, " "); got != want {
+			t.Errorf("%q has %q, want %q", path, got, want)
+		}
+	}
+}
+
+func TestJSONLStandsInForRawAndNpy(t *testing.T) {
+	for views, want := range map[string]bool{"raw": true, "npy,nc": true, "jsonl": true, "json,nc": false} {
+		if got := Listed(strings.Split(views, ","), "jsonl"); got != want {
+			t.Errorf("--views %s lists jsonl: %v", views, got)
+		}
+	}
+}
+
+// FuzzBuild gives every view hostile attributes and names. None may fail, or
+// decode anything in order to exist.
+func FuzzBuild(f *testing.F) {
+	f.Add("a", "<f4", `{"_ARRAY_DIMENSIONS": ["a", "a", "g"], "_FillValue": "AAAAAICHw8A=", "missing_value": [1e20, null]}`)
+	f.Add("0", "<u2", `{"multiscales": [{"axes": ["c", {"unit": "meter"}, 3], "datasets": [{"path": "0",
+		"coordinateTransformations": [{"scale": [1e999, -1, 1e-320]}]}]}], "omero": {"channels": [{"color": "-1"}]}}`)
+	f.Add("dim_2", "<U3", `{"": [], "CLASS": {}, "x": [true, 1], "y": "\u0000", "scale_factor": [], "z": 1e400}`)
+	f.Add("__metadata__", "<M8[D]", `{"units": [1], "_FillValue": [[]]}`)
+	f.Fuzz(func(t *testing.T, name, dtype, attributes string) {
+		if name == "" || name == "g" || len(name) > 250 || name[0] == '.' || strings.ContainsAny(name, "/\\\x00") {
+			return
+		}
+		s := viewtest.New(t)
+		s.Group("", attributes)
+		s.Group("g", attributes)
+		s.Array(name, dtype, attributes, 2, 3, 2)
+		env, root := s.Open("")
+		members, err := env.Catalog.Children(t.Context(), "")
+		if err != nil {
+			return
+		}
+		for _, n := range append(slices.Clone(members), root) {
+			for _, kind := range All() {
+				if kind.OfGroup == n.IsArray || !kind.Applies(n) || kind.Name == "jsonl" {
+					continue
+				}
+				if _, err := kind.Build(t.Context(), env, n); err != nil {
+					t.Errorf("%s of %q: %v", kind.Name, n.Path, err)
+				}
+			}
+		}
+		if reads := s.Reads.Load(); reads > 0 {
+			t.Errorf("building made %d reads", reads)
+		}
+	})
+}
