@@ -58,7 +58,7 @@ def test_recipe(tool, mounted, tmp_path):
 def python_for(code):
     if "import torch" not in code:
         return sys.executable
-    if TORCH_PYTHON == sys.executable:
+    if sys.executable == TORCH_PYTHON:
         pytest.importorskip("torch")
     return TORCH_PYTHON
 

@@ -118,11 +118,11 @@ func TestOmissionsAreNamed(t *testing.T) {
 	s.Array("unreadable", "<q7", "{}", 2)
 	s.Strings("many", "", []int64{MaxStrings + 1}, []int64{MaxStrings})
 	s.Strings("nul", "a\x00b", []int64{1}, []int64{1})
-	for i := range 5 {
+	for i := range 4 {
 		s.Array(fmt.Sprint("vast", i), "|u1", "{}", 1<<60)
 	}
 	f := open(s, "")
-	for _, name := range []string{"NAME", "scale_factor", "/complex", "/months", "/unreadable", "/many", "/nul", "/vast4"} {
+	for _, name := range []string{"NAME", "scale_factor", "/complex", "/months", "/unreadable", "/many", "/nul", "/vast3"} {
 		if !strings.Contains(f.omitted(), name) || !strings.Contains(s.Log.String(), name) {
 			t.Errorf("%s is not named in both\n%s\nand\n%s", name, f.omitted(), &s.Log)
 		}

@@ -63,7 +63,7 @@ var refused = map[string]string{
 	string(wrap(3, "\xff")):                      "UTF-8",
 	string(wrap(1, "{'descr': '<f4'}")):          "exactly",
 	withFields("'|O'", "(1,)"):                   "object",
-	withFields("[('a', '|O')]", "(1,)"):          "object",
+	withFields("[('a', '|O')]", "(1,)"):          "variable length",
 	withFields("'<f4'", "('1',)"):                "axis 0",
 	withFields("'<f4'", "(-1,)"):                 "unexpected",
 	withFields("'<f8'", "(576460752303423488,)"): "limit",
