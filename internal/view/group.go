@@ -17,11 +17,11 @@ func Always(*catalog.Node) bool { return true }
 
 // Members returns the nodes in a directory, sorted by name. A store that is one
 // array is shown as a directory that holds just it.
-func Members(ctx context.Context, env Env, dir *catalog.Node) ([]*catalog.Node, error) {
+func Members(ctx context.Context, c *catalog.Catalog, dir *catalog.Node) ([]*catalog.Node, error) {
 	if dir.IsArray {
 		return []*catalog.Node{dir}, nil
 	}
-	return env.Catalog.Children(ctx, dir.Path)
+	return c.Children(ctx, dir.Path)
 }
 
 // GroupAttributes returns a directory's attributes. The one that stands for a

@@ -1,6 +1,9 @@
 // Package view presents arrays as files. A view is a computed header plus
 // extents of array bytes: it copies nothing, and all views share one cache.
 // Each format is a sub-package that provides one Kind.
+//
+// A File never changes once it is built, and holds no lock and no reader: the
+// Source of each read comes from its caller.
 package view
 
 import (
@@ -46,4 +49,7 @@ type Kind struct {
 	Applies func(n *catalog.Node) bool
 	// Build computes the file. It runs at lookup and open, never for a listing.
 	Build func(ctx context.Context, env Env, n *catalog.Node) (File, error)
+	// Inputs returns the other nodes whose metadata Build would use, within the
+	// same limits. The file is outdated when they change. nil means none.
+	Inputs func(ctx context.Context, c *catalog.Catalog, n *catalog.Node) ([]*catalog.Node, error)
 }

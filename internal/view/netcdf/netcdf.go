@@ -33,7 +33,7 @@ const (
 )
 
 // Kind is group.nc.
-var Kind = view.Kind{Name: extension, OfGroup: true, Applies: view.Always, Build: build}
+var Kind = view.Kind{Name: extension, OfGroup: true, Applies: view.Always, Build: build, Inputs: inputs}
 
 // planner turns nodes into groups, dimensions and variables.
 type planner struct {

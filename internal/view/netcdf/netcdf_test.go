@@ -148,6 +148,10 @@ func TestSearchBelowADirectoryIsBounded(t *testing.T) {
 	if len(lines) != 2 || !strings.HasPrefix(lines[0], `"/crowded"`) || strings.Count(lines[1], "/d") != MaxDepth+1 {
 		t.Errorf("omitted: %q", lines)
 	}
+	env, root := s.Open("")
+	if nodes, err := Kind.Inputs(t.Context(), env.Catalog, root); err != nil || len(nodes) != 2+MaxDepth {
+		t.Errorf("the file has %d inputs, %v", len(nodes), err)
+	}
 	s.Log.Reset()
 	open(s, "crowded")
 	if want := fmt.Sprint("count=", MaxNested+1-MaxGroups-100); !strings.Contains(s.Log.String(), want) {

@@ -50,7 +50,7 @@ type group struct {
 
 // explore reads the tree under dir, a level at a time.
 func (p *planner) explore(ctx context.Context, dir *catalog.Node) (*group, error) {
-	members, err := view.Members(ctx, p.env, dir)
+	members, err := view.Members(ctx, p.env.Catalog, dir)
 	if err != nil {
 		return nil, err
 	}
@@ -72,6 +72,18 @@ func (p *planner) explore(ctx context.Context, dir *catalog.Node) (*group, error
 		})
 	}
 	return root, nil
+}
+
+// inputs returns the members of every group that explore takes.
+func inputs(ctx context.Context, c *catalog.Catalog, dir *catalog.Node) (nodes []*catalog.Node, err error) {
+	root, err := (&planner{env: view.Env{Catalog: c}}).explore(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	for queue := []*group{root}; len(queue) > 0; queue = append(queue[1:], queue[0].groups...) {
+		nodes = append(nodes, queue[0].members...)
+	}
+	return nodes, ctx.Err()
 }
 
 func (p *planner) subGroups(parents []*group, left *int) (subs []*group) {
@@ -118,7 +130,7 @@ func (p *planner) readMembers(ctx context.Context, groups []*group, left *int) {
 	}
 	concurrently(len(groups), func(i int) {
 		if g := groups[i]; g.err == nil {
-			g.members, g.err = view.Members(ctx, p.env, g.node)
+			g.members, g.err = view.Members(ctx, p.env.Catalog, g.node)
 		}
 	})
 	for i, g := range groups {

@@ -27,7 +27,7 @@ var typeNames = map[string]string{
 }
 
 // Kind is NAME.nhdr.
-var Kind = view.Kind{Name: "nhdr", Applies: applies, Build: build}
+var Kind = view.Kind{Name: "nhdr", Applies: applies, Build: build, Inputs: ome.Ancestors}
 
 func applies(n *catalog.Node) bool {
 	if !view.HasElements(n) {
@@ -40,7 +40,7 @@ func applies(n *catalog.Node) bool {
 }
 
 func build(ctx context.Context, env view.Env, n *catalog.Node) (view.File, error) {
-	image, err := ome.Describe(ctx, env, n)
+	image, err := ome.Describe(ctx, env.Catalog, n)
 	if err != nil {
 		return nil, err
 	}

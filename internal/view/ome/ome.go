@@ -14,7 +14,6 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
@@ -45,25 +44,31 @@ type Channel struct {
 
 // Describe returns what is known of a readable array, which without OME-Zarr
 // metadata is only its name and those of its dimensions.
-func Describe(ctx context.Context, env view.Env, array *catalog.Node) (Image, error) {
+func Describe(ctx context.Context, c *catalog.Catalog, array *catalog.Node) (Image, error) {
 	image := Image{Name: array.Name(), Axes: make([]Axis, len(array.Array.Shape))}
 	for i, name := range array.Array.DimensionNames {
 		image.Axes[i].Name = name
 	}
-	dir := array.Path
-	for up := 0; up < maxAncestors && dir != ""; up++ {
-		dir = dir[:max(strings.LastIndex(dir, "/"), 0)]
-		group, err := env.Catalog.Lookup(ctx, dir)
-		if errors.Is(err, store.ErrNotFound) {
-			continue
-		} else if err != nil {
-			return Image{}, err
-		}
-		if image.read(group.Attributes, array.Path[len(dir):]) {
+	groups, err := Ancestors(ctx, c, array)
+	for _, group := range groups {
+		if image.read(group.Attributes, array.Path[len(group.Path):]) {
 			break
 		}
 	}
-	return image, nil
+	return image, err
+}
+
+// Ancestors returns the groups that may describe an array, nearest first.
+func Ancestors(ctx context.Context, c *catalog.Catalog, array *catalog.Node) (groups []*catalog.Node, err error) {
+	for up, dir := 0, array.Path; up < maxAncestors && dir != ""; up++ {
+		dir = dir[:max(strings.LastIndex(dir, "/"), 0)]
+		if group, err := c.Lookup(ctx, dir); err == nil {
+			groups = append(groups, group)
+		} else if !errors.Is(err, store.ErrNotFound) {
+			return nil, err
+		}
+	}
+	return groups, nil
 }
 
 // read reports whether a group's attributes list the array at a relative path.

@@ -43,7 +43,7 @@ var pixelTypes = map[string]pixelType{
 }
 
 // Kind is NAME.ome.tif.
-var Kind = view.Kind{Name: "ome.tif", Applies: applies, Build: build}
+var Kind = view.Kind{Name: "ome.tif", Applies: applies, Build: build, Inputs: ome.Ancestors}
 
 func applies(n *catalog.Node) bool {
 	if !view.HasElements(n) {
@@ -65,7 +65,7 @@ type image struct {
 }
 
 func build(ctx context.Context, env view.Env, n *catalog.Node) (view.File, error) {
-	described, err := ome.Describe(ctx, env, n)
+	described, err := ome.Describe(ctx, env.Catalog, n)
 	if err != nil {
 		return nil, err
 	}
@@ -139,4 +139,10 @@ func (im *image) samples() int64 {
 	return 1
 }
 
-func (im *image) planes() int64 { return grid.Volume(im.shape[:strings.Index(im.roles, "Y")]) }
+// outerRoles returns the roles of the axes that count planes.
+func (im *image) outerRoles() string {
+	outer, _, _ := strings.Cut(im.roles, "Y")
+	return outer
+}
+
+func (im *image) planes() int64 { return grid.Volume(im.shape[:len(im.outerRoles())]) }

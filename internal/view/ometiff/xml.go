@@ -66,7 +66,7 @@ func (im *image) xml() ([]byte, error) {
 
 // dimensionOrder lists the roles from the fastest to the slowest.
 func (im *image) dimensionOrder() string {
-	order := []byte(im.roles[:strings.Index(im.roles, "Y")])
+	order := []byte(im.outerRoles())
 	slices.Reverse(order)
 	for _, role := range []byte("ZCT") {
 		if !slices.Contains(order, role) {

@@ -37,7 +37,7 @@ var typeNames = map[string]string{
 }
 
 // Kind is group.safetensors.
-var Kind = view.Kind{Name: extension, OfGroup: true, Applies: view.Always, Build: build}
+var Kind = view.Kind{Name: extension, OfGroup: true, Applies: view.Always, Build: build, Inputs: view.Members}
 
 type tensor struct {
 	Type    string   `json:"dtype"`
@@ -46,7 +46,7 @@ type tensor struct {
 }
 
 func build(ctx context.Context, env view.Env, dir *catalog.Node) (view.File, error) {
-	members, err := view.Members(ctx, env, dir)
+	members, err := view.Members(ctx, env.Catalog, dir)
 	if err != nil {
 		return nil, err
 	}
