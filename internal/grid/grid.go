@@ -18,11 +18,6 @@ import (
 // room to add a few of them without overflow.
 const MaxProduct = 1 << 60
 
-// Box is a block of elements.
-type Box struct {
-	Origin, Shape []int64
-}
-
 // Run is Count successive chunks of one Size along an axis.
 type Run struct {
 	Size, Count int64

@@ -94,3 +94,34 @@ func Repeat(dst, element []byte) {
 		n += copy(dst[n:], dst[:n])
 	}
 }
+
+// FromElement returns the piece that writes the same whole elements of the
+// buffer from a chunk that is a single element.
+func (p Piece) FromElement(itemSize int64) Piece {
+	dims := []Dim{{Count: p.Run / itemSize, BufStride: itemSize}}
+	for _, d := range p.Dims {
+		dims = append(dims, Dim{Count: d.Count, BufStride: d.BufStride})
+	}
+	return Piece{Chunk: p.Chunk, BufOff: p.BufOff, Run: itemSize, Dims: dims}
+}
+
+// extend adds an outer Dim, or lengthens the run if that is the same thing.
+func (p *Piece) extend(d Dim) {
+	switch {
+	case d.Count == 1:
+	case len(p.Dims) == 0 && d.ChunkStride == p.Run && d.BufStride == p.Run:
+		p.Run *= d.Count
+	default:
+		p.Dims = append(p.Dims, d)
+	}
+}
+
+// Packing returns the piece that gathers a strided block of the chunk into C order.
+func Packing(shape, strides []int64, itemSize int64) Piece {
+	p, bufStride := Piece{Run: itemSize}, itemSize
+	for i := len(shape) - 1; i >= 0; i-- {
+		p.extend(Dim{Count: shape[i], ChunkStride: strides[i], BufStride: bufStride})
+		bufStride *= shape[i]
+	}
+	return p
+}

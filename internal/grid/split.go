@@ -107,8 +107,7 @@ func (s *splitter) piece(bufOff int64) Piece {
 	if cap(s.spare) < rank {
 		s.spare = make([]Dim, 0, 32*rank)
 	}
-	p := Piece{ChunkOff: s.origin[rank], BufOff: bufOff, Run: s.shape[rank]}
-	dims := s.spare
+	p := Piece{ChunkOff: s.origin[rank], BufOff: bufOff, Run: s.shape[rank], Dims: s.spare}
 	chunkStride, bufStride, indexStride := s.itemSize, s.shape[rank], int64(1)
 	for i := rank - 1; i >= 0; i-- {
 		c := s.cuts[i]
@@ -116,15 +115,9 @@ func (s *splitter) piece(bufOff int64) Piece {
 		p.Chunk += c.n * indexStride
 		p.ChunkOff += (lo - c.start) * chunkStride
 		p.BufOff += (lo - s.origin[i]) * bufStride
-		switch {
-		case hi-lo == 1:
-		case len(dims) == 0 && chunkStride == p.Run && bufStride == p.Run:
-			p.Run *= hi - lo
-		default:
-			dims = append(dims, Dim{Count: hi - lo, ChunkStride: chunkStride, BufStride: bufStride})
-		}
+		p.extend(Dim{Count: hi - lo, ChunkStride: chunkStride, BufStride: bufStride})
 		chunkStride, bufStride, indexStride = chunkStride*c.size, bufStride*s.shape[i], indexStride*s.g.counts[i]
 	}
-	p.Dims, s.spare = slices.Clip(dims), dims[len(dims):]
+	p.Dims, s.spare = slices.Clip(p.Dims), p.Dims[len(p.Dims):]
 	return p
 }
