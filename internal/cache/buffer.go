@@ -1,0 +1,86 @@
+package cache
+
+import (
+	"sync/atomic"
+	"testing"
+)
+
+// poison makes tests overwrite freed memory, so that a use after release shows
+// as wrong bytes.
+var poison = testing.Testing()
+
+// Buffer is memory with counted references. Its contents start undefined.
+type Buffer struct {
+	Bytes []byte
+	at    span // empty for heap memory
+	refs  atomic.Int32
+}
+
+// Offset returns the buffer's place in the arena, if it has one.
+func (b *Buffer) Offset() (int64, bool) { return b.at.off, b.at.size > 0 }
+
+// Abandon keeps the buffer from ever being reused, because something beyond our
+// control may still write to it.
+func (b *Buffer) Abandon() { b.refs.Add(1) }
+
+// TryAlloc returns a buffer in the arena, evicting to make room, or nil if too
+// much is in use. The caller passes it to Free or to Finish.
+func (c *Cache[V]) TryAlloc(size int64) *Buffer {
+	at := span{size: roundUp(max(size, 1), alignment)}
+	if at.size > c.arena.Size() {
+		return nil
+	}
+	c.mu.Lock()
+	off, ok := c.arena.take(at.size)
+	if !ok && c.evict(at.size) {
+		off, ok = c.arena.take(at.size)
+	}
+	c.mu.Unlock()
+	if !ok {
+		return nil
+	}
+	at.off = off
+	c.churn.Add(at.size)
+	c.arena.Prepare(at.off, at.size)
+	b := &Buffer{Bytes: c.arena.mem[off : off+size : off+size], at: at}
+	b.refs.Store(1)
+	return b
+}
+
+// Alloc is TryAlloc with the heap as a last resort, so that it never waits and
+// cannot deadlock. Callers bound how much they hold at once.
+func (c *Cache[V]) Alloc(size int64) *Buffer {
+	b := c.TryAlloc(size)
+	if b == nil {
+		b = &Buffer{Bytes: make([]byte, size)}
+		b.refs.Store(1)
+	}
+	return b
+}
+
+// Free drops a reference to a buffer, which may be nil.
+func (c *Cache[V]) Free(b *Buffer) {
+	if b != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.free(b)
+	}
+}
+
+// free returns the size of the free span that results, if any.
+func (c *Cache[V]) free(b *Buffer) int64 {
+	if b == nil || b.refs.Add(-1) > 0 || b.at.size == 0 {
+		return 0
+	}
+	if b.refs.Load() < 0 {
+		panic("cache: a buffer was freed twice")
+	}
+	if poison {
+		mem := c.arena.mem[b.at.off:][:b.at.size]
+		mem[0] = 0xdb
+		for n := 1; n < len(mem); n *= 2 {
+			copy(mem[n:], mem[:n])
+		}
+	}
+	return c.arena.give(b.at)
+}
