@@ -1,0 +1,81 @@
+package worker
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/zarrfs/zarrfs/internal/codec"
+	"github.com/zarrfs/zarrfs/internal/gpu/cuda"
+)
+
+// streams are the work of one nvCOMP call.
+type streams struct {
+	inputs, outputs        []cuda.Ptr
+	inputSizes, capacities []int64
+	// outputSizes is valid after the call's step.
+	outputSizes []int64
+}
+
+// formats holds a batch's streams by format.
+type formats [codec.Deflate + 1]streams
+
+func (s *streams) add(in cuda.Ptr, size int64, out cuda.Ptr, capacity int64) {
+	s.inputs, s.inputSizes = append(s.inputs, in), append(s.inputSizes, size)
+	s.outputs, s.capacities = append(s.outputs, out), append(s.capacities, capacity)
+}
+
+// call queues an nvCOMP call for each format. It returns the step that checks
+// their statuses and fills outputSizes, once the stream has been waited for.
+func (p *program) call(all *formats, compress bool) (step, error) {
+	var checks []step
+	for format := range all {
+		if s := &all[format]; len(s.inputs) > 0 {
+			check, err := p.callFormat(s, cuda.Batch{Format: codec.Format(format), Compress: compress})
+			if err != nil {
+				return nil, err
+			}
+			checks = append(checks, check)
+		}
+	}
+	return func() (err error) {
+		for _, check := range checks {
+			err = errors.Join(err, check())
+		}
+		return err
+	}, nil
+}
+
+func (p *program) callFormat(s *streams, b cuda.Batch) (_ step, err error) {
+	plain := s.capacities
+	if b.Compress {
+		plain = s.inputSizes
+	}
+	for _, size := range plain {
+		b.Count, b.Largest, b.Total = b.Count+1, max(b.Largest, size), b.Total+size
+	}
+	if b.ScratchSize, err = p.compressor.ScratchSize(b); err != nil {
+		return nil, err
+	}
+	b.Scratch = p.reserve(b.ScratchSize)
+
+	// A stream that nvCOMP skips keeps a size of zero, which no caller accepts.
+	s.outputSizes = make([]int64, b.Count)
+	statuses := make([]int32, b.Count)
+	inputs, inputSizes := tabulate(p, s.inputs), tabulate(p, s.inputSizes)
+	outputs, capacities := tabulate(p, s.outputs), tabulate(p, s.capacities)
+	sizesAt, statusesAt := tabulate(p, s.outputSizes), tabulate(p, statuses)
+	p.then(func() error {
+		b.Inputs, b.InputSizes, b.Outputs, b.Capacities = p.at(inputs), p.at(inputSizes), p.at(outputs), p.at(capacities)
+		b.OutputSizes, b.Statuses = p.at(sizesAt), p.at(statusesAt)
+		return p.compressor.Run(b, p.stream)
+	})
+	return func() error {
+		if err := errors.Join(retrieve(p, sizesAt, s.outputSizes), retrieve(p, statusesAt, statuses)); err != nil {
+			return err
+		}
+		if i := slices.IndexFunc(statuses, func(status int32) bool { return status != 0 }); i >= 0 {
+			return refuse("nvCOMP gave a stream the status %d", statuses[i])
+		}
+		return nil
+	}, nil
+}
