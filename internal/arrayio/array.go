@@ -1,0 +1,123 @@
+package arrayio
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/zarr"
+)
+
+// Array is one array under one version of its metadata. It needs no closing.
+// Callers keep one for each array, because cached chunks belong to it.
+//
+// Cached data is kept true by a logical clock, which ticks when a Reader is made
+// and when an object is replaced. Each cached chunk carries the store's version
+// of it, and the time at which that was known to be current. A read that needs
+// a later time asks the store for the version, and decodes again only if it
+// differs.
+type Array struct {
+	Store store.Store
+	Path  string
+	Meta  *zarr.Array
+
+	engine *Engine
+	id     uint64
+	slabs  slabs
+	remote bool
+	queue  *queue
+
+	clock      atomic.Int64
+	lastChange atomic.Int64
+	// changes has the time of the last change of any object that hashes to each
+	// place. It is made at the first change.
+	changes atomic.Pointer[[1024]atomic.Int64]
+
+	starts  starts
+	spills  spills
+	advised sync.Once
+}
+
+// Open returns a new Array. It reads nothing.
+func (e *Engine) Open(s store.Store, path string, meta *zarr.Array) *Array {
+	a := &Array{
+		Store: s, Path: path, Meta: meta,
+		engine: e, id: e.arrays.Add(1), remote: s.Traits().Remote, queue: e.local,
+		slabs: newSlabs(meta.Chunks, meta.Type.Size),
+	}
+	if a.remote {
+		a.queue = e.remote
+	}
+	return a
+}
+
+// Changed tells the array that an object was just replaced or removed. Reads
+// that start afterwards see the new one.
+func (a *Array) Changed(object int64) {
+	if a.changes.Load() == nil {
+		a.changes.CompareAndSwap(nil, new([1024]atomic.Int64))
+	}
+	now := a.clock.Add(1)
+	raise(a.changeOf(object), now)
+	raise(&a.lastChange, now)
+}
+
+func (a *Array) changeOf(object int64) *atomic.Int64 {
+	changes := a.changes.Load()
+	return &changes[object%int64(len(changes))]
+}
+
+func raise(v *atomic.Int64, to int64) {
+	for old := v.Load(); old < to && !v.CompareAndSwap(old, to); {
+		old = v.Load()
+	}
+}
+
+// needed returns how recently a chunk must have been current, for a reader that
+// was made at the time since.
+func (a *Array) needed(chunk, since int64) int64 {
+	if a.lastChange.Load() <= since {
+		return since
+	}
+	object, _ := a.Meta.Locate(chunk)
+	return max(since, a.changeOf(object).Load())
+}
+
+func (a *Array) key(object int64) string { return store.Join(a.Path, a.Meta.Key(object)) }
+
+// geometry returns a chunk's stored shape and decoded size.
+func (a *Array) geometry(chunk int64) (shape []int64, size int64) {
+	shape = a.Meta.Chunks.Bounds(chunk).Shape
+	return shape, grid.Volume(shape) * a.Meta.Type.Size
+}
+
+// ChunkError is a failure to read one chunk.
+type ChunkError struct {
+	Array, Key string
+	Slot       int // in the shard, or -1
+	Err        error
+}
+
+func (e *ChunkError) Error() string {
+	name := e.Array
+	if name == "" {
+		name = "array"
+	}
+	if e.Slot >= 0 {
+		return fmt.Sprintf("array %q: shard %q, chunk %d: %v", name, e.Key, e.Slot, e.Err)
+	}
+	return fmt.Sprintf("array %q: chunk %q: %v", name, e.Key, e.Err)
+}
+
+func (e *ChunkError) Unwrap() error { return e.Err }
+
+// ChunkError names the chunk that err is about.
+func (a *Array) ChunkError(chunk int64, err error) *ChunkError {
+	object, slot := a.Meta.Locate(chunk)
+	if a.Meta.Sharding == nil {
+		slot = -1
+	}
+	return &ChunkError{Array: a.Path, Key: a.key(object), Slot: slot, Err: err}
+}

@@ -1,0 +1,161 @@
+// Package arrayio reads arrays: it fetches chunks, decodes them on the CPU or
+// the GPU, caches them, and reads ahead.
+//
+// The cache is divided by agreement, not by walls: half for the slabs that
+// streams are reading, about a quarter for their read-ahead, and a quarter for
+// chunks in transit.
+//
+// Only the CPU declares a chunk corrupt. Whatever the GPU refuses, doubts or
+// dies on is fetched again and decoded on the CPU.
+//
+// Locks are taken in this order: Reader, then the census or an Array's spills,
+// then the cache. Only a spill slot's lock is held during I/O.
+package arrayio
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/zarrfs/zarrfs/internal/cache"
+	"github.com/zarrfs/zarrfs/internal/gpu"
+	"github.com/zarrfs/zarrfs/internal/stats"
+)
+
+// Device says where chunks are decoded and encoded.
+type Device string
+
+// The values of --device.
+const (
+	Auto Device = "auto"
+	GPU  Device = "gpu"
+	CPU  Device = "cpu"
+)
+
+// remoteRequests is how many fetches from a remote store run at once.
+const remoteRequests = 128
+
+// Config sets up an Engine.
+type Config struct {
+	Device     Device
+	CacheBytes int64
+	GPU        gpu.Config
+	Strict     bool   // chunks with no checksum are decoded on the CPU
+	Scratch    string // directory for decoded slabs that exceed the cache; "" for none
+	Log        *slog.Logger
+	Stats      *stats.Counters
+}
+
+// Engine is the cache and the decoders that all arrays of a mount share.
+type Engine struct {
+	cfg     Config
+	cores   int
+	cache   *cache.Cache[content]
+	indexes *indexCache
+	census  census
+	arrays  atomic.Uint64
+
+	gpu        *gpu.Client // nil if there is none
+	gpuMissing error
+
+	// ctx is for shared work, which must outlive the request that asked for it.
+	ctx    context.Context
+	cancel context.CancelFunc
+	loads  sync.WaitGroup
+
+	local, remote *queue
+	decoders      chan struct{} // one token for each core
+	stagers       chan struct{} // one token for each buffer on its way to a program's GPU memory
+	wanted        budget        // chunks that readers are waiting for
+	transit       budget        // chunks being fetched or decoded
+}
+
+// NewEngine fails if the device is GPU and there is no usable one.
+func NewEngine(cfg Config) (*Engine, error) {
+	if cfg.Log == nil {
+		cfg.Log = slog.New(slog.DiscardHandler)
+	}
+	if cfg.Stats == nil {
+		cfg.Stats = new(stats.Counters)
+	}
+	cores := runtime.NumCPU()
+	e := &Engine{
+		cfg:      cfg,
+		cores:    cores,
+		indexes:  newIndexCache(),
+		local:    &queue{limit: max(cores, 8)}, // a "local" directory may be on a network
+		remote:   &queue{limit: remoteRequests},
+		decoders: make(chan struct{}, cores),
+		stagers:  make(chan struct{}, 2*cores),
+		wanted:   newBudget(cfg.CacheBytes / 2),
+		transit:  newBudget(cfg.CacheBytes / 4),
+	}
+	if cfg.Device == GPU || cfg.Device == Auto {
+		e.gpuMissing = e.startGPU()
+	}
+	switch {
+	case e.gpuMissing != nil && cfg.Device == GPU:
+		return nil, fmt.Errorf("--device gpu: %w", e.gpuMissing)
+	case e.gpuMissing != nil:
+		cfg.Log.Warn("using the CPU", "reason", e.gpuMissing)
+	}
+	if e.cache == nil {
+		arena, err := cache.NewArena(cfg.CacheBytes, false)
+		if err != nil {
+			return nil, err
+		}
+		e.cache = cache.New[content](arena)
+	}
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	return e, nil
+}
+
+func (e *Engine) startGPU() error {
+	arena, err := cache.NewArena(e.cfg.CacheBytes, true)
+	if err != nil {
+		return err
+	}
+	shared := cache.New[content](arena)
+	// The GPU can write anywhere in the pinned arena, so a fault taints all of it.
+	client, err := gpu.Start(e.cfg.GPU, arena, e.cfg.Log, shared.Purge)
+	if err == nil && e.cfg.Device == GPU {
+		if err = client.Wait(context.Background()); err != nil {
+			client.Close()
+		}
+	}
+	if err != nil {
+		_ = shared.Close() // unused, and the GPU's error is the one that matters
+		return err
+	}
+	e.gpu, e.cache = client, shared
+	return nil
+}
+
+// Close stops all work. No call may be in progress.
+func (e *Engine) Close() error {
+	e.cancel()
+	if e.gpu != nil {
+		e.gpu.Close()
+	}
+	e.loads.Wait()
+	return e.cache.Close()
+}
+
+// CacheBytes returns how much of the cache is in use.
+func (e *Engine) CacheBytes() int64 { return e.cache.Used() }
+
+// GPUStatus says whether the GPU is in use, and if not, why.
+func (e *Engine) GPUStatus() gpu.Status {
+	switch {
+	case e.gpu != nil:
+		return e.gpu.Status()
+	case e.gpuMissing != nil:
+		return gpu.Status{State: gpu.Unavailable, Reason: e.gpuMissing.Error()}
+	}
+	return gpu.Status{State: gpu.Off}
+}
+
+func (e *Engine) gpuReady() bool { return e.gpu != nil && e.gpu.Ready() }

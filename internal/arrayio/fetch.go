@@ -1,0 +1,194 @@
+package arrayio
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/zarrfs/zarrfs/internal/codec"
+	"github.com/zarrfs/zarrfs/internal/store"
+)
+
+const (
+	// A remote request costs about as much as this many bytes of a gap.
+	maxGap = 128 << 10
+	// Merged ranges pass through the heap, up to remoteRequests at a time, and
+	// only small ones gain from merging.
+	maxMerged = 1 << 20
+	// maxShardRetries is how often a shard may be replaced between reading its
+	// index and reading its chunks.
+	maxShardRetries = 32
+)
+
+// stamp says which version of a stored object some data came from, and when, by
+// the array's clock, that version was known to be current.
+type stamp struct {
+	version store.Version
+	checked int64
+}
+
+// fetch is the reading of one chunk's encoded bytes.
+type fetch struct {
+	chunk int64
+	into  []byte // receives the data if it fits
+
+	stamp
+	data    []byte
+	missing bool
+	err     error
+
+	extent codec.Extent
+}
+
+// fetch reads chunks of one object, current as of need.
+func (a *Array) fetch(ctx context.Context, need int64, fetches ...*fetch) {
+	object, _ := a.Meta.Locate(fetches[0].chunk)
+	if a.Meta.Sharding == nil {
+		for _, f := range fetches {
+			a.fetchObject(ctx, object, f)
+		}
+		return
+	}
+	var err error
+	for range maxShardRetries {
+		var index *shardIndex
+		if index, err = a.index(ctx, object, need); err != nil {
+			break
+		}
+		if err = a.fetchFromShard(ctx, object, index, fetches); err == nil {
+			return
+		}
+		a.engine.indexes.drop(indexKey{a.id, object}, index)
+	}
+	for _, f := range fetches {
+		f.checked, f.missing, f.err = need, false, err
+	}
+}
+
+func (a *Array) fetchObject(ctx context.Context, object int64, f *fetch) {
+	f.checked = a.clock.Load()
+	var info store.Info
+	f.data, info, f.err = a.Store.Get(ctx, a.key(object), store.Request{Limit: a.encodedLimit(f.chunk), Buffer: f.into})
+	f.version = info.Version
+	if errors.Is(f.err, store.ErrNotFound) {
+		f.version, f.missing, f.err = store.Absent, true, nil
+	}
+	a.engine.cfg.Stats.BytesFetched.Add(int64(len(f.data)))
+}
+
+func (a *Array) encodedLimit(chunk int64) int64 {
+	shape, _ := a.geometry(chunk)
+	return a.Meta.Codec.EncodedLimit(shape)
+}
+
+// fetchFromShard fails only if the shard no longer matches the index.
+func (a *Array) fetchFromShard(ctx context.Context, object int64, index *shardIndex, fetches []*fetch) error {
+	stored := make([]*fetch, 0, len(fetches))
+	for _, f := range fetches {
+		f.stamp, f.extent, f.data, f.err = index.stamp, codec.Missing, nil, nil
+		if index.extents != nil {
+			_, slot := a.Meta.Locate(f.chunk)
+			f.extent = index.extents[slot]
+		}
+		f.missing = f.extent == codec.Missing
+		switch {
+		case f.extent.Length > a.encodedLimit(f.chunk):
+			f.err = fmt.Errorf("its %d stored bytes are %w", f.extent.Length, store.ErrTooLarge)
+		case f.extent.Length > 0:
+			stored = append(stored, f)
+		}
+	}
+	slices.SortFunc(stored, func(x, y *fetch) int { return cmp.Compare(x.extent.Offset, y.extent.Offset) })
+	for len(stored) > 0 {
+		n, whole := neighbours(stored)
+		if err := a.fetchRange(ctx, object, index.version, whole, stored[:n]); err != nil {
+			return err
+		}
+		stored = stored[n:]
+	}
+	return nil
+}
+
+// neighbours returns how many of the sorted fetches one request should serve,
+// and its range.
+func neighbours(sorted []*fetch) (n int, whole codec.Extent) {
+	whole = sorted[0].extent
+	for n = 1; n < len(sorted); n++ {
+		next := sorted[n].extent
+		length := max(whole.Length, next.Offset+next.Length-whole.Offset)
+		if next.Offset > whole.Offset+whole.Length+maxGap || length > 2*maxMerged {
+			break
+		}
+		whole.Length = length
+	}
+	return n, whole
+}
+
+func (a *Array) fetchRange(ctx context.Context, object int64, version store.Version, whole codec.Extent, fetches []*fetch) error {
+	request := store.Request{Offset: whole.Offset, Length: whole.Length, If: version}
+	if len(fetches) == 1 {
+		request.Buffer = fetches[0].into
+	}
+	data, _, err := a.Store.Get(ctx, a.key(object), request)
+	if errors.Is(err, store.ErrChanged) || errors.Is(err, store.ErrNotFound) {
+		return store.ErrChanged
+	}
+	a.engine.cfg.Stats.BytesFetched.Add(int64(len(data)))
+	for _, f := range fetches {
+		if f.data, f.err = data, err; err == nil && len(fetches) > 1 {
+			f.data = append(f.into[:0], data[f.extent.Offset-whole.Offset:][:f.extent.Length]...)
+		}
+	}
+	return nil
+}
+
+// confirm reports whether data with the stamp old is current as of need, and if
+// so returns its new stamp. Doubt means no: the load that follows will meet the
+// same error and report it.
+func (a *Array) confirm(chunk int64, old stamp, need int64) (stamp, bool) {
+	if old.checked >= need {
+		return old, true
+	}
+	if old.version == store.Any {
+		return stamp{}, false
+	}
+	object, _ := a.Meta.Locate(chunk)
+	if a.Meta.Sharding != nil {
+		index, err := a.index(a.engine.ctx, object, need)
+		if err != nil {
+			return stamp{}, false
+		}
+		return index.stamp, index.version == old.version
+	}
+	now := a.clock.Load()
+	info, err := a.Store.Stat(a.engine.ctx, a.key(object))
+	if errors.Is(err, store.ErrNotFound) {
+		info.Version, err = store.Absent, nil
+	}
+	return stamp{info.Version, now}, err == nil && info.Version == old.version
+}
+
+// groups divides items into the sets that are worth fetching together: small
+// neighbours in one shard of a remote store.
+func groups[T any](a *Array, items []T, chunkOf func(T) int64) [][]T {
+	most := 1
+	if a.remote && a.Meta.Sharding != nil {
+		most = int(max(1, min(2*maxMerged, a.engine.transit.size/4)/a.slabs.chunkBytes))
+	}
+	var sets [][]T
+	open := map[int64]int{} // from an object to its latest set
+	for i, item := range items {
+		if most > 1 {
+			object, _ := a.Meta.Locate(chunkOf(item))
+			if at, ok := open[object]; ok && len(sets[at]) < most {
+				sets[at] = append(sets[at], item)
+				continue
+			}
+			open[object] = len(sets)
+		}
+		sets = append(sets, items[i:i+1:i+1])
+	}
+	return sets
+}

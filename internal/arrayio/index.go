@@ -1,0 +1,116 @@
+package arrayio
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/zarrfs/zarrfs/internal/codec"
+	"github.com/zarrfs/zarrfs/internal/store"
+)
+
+const (
+	maxIndexes    = 1 << 15
+	maxIndexSlots = 2 << 20 // 32 MiB of extents
+)
+
+// shardIndex is one version of a shard's index. Its fields are fixed once done
+// is closed, except that stamp.checked is set from the start.
+type shardIndex struct {
+	stamp
+	extents []codec.Extent // nil for a missing shard
+	err     error
+	done    chan struct{}
+	slots   int64 // charged to the cache
+}
+
+type indexKey struct {
+	array  uint64
+	object int64
+}
+
+// indexCache keeps the indexes of recently read shards, with one load for each.
+type indexCache struct {
+	mu    sync.Mutex
+	lru   *simplelru.LRU[indexKey, *shardIndex]
+	slots int64
+}
+
+func newIndexCache() *indexCache {
+	c := new(indexCache)
+	var err error
+	if c.lru, err = simplelru.NewLRU(maxIndexes, func(_ indexKey, x *shardIndex) { c.slots -= x.slots }); err != nil {
+		panic(err)
+	}
+	return c
+}
+
+// getOrAdd returns an index that is current as of need, or else lists fresh.
+func (c *indexCache) getOrAdd(key indexKey, need int64, fresh *shardIndex) *shardIndex {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if x, ok := c.lru.Get(key); ok && x.checked >= need {
+		return x
+	}
+	c.lru.Remove(key) // Add would replace it without the callback
+	for c.slots+fresh.slots > maxIndexSlots && c.lru.Len() > 0 {
+		c.lru.RemoveOldest()
+	}
+	c.lru.Add(key, fresh)
+	c.slots += fresh.slots
+	return fresh
+}
+
+func (c *indexCache) drop(key indexKey, x *shardIndex) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if listed, _ := c.lru.Peek(key); listed == x {
+		c.lru.Remove(key)
+	}
+}
+
+// index returns a shard's index, current as of need.
+func (a *Array) index(ctx context.Context, object, need int64) (*shardIndex, error) {
+	e, key, counts := a.engine, indexKey{a.id, object}, a.Meta.ShardCounts(object)
+	fresh := &shardIndex{
+		stamp: stamp{checked: a.clock.Load()},
+		done:  make(chan struct{}),
+		slots: a.Meta.Sharding.IndexSize(counts) / 16,
+	}
+	x := e.indexes.getOrAdd(key, need, fresh)
+	if x == fresh {
+		// Others may come to wait for it, so it must outlive ctx.
+		e.loads.Go(func() {
+			defer close(x.done)
+			if x.err = contain(func() error { return a.readIndex(x, object, counts) }); x.err != nil {
+				x.err = fmt.Errorf("index: %w", x.err)
+				e.indexes.drop(key, x)
+			}
+		})
+	}
+	select {
+	case <-x.done:
+		return x, x.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (a *Array) readIndex(x *shardIndex, object int64, counts []int64) error {
+	sharding := a.Meta.Sharding
+	request := store.Request{Length: sharding.IndexSize(counts), FromEnd: !sharding.IndexAtStart}
+	data, info, err := a.Store.Get(a.engine.ctx, a.key(object), request)
+	if errors.Is(err, store.ErrNotFound) {
+		x.version = store.Absent
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	x.version = info.Version
+	x.extents, err = sharding.DecodeIndex(data, counts, info.Size)
+	return err
+}

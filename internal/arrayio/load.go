@@ -1,0 +1,246 @@
+package arrayio
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/zarrfs/zarrfs/internal/cache"
+	"github.com/zarrfs/zarrfs/internal/codec"
+	"github.com/zarrfs/zarrfs/internal/gpu"
+)
+
+// failureMemory is how long a failed load answers for its chunk. After an EIO
+// the kernel asks again page by page.
+const failureMemory = time.Second
+
+// content describes a cache entry. With neither an error nor a buffer, the chunk
+// is missing.
+type content struct {
+	stamp
+	skip     int64 // bytes of the chunk that precede a band's buffer
+	err      error
+	failedAt time.Time
+}
+
+func (c *content) staleFor(need int64) bool {
+	return c.checked < need || c.err != nil && time.Since(c.failedAt) > failureMemory
+}
+
+type entry = cache.Entry[content]
+
+// load fills one cache entry, to which it holds a reference.
+type load struct {
+	fetch
+	entry *entry
+	need  int64
+	onGPU bool
+	spill *spill // of the chunk's slab, or nil
+	// abandoned is set for read-ahead, which claims its entry only when it
+	// starts, so that a waiting reader can overtake it.
+	abandoned *atomic.Bool
+
+	shape   []int64
+	size    int64
+	buf     *cache.Buffer // the encoded chunk, and then the decoded one
+	transit int64
+}
+
+// start queues loads.
+func (a *Array) start(loads []*load, urgent bool) {
+	for _, set := range groups(a, loads, func(l *load) int64 { return l.chunk }) {
+		a.engine.loads.Add(len(set))
+		a.queue.push(func() { a.run(set) }, urgent)
+	}
+}
+
+// room is the size of the buffers for a chunk. The encoded bytes are fetched
+// into one and the GPU decodes them in place, so it has slack for data that did
+// not compress.
+func room(size int64) int64 { return size + size/128 + 64 }
+
+// run ends each of the loads, which share an object, or hands it to the GPU.
+func (a *Array) run(set []*load) {
+	loads := a.admit(set)
+	if len(loads) == 0 {
+		return
+	}
+	fetches, need := make([]*fetch, len(loads)), int64(0)
+	for i, l := range loads {
+		l.into, fetches[i], need = l.buf.Bytes, &l.fetch, max(need, l.need)
+	}
+	err := contain(func() error { a.fetch(a.engine.ctx, need, fetches...); return nil })
+	for _, l := range loads {
+		switch {
+		case err != nil || l.err != nil || l.missing:
+			a.publish(l, errors.Join(err, l.err))
+		case l.onGPU && a.decodeOnGPU(l):
+		default:
+			a.publish(l, contain(func() error { return a.decodeOnCPU(l) }))
+		}
+	}
+}
+
+// admit returns the loads that need a fetch, each claimed and with a buffer, and
+// ends the others.
+func (a *Array) admit(set []*load) []*load {
+	e := a.engine
+	var wanted []*load
+	var total int64
+	for _, l := range set {
+		if l.abandoned != nil && (l.abandoned.Load() || e.ctx.Err() != nil || l.entry.Claimed()) {
+			a.end(l)
+			continue
+		}
+		l.shape, l.size = a.geometry(l.chunk)
+		wanted, total = append(wanted, l), total+l.size
+	}
+	// Taking the whole set's share at once cannot deadlock. It fails only at
+	// Close, and then so does the fetch.
+	granted, _ := e.transit.take(e.ctx, total)
+	loads := wanted[:0]
+	for _, l := range wanted {
+		l.transit = min(l.size, granted)
+		granted -= l.transit
+		switch {
+		case l.abandoned != nil && !l.entry.Claim():
+			a.end(l)
+		case a.reuse(l):
+		default:
+			// A chunk that failed before might crash the GPU's worker.
+			l.onGPU = l.onGPU && l.entry.Value.err == nil
+			l.abandoned, l.buf = nil, e.cache.Alloc(room(l.size))
+			loads = append(loads, l)
+		}
+	}
+	return loads
+}
+
+// reuse ends a load without decoding, if what the entry held before or the
+// spilled chunk is still current.
+func (a *Array) reuse(l *load) bool {
+	if old := l.entry.Value; old.checked > 0 && old.err == nil {
+		var current bool
+		if old.stamp, current = a.confirm(l.chunk, old.stamp, l.need); current {
+			a.finish(l, old, l.entry.Buffer)
+			return true
+		}
+	}
+	if l.spill == nil {
+		return false
+	}
+	skip, size := a.slabs.bandOf(l.entry.Key, l.shape)
+	band, stamp := l.spill.read(l.chunk, l.need, skip, size)
+	if band != nil {
+		a.finish(l, content{stamp: stamp, skip: skip}, band)
+	}
+	return band != nil
+}
+
+func (a *Array) decodeOnCPU(l *load) error {
+	e := a.engine
+	e.decoders <- struct{}{}
+	defer func() { <-e.decoders }()
+	encoded := l.buf
+	defer e.cache.Free(encoded)
+	l.buf = e.cache.Alloc(room(l.size))
+	e.cfg.Stats.BytesDecodedCPU.Add(l.size)
+	return a.Meta.Codec.Decode(l.buf.Bytes[:l.size:l.size], l.data, l.shape)
+}
+
+// decodeOnGPU reports whether the GPU has taken over the load.
+func (a *Array) decodeOnGPU(l *load) bool {
+	e := a.engine
+	job, ok := a.gpuJob(l.buf, l.data, l.shape)
+	if !ok || !e.gpuReady() || e.cfg.Device == Auto && !suitsGPU(job.Plan) {
+		return false
+	}
+	e.gpu.Decode(job, func(err error) {
+		if err != nil {
+			a.retryOnCPU(l)
+			return
+		}
+		e.cfg.Stats.BytesDecodedGPU.Add(l.size)
+		e.cfg.Stats.BytesDownloaded.Add(l.size)
+		if l.entry.Key.Hi == 0 {
+			a.publish(l, nil)
+		} else {
+			// Cutting and spilling a band is too slow for the GPU's goroutine, and
+			// the queue's may all be waiting for this load's share of transit.
+			go a.publish(l, nil)
+		}
+	})
+	return true
+}
+
+// retryOnCPU starts again from the store, because the GPU may have overwritten
+// the encoded bytes.
+func (a *Array) retryOnCPU(l *load) {
+	a.engine.cache.Free(l.buf)
+	a.engine.transit.give(l.transit)
+	l.buf, l.transit, l.onGPU = nil, 0, false
+	a.queue.push(func() { a.run([]*load{l}) }, true)
+}
+
+// gpuJob describes a fetched chunk to the GPU, if the GPU can take it.
+func (a *Array) gpuJob(buf *cache.Buffer, data []byte, shape []int64) (job gpu.Job, ok bool) {
+	_, inArena := buf.Offset()
+	if !inArena || len(data) == 0 || &data[0] != &buf.Bytes[0] {
+		return job, false
+	}
+	var plan codec.Plan
+	_ = contain(func() error { // a panic leaves ok false, and the CPU then reports the chunk
+		if !a.engine.cfg.Strict || a.Meta.Codec.Checksummed(data) {
+			plan, ok = a.Meta.Codec.Plan(data, shape)
+		}
+		return nil
+	})
+	return gpu.Job{Buffer: buf, Length: int64(len(data)), Plan: plan}, ok
+}
+
+// publish ends a load with its error, as missing, or with the chunk in l.buf.
+func (a *Array) publish(l *load, err error) {
+	c := content{stamp: l.stamp}
+	var buf *cache.Buffer
+	switch {
+	case err != nil:
+		c.checked, c.err, c.failedAt = max(c.checked, l.need), a.ChunkError(l.chunk, err), time.Now()
+	case l.missing:
+	case l.entry.Key.Hi == 0:
+		buf, l.buf = l.buf, nil
+	default:
+		if l.spill != nil {
+			l.spill.write(l.chunk, l.stamp, l.buf.Bytes[:l.size])
+		}
+		var size int64
+		c.skip, size = a.slabs.bandOf(l.entry.Key, l.shape)
+		buf = a.engine.cache.Alloc(size)
+		copy(buf.Bytes, l.buf.Bytes[c.skip:])
+	}
+	a.finish(l, c, buf)
+}
+
+func (a *Array) finish(l *load, c content, buf *cache.Buffer) {
+	a.engine.cache.Finish(l.entry, c, buf)
+	a.end(l)
+}
+
+func (a *Array) end(l *load) {
+	e := a.engine
+	e.cache.Free(l.buf)
+	e.cache.Release(l.entry)
+	e.transit.give(l.transit)
+	e.loads.Done()
+}
+
+// contain turns a panic into an error. Loads run outside any request, where a
+// panic in a parser of stored bytes would end the mount.
+func contain(f func() error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("internal error: %v", p)
+		}
+	}()
+	return f()
+}

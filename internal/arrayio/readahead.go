@@ -1,0 +1,133 @@
+package arrayio
+
+import (
+	"github.com/zarrfs/zarrfs/internal/cache"
+	"github.com/zarrfs/zarrfs/internal/codec"
+)
+
+// Read-ahead works on steps: one chunk's part of one band. Steps are ordered as
+// a front-to-back read first needs them, and a stream keeps a window of them
+// queued or cached beyond the furthest that it has needed.
+//
+//   - The window grows in proportion to what the stream has read, so a short
+//     read wastes little. It stops at what hides the decoder's latency, or at
+//     the stream's share of the cache.
+//   - It is refilled a quarter at a time, which makes the GPU's batches.
+//   - Read-ahead never blocks a reader. Its loads wait behind urgent ones, and a
+//     reader that gets there first takes the load over.
+//   - Unread entries age in the LRU while finished ones are fresh, so the window
+//     is touched again whenever an eighth of the cache has turned over.
+const (
+	windowGrowth = 8
+	minWindow    = 32 << 20
+	// farWindow covers a GPU batch's latency, or a remote store's, at the rate
+	// of one reader (rows 1 and 2 of the benchmark).
+	farWindow = 256 << 20
+	// maxSteps bounds the bookkeeping for tiny chunks.
+	maxSteps = 4096
+	// gpuLead is how far ahead in the file a chunk must lie for Auto to give it
+	// to the GPU, whose batches take tens of milliseconds.
+	gpuLead = 48 << 20
+)
+
+// longestStream is the most that Auto gives the GPU in one stream. A stream is
+// decoded serially, and a longer one would outlast the window.
+var longestStream = map[codec.Format]int64{codec.Zstd: 8 << 20, codec.LZ4: 2 << 20, codec.Deflate: 1 << 20}
+
+func suitsGPU(plan codec.Plan) bool {
+	compressed := false
+	for _, s := range plan.Streams {
+		if s.Format != codec.Stored {
+			if compressed = true; s.DstLen > longestStream[s.Format] {
+				return false
+			}
+		}
+	}
+	return compressed
+}
+
+// window is a stream's read-ahead, in steps.
+type window struct {
+	needed, queued int64 // the steps before these
+	touchedAt      int64 // by the cache's churn
+}
+
+// step returns the number of a band's first step.
+func (s *stream) step(at place) int64 {
+	return (at.slab*s.passes() + at.row/s.height) * s.array.slabs.chunks
+}
+
+func (s *stream) readAhead() {
+	a, e, slabs := s.array, s.array.engine, s.array.slabs
+	at := slabs.at(s.pos - 1)
+	// Once a band's first row is behind, so are all of its steps.
+	needed := s.step(at) + slabs.chunks
+	if at.row%s.height == 0 {
+		needed = s.step(at) + slabs.chunkAt(s.pos-1)%slabs.chunks + 1
+	}
+	s.needed = max(s.needed, needed)
+
+	steps := s.windowSteps()
+	if churn := e.cache.Churn(); churn-s.touchedAt > e.cfg.CacheBytes/8 {
+		s.queued, s.touchedAt = 0, churn
+	}
+	from, to := max(s.queued, s.needed), min(s.needed+steps, a.Meta.Chunks.Len()*s.passes())
+	if to-from >= max(1, steps/4) || to > from && to < s.needed+steps {
+		s.queued = s.queue(from, to)
+	}
+}
+
+func (s *stream) windowSteps() int64 {
+	a, e := s.array, s.array.engine
+	stepBytes := a.slabs.entryBytes(a.slabs.bandAt(0, s.height))
+	enough := max(minWindow, 2*int64(e.cores)*stepBytes, min(a.slabs.bytes, e.cfg.CacheBytes))
+	growth := int64(windowGrowth)
+	if a.remote || e.gpuReady() && a.Meta.Codec.Plannable() {
+		enough, growth = max(enough, farWindow), 2*growth
+	}
+	earned := ceilDiv(min(s.consumed-sequentialAfter, enough)*growth, stepBytes)
+	steps := min(earned, min(enough, s.share.window)/stepBytes, maxSteps)
+	if s.passes() > 1 {
+		// Two bands of one chunk in flight would both decode it.
+		steps = min(steps, a.slabs.chunks)
+	}
+	return steps
+}
+
+// queue starts the loads of a range of steps, and returns where it stopped.
+func (s *stream) queue(from, to int64) int64 {
+	a, e, slabs := s.array, s.array.engine, s.array.slabs
+	limit := a.starts.next(s.pos)
+	var loads []*load
+	var keys []cache.Key
+	for ; from < to; from++ {
+		slab, row := from/slabs.chunks/s.passes(), from/slabs.chunks%s.passes()*s.height
+		first, height := slabs.extent(slab)
+		if row >= height {
+			continue
+		}
+		if first += row * slabs.rowBytes; first >= limit {
+			break
+		}
+		l := &load{abandoned: &s.closed, onGPU: e.cfg.Device == GPU || first-s.pos >= gpuLead}
+		l.chunk = slab*slabs.chunks + from%slabs.chunks
+		l.need = a.needed(l.chunk, s.since)
+		band := slabs.bandAt(row, s.height)
+		if band.hi > 0 {
+			l.spill = s.spillOf(slab)
+		}
+		loads, keys = append(loads, l), append(keys, a.keyOf(l.chunk, band))
+	}
+	entries := make([]*entry, len(keys))
+	e.cache.Acquire(keys, entries, func(i int, c *content) bool { return c.checked < loads[i].need })
+	wanted := loads[:0]
+	for i, l := range loads {
+		if l.entry = entries[i]; l.entry.Claimed() {
+			e.cache.Release(l.entry)
+		} else {
+			wanted = append(wanted, l)
+		}
+	}
+	a.start(wanted, false)
+	return from
+}

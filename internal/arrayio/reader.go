@@ -1,0 +1,204 @@
+package arrayio
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"sync"
+
+	"github.com/zarrfs/zarrfs/internal/cache"
+	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/store"
+)
+
+// maxBatch is how many pieces share one visit to the cache's lock.
+const maxBatch = 256
+
+// Reader is one open handle. It sees everything that was stored before it was
+// made, and is safe for concurrent use.
+type Reader struct {
+	array *Array
+	since int64
+
+	mu      sync.Mutex
+	streams []*stream // the most recently used last
+}
+
+// NewReader returns a Reader, which the caller closes.
+func (a *Array) NewReader() *Reader {
+	return &Reader{array: a, since: a.clock.Add(1)}
+}
+
+// Close ends the reader's read-ahead.
+func (r *Reader) Close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range r.streams {
+		s.close()
+	}
+	r.streams = nil
+}
+
+// ReadAt fills p with the array's C-order bytes from off, or fails. The range
+// must lie inside the array. Cancelling ctx ends the wait, not the shared work.
+func (r *Reader) ReadAt(ctx context.Context, p []byte, off int64) error {
+	a := r.array
+	if size := a.Meta.Size(); off < 0 || int64(len(p)) > size-off {
+		return fmt.Errorf("%d bytes at %d are outside the %d of array %q", len(p), off, size, a.Path)
+	}
+	for len(p) > 0 {
+		b := r.follow(off, int64(len(p)))
+		if err := r.gather(ctx, p, a.Meta.Chunks.Range(a.Meta.Type.Size, off, b.length), b); err != nil {
+			return err
+		}
+		p, off = p[b.length:], off+b.length
+	}
+	return nil
+}
+
+// ReadBox fills p with a box in C order. It decodes only the chunks touched.
+func (r *Reader) ReadBox(ctx context.Context, p []byte, box grid.Box) error {
+	meta := r.array.Meta
+	if err := meta.Chunks.Check(box); err != nil {
+		return err
+	}
+	return r.gather(ctx, p, meta.Chunks.Pieces(meta.Type.Size, box), band{})
+}
+
+// Stored returns a chunk's encoded bytes, or store.ErrNotFound. It bypasses the
+// cache. Other errors are a *ChunkError.
+func (r *Reader) Stored(ctx context.Context, chunk int64) ([]byte, error) {
+	a, f := r.array, fetch{chunk: chunk}
+	a.fetch(ctx, a.needed(chunk, r.since), &f)
+	switch {
+	case f.err != nil:
+		return nil, a.ChunkError(chunk, f.err)
+	case f.missing:
+		return nil, store.ErrNotFound
+	}
+	return f.data, nil
+}
+
+// batch is pieces that are still to be copied, in parallel slices.
+type batch struct {
+	pieces  []grid.Piece
+	keys    []cache.Key
+	needs   []int64
+	entries []*entry
+}
+
+var batches = sync.Pool{New: func() any { return &batch{entries: make([]*entry, maxBatch)} }}
+
+func (b *batch) keep(n int) { b.pieces, b.keys, b.needs = b.pieces[:n], b.keys[:n], b.needs[:n] }
+
+func (r *Reader) gather(ctx context.Context, p []byte, pieces iter.Seq[grid.Piece], in band) error {
+	a := r.array
+	b, _ := batches.Get().(*batch)
+	defer batches.Put(b)
+	b.keep(0)
+	// A batch holds its chunks until the last has been copied.
+	most := int(min(maxBatch, max(1, a.engine.cfg.CacheBytes/8/a.slabs.entryBytes(in.rows))))
+	for piece := range pieces {
+		b.pieces = append(b.pieces, piece)
+		b.keys = append(b.keys, a.keyOf(piece.Chunk, in.rows))
+		b.needs = append(b.needs, a.needed(piece.Chunk, r.since))
+		if len(b.pieces) == most {
+			if err := a.copyBatch(ctx, p, b, in); err != nil {
+				return err
+			}
+		}
+	}
+	return a.copyBatch(ctx, p, b, in)
+}
+
+func (a *Array) keyOf(chunk int64, of rows) cache.Key {
+	return cache.Key{Array: a.id, Chunk: chunk, Lo: of.lo, Hi: of.hi}
+}
+
+// copyBatch empties the batch into p. A load that was already under way may
+// prove too old for this reader, and its piece then takes a second round.
+func (a *Array) copyBatch(ctx context.Context, p []byte, b *batch, in band) error {
+	c := a.engine.cache
+	for len(b.pieces) > 0 {
+		entries := b.entries[:len(b.keys)]
+		c.Acquire(b.keys, entries, func(i int, c *content) bool { return c.staleFor(b.needs[i]) })
+		held, err := a.demand(ctx, b, in)
+		again := 0
+		for i, e := range entries {
+			if err == nil {
+				err = await(ctx, e)
+			}
+			switch {
+			case err != nil:
+			case e.Value.checked < b.needs[i]:
+				b.pieces[again], b.keys[again], b.needs[again] = b.pieces[i], b.keys[i], b.needs[i]
+				again++
+			default:
+				err = a.copyPiece(p, b.pieces[i], e)
+			}
+			c.Release(e)
+			entries[i] = nil
+		}
+		a.engine.wanted.give(held)
+		if err != nil {
+			return err
+		}
+		b.keep(again)
+	}
+	return nil
+}
+
+// demand starts loading the entries that nobody is loading, and returns what it
+// took of the engine's wanted budget.
+func (a *Array) demand(ctx context.Context, b *batch, in band) (int64, error) {
+	e, entries := a.engine, b.entries[:len(b.keys)]
+	var unclaimed int64
+	for _, entry := range entries {
+		if !entry.Claimed() {
+			unclaimed++
+		}
+	}
+	if unclaimed == 0 {
+		return 0, nil
+	}
+	held, err := e.wanted.take(ctx, unclaimed*a.slabs.entryBytes(in.rows))
+	if err != nil {
+		return 0, err
+	}
+	var loads []*load
+	for i, entry := range entries {
+		if entry.Claim() {
+			e.cache.Retain(entry)
+			l := &load{entry: entry, need: b.needs[i], onGPU: e.cfg.Device == GPU, spill: in.spill}
+			l.chunk = entry.Key.Chunk
+			loads = append(loads, l)
+		}
+	}
+	a.start(loads, true)
+	return held, nil
+}
+
+func await(ctx context.Context, e *entry) error {
+	if e.Ready() {
+		return nil
+	}
+	select {
+	case <-e.Done():
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (a *Array) copyPiece(p []byte, piece grid.Piece, e *entry) error {
+	switch {
+	case e.Value.err != nil:
+		return e.Value.err
+	case e.Buffer == nil:
+		piece.Fill(p, a.Meta.Fill)
+	default:
+		piece.ChunkOff -= e.Value.skip
+		piece.Gather(p, e.Buffer.Bytes)
+	}
+	return nil
+}

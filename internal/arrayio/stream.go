@@ -1,0 +1,191 @@
+package arrayio
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+)
+
+const (
+	maxStreams = 32 // on one handle
+	// The kernel's own read-ahead arrives out of order, over a distance that grows
+	// with what has been read.
+	minReorder, maxReorder = 1 << 20, 64 << 20
+	// sequentialAfter is how much a stream reads before it counts as sequential.
+	// It exceeds one request, so that random reads never read ahead.
+	sequentialAfter = 1<<20 + 1<<16
+	// bandsAfter is how much a stream reads before it keeps only bands. Smaller
+	// reads are likely random, and whole chunks serve their neighbours better.
+	bandsAfter = 128 << 10
+	// censusEvery is how much a stream reads between updates of its share.
+	censusEvery = 8 << 20
+	// maxPasses is how often a local slab may be decoded before spilling it once
+	// is cheaper. A remote slab is spilled rather than downloaded twice.
+	maxPasses = 3
+)
+
+// stream is a run of nearby reads on one handle. The Reader's mutex guards it.
+type stream struct {
+	array      *Array
+	since      int64
+	start, pos int64
+	consumed   int64
+	closed     atomic.Bool
+
+	share      share
+	nextCensus int64 // in bytes consumed
+	slab       int64
+	height     int64 // of its bands
+	spills     map[int64]*spill
+
+	window
+}
+
+// band says how one read is cached.
+type band struct {
+	rows   rows
+	spill  *spill
+	length int64 // how much of the read lies in the band
+}
+
+// follow assigns a read to a stream, lets that read ahead, and returns the band
+// of the read's first byte.
+func (r *Reader) follow(off, length int64) band {
+	if len(r.array.Meta.Shape) == 0 {
+		return band{length: length}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.streamAt(off).advance(off, length)
+}
+
+func (r *Reader) streamAt(off int64) *stream {
+	// Of the streams in reach, the longest wins, so that those which reordering
+	// split off die out.
+	best := -1
+	for i, s := range r.streams {
+		reach := min(max(s.consumed, minReorder), maxReorder)
+		if off == s.pos && s.sequential() {
+			best = i
+			break
+		}
+		if off >= s.pos-reach && off <= s.pos+reach && (best < 0 || s.consumed > r.streams[best].consumed) {
+			best = i
+		}
+	}
+	var s *stream
+	if best >= 0 {
+		s = r.streams[best]
+		r.streams = slices.Delete(r.streams, best, best+1)
+	} else {
+		s = &stream{array: r.array, since: r.since, start: off, pos: off, slab: -1}
+		s.share.slab = r.array.engine.cfg.CacheBytes / 2
+		s.share.demand = 2 * r.array.slabs.bytes
+		if len(r.streams) == maxStreams {
+			r.streams[0].close()
+			r.streams = slices.Delete(r.streams, 0, 1)
+		}
+	}
+	r.streams = append(r.streams, s)
+	return s
+}
+
+func (s *stream) sequential() bool { return s.consumed > sequentialAfter }
+
+func (s *stream) advance(off, length int64) band {
+	a := s.array
+	at := a.slabs.at(off)
+	forward := off+length > s.pos
+	if forward {
+		s.prepare(at.slab, s.consumed+length)
+	}
+	b := band{length: length, rows: a.slabs.bandAt(at.row, s.height)}
+	if b.rows.hi > 0 {
+		first, height := a.slabs.extent(at.slab)
+		b.length = min(length, first+b.rows.end(height)*a.slabs.rowBytes-off)
+		b.spill = s.spillOf(at.slab)
+	}
+	// Reading the same bytes again and again is not progress.
+	s.pos = max(s.pos, off+b.length)
+	s.consumed = min(s.consumed+b.length, s.pos-s.start)
+	if forward && s.sequential() {
+		s.readAhead()
+	}
+	return b
+}
+
+// prepare updates the stream's share of the cache and the height of its bands.
+func (s *stream) prepare(slab, consumed int64) {
+	a, e := s.array, s.array.engine
+	entering := slab != s.slab
+	s.slab = slab
+	if consumed > sequentialAfter && consumed >= s.nextCensus {
+		if s.nextCensus == 0 {
+			a.starts.add(s.start)
+		}
+		s.share, s.nextCensus = e.census.report(s, slab, e.cfg.CacheBytes), consumed+min(consumed, censusEvery)
+	}
+	height := a.slabs.height
+	if consumed >= bandsAfter || a.slabs.chunkBytes > e.cfg.CacheBytes/2 {
+		height = a.slabs.heightFor(s.share.slab)
+	}
+	// Changing the height discards the band in the cache, so within a slab only
+	// real pressure does it.
+	if entering || height < s.height*3/4 {
+		if height != s.height {
+			s.height, s.window = height, window{}
+		}
+		s.dropSpills(slab)
+	}
+	if s.height < a.slabs.height && s.sequential() {
+		a.advised.Do(s.advise)
+	}
+}
+
+func (s *stream) passes() int64 { return ceilDiv(s.array.slabs.height, s.height) }
+
+func (s *stream) advise() {
+	a, how := s.array, "decoding each chunk once for each band"
+	if s.spillOf(s.slab) != nil {
+		how = "passing them through the scratch directory"
+	}
+	a.engine.cfg.Log.Warn("the chunks that sequential reads need at once exceed half the cache: "+how,
+		"array", a.Path, "bands", s.passes(),
+		"avoid_with", fmt.Sprintf("--cache %dM", ceilDiv(s.share.demand, 1<<20)))
+}
+
+// spillOf returns the spill of a slab that this stream is reading or about to,
+// or nil if decoding it again is the better course.
+func (s *stream) spillOf(slab int64) *spill {
+	a := s.array
+	if sp, known := s.spills[slab]; known {
+		return sp
+	}
+	first, _ := a.slabs.extent(slab)
+	if slab < s.slab || !s.sequential() && s.start != first || s.passes() <= maxPasses && !a.remote {
+		return nil
+	}
+	if s.spills == nil {
+		s.spills = map[int64]*spill{}
+	}
+	s.spills[slab] = a.spills.acquire(a, slab)
+	return s.spills[slab]
+}
+
+// dropSpills lets go of the spills of the slabs before the given one.
+func (s *stream) dropSpills(before int64) {
+	for slab, sp := range s.spills {
+		if slab < before {
+			s.array.spills.release(sp)
+			delete(s.spills, slab)
+		}
+	}
+}
+
+func (s *stream) close() {
+	s.closed.Store(true)
+	s.dropSpills(s.array.Meta.Chunks.Len())
+	if s.nextCensus > 0 {
+		s.array.engine.census.forget(s)
+	}
+}
