@@ -27,7 +27,7 @@ def draw(rates: dict[str, dict[str, float]], title: str) -> Figure:
         ticks.append(y + (len(group) - 1) / 2)
         for contender, (label, color) in _CONTENDERS.items():
             if contender in group:
-                legend[label] = axes.barh(y, group[contender], height=0.9, color=color)
+                legend[label] = axes.barh(y, group[contender], height=0.9, color=color, label=label)
                 axes.bar_label(legend[label], fmt="%.1f", padding=3, fontsize=8)
                 y += 1
         y += 1
@@ -36,7 +36,7 @@ def draw(rates: dict[str, dict[str, float]], title: str) -> Figure:
     axes.set_xlabel("GB/s of decoded data")
     axes.set_title(title, fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(legend.values(), list(legend), loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(handles=legend.values(), loc="outside lower center", ncols=5, frameon=False)
     return figure
 
 

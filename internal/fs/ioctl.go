@@ -1,0 +1,160 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"syscall"
+
+	gofs "github.com/hanwen/go-fuse/v2/fs"
+
+	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/gpu"
+	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/ioctl"
+	"github.com/zarrfs/zarrfs/internal/writeback"
+)
+
+var _ gofs.FileIoctler = (*fileHandle)(nil)
+
+// Ioctl serves the requests of docs/ioctl.md.
+//
+// The kernel copies nothing back with an errno. A failure is therefore a
+// negative result, which the caller sees as an errno and which can carry a reason.
+func (h *fileHandle) Ioctl(ctx context.Context, command uint32, _ uint64, in, out []byte) (int32, syscall.Errno) {
+	if command != ioctl.Command || len(out) != ioctl.Size {
+		return 0, syscall.ENOTTY
+	}
+	copy(out, in)
+	ioctl.SetReason(out, "")
+	request, malformed := ioctl.Parse(in)
+	run := func(ctx context.Context) error {
+		err := malformed
+		if err == nil {
+			err = h.perform(ctx, request, out)
+		}
+		return explain(err, out)
+	}
+	f := h.file
+	if request.Operation == ioctl.Write || request.Operation == ioctl.WriteGPU {
+		return -int32(f.fs.change("ioctl", f.name(), run)), 0
+	}
+	return -int32(f.fs.serve(ctx, "ioctl", f.name(), run)), 0
+}
+
+// explain puts a failure's reason in the reply, and gives the failure its errno.
+func explain(err error, reply []byte) error {
+	if err == nil {
+		ioctl.SetReason(reply, "") // An interrupted attempt may have left one.
+		return nil
+	}
+	ioctl.SetReason(reply, err.Error())
+	refusal, refused := errors.AsType[*ioctl.RefusalError](err)
+	switch {
+	case refused:
+		return quietError(refusal.Errno)
+	case errors.Is(err, gpu.ErrBadBuffer):
+		return quietError(syscall.EFAULT)
+	case errors.Is(err, gpu.ErrUnavailable):
+		return quietError(syscall.ENODEV)
+	}
+	return err
+}
+
+func (h *fileHandle) perform(ctx context.Context, request ioctl.Request, reply []byte) error {
+	if request.Operation == ioctl.Describe || request.Operation == ioctl.Select {
+		h.selection.Store(nil)
+	}
+	r := h.reading()
+	if r == nil {
+		return ioctl.Refuse(syscall.ENOTTY, "the file is not an array of the store yet")
+	}
+	if request.Operation == ioctl.Describe {
+		return h.describe(ctx, r.array, reply)
+	}
+	meta := r.array.stored.Meta
+	boxes, err := ioctl.Pack(meta.Chunks, meta.Type.Size, request.Boxes)
+	if err != nil {
+		return err
+	}
+	if err := h.admit(request, boxes, r.array); err != nil {
+		return err
+	}
+	switch request.Operation {
+	case ioctl.Select:
+		h.choose(&boxSelection{h, r, boxes}, boxes.Size(), reply)
+		return nil
+	case ioctl.ReadGPU:
+		return r.deliver(ctx, request.Buffer, boxes)
+	case ioctl.WriteGPU:
+		if boxes.Size() == 0 {
+			return nil
+		}
+		return h.writeBoxes(r.array, func(write boxWriter) error {
+			return h.file.fs.cfg.Engine.Collect(ctx, request.Buffer, boxes.Writer(write))
+		})
+	default:
+		return h.writeBoxes(r.array, func(write boxWriter) error {
+			return boxes.Write(request.Data, request.Buffer.Offset, write)
+		})
+	}
+}
+
+// admit refuses boxes that this handle may not have, or that do not fill the buffer.
+func (h *fileHandle) admit(request ioctl.Request, boxes *ioctl.Packed, a *array) error {
+	op := request.Operation
+	switch {
+	case op != ioctl.Select && op != ioctl.ReadGPU && h.writer == nil:
+		return ioctl.Refuse(syscall.EBADF, "the file is not open for writing")
+	case op != ioctl.Select && op != ioctl.ReadGPU && h.writer.Refused():
+		return ioctl.Refuse(syscall.EINVAL, "an earlier write to this open file was refused")
+	case (op == ioctl.ReadGPU || op == ioctl.WriteGPU) && request.Buffer.Length != boxes.Size():
+		return ioctl.Refuse(syscall.EINVAL, "the boxes have %d bytes, but the buffer's length is %d", boxes.Size(), request.Buffer.Length)
+	}
+	return h.checkLength(boxes, a)
+}
+
+// checkLength refuses boxes that end past the file's kept length. Unlike a
+// plain write, a box never lengthens a file: its gaps would have no clear value.
+func (h *fileHandle) checkLength(boxes *ioctl.Packed, a *array) error {
+	s := h.file.Status()
+	kept := a.stored.Meta.Size() - (s.Size - s.Length)
+	if boxes.Reach() > 0 && (s.Body == nil || boxes.Reach() > kept) {
+		return ioctl.Refuse(syscall.EINVAL, "the file is truncated to %d bytes, and a box ends past that", s.Length)
+	}
+	return nil
+}
+
+type boxWriter = func([]byte, grid.Box) error
+
+func (h *fileHandle) writeBoxes(a *array, produce func(boxWriter) error) error {
+	err := a.write(func(w *writeback.Array) error {
+		return produce(func(p []byte, box grid.Box) error {
+			defer h.writer.MarkWritten()
+			h.file.fs.cfg.Stats.BytesWritten.Add(int64(len(p)))
+			return w.WriteBox(p, box)
+		})
+	})
+	if err == nil && h.sync {
+		return h.flush()
+	}
+	return err
+}
+
+func (r *reading) deliver(ctx context.Context, dst gpu.Foreign, boxes *ioctl.Packed) error {
+	if boxes.Size() == 0 {
+		return nil
+	}
+	var unsaved arrayio.Unsaved
+	if w := r.array.unsaved.Load(); w != nil {
+		unsaved = w
+	}
+	return r.unlessDeleted(r.reader.Deliver(ctx, dst, boxes.Boxes(), unsaved))
+}
+
+// unlessDeleted fails a read whose missing chunks may have passed for fill values.
+func (r *reading) unlessDeleted(err error) error {
+	if r.array.deleted.Load() {
+		return errDeleted
+	}
+	return err
+}

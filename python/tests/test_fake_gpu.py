@@ -1,0 +1,226 @@
+"""device="cuda" through real mounts and a fake driver."""
+
+import gc
+import pickle
+
+import fake_cuda
+import ml_dtypes
+import numpy as np
+import pytest
+import tensorstore as ts
+import zarr
+import zarrfs
+from fake_cuda import Consumer, DLPackTensor, InterfaceTensor
+from samples import (
+    LAYOUTS,
+    assert_same,
+    crops,
+    random_key,
+    random_values,
+    run_python,
+    write_samples,
+)
+from zarrfs import _cuda, _protocol, _transfer
+
+REAL_IOCTL = _protocol._ioctl
+# DLPack's code and bits.
+TYPES = {
+    "bool": (6, 8),
+    "int8": (0, 8),
+    "uint64": (1, 64),
+    "float16": (2, 16),
+    "bfloat16": (4, 16),
+    "complex64": (5, 64),
+    "complex128": (5, 128),
+}
+tensors = pytest.mark.parametrize("kind", [DLPackTensor, InterfaceTensor])
+exports = pytest.mark.parametrize("exportable", [True, False])
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    return fake_cuda.build(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def driver(library, monkeypatch):
+    driver = fake_cuda.Driver(library, monkeypatch.setattr)
+    for name in ("live", "largest", "requests", "launches"):
+        driver.counter(name).value = 0
+    yield driver
+    _cuda._driver.cache_clear()
+    gc.collect()
+    assert driver.counter("live").value == 0, "memory leaked"
+    assert driver.lib.fake_depth() == 0, "a context stayed current"
+
+
+@pytest.fixture(scope="module")
+def samples(module_mount, tmp_path_factory):
+    store = tmp_path_factory.mktemp("store")
+    models = write_samples(store)
+    for name in TYPES:
+        dtype = np.dtype(getattr(ml_dtypes, name, name))
+        models[name] = random_values(np.random.default_rng(5), (4, 6), dtype)
+        spec = {"driver": "zarr3", "kvstore": f"file://{store}/{name}/"}
+        ts.open(spec, create=True, dtype=ts.dtype(name), shape=[4, 6]).result()[:] = models[name]
+    return module_mount(store, "--device", "cpu").path, models
+
+
+@pytest.fixture
+def cube(samples, driver):
+    path, models = samples
+    with zarrfs.open(path / "cube.npy", device="cuda") as array:
+        yield array, models["cube"]
+
+
+@pytest.mark.parametrize("tile", [1 << 20, 3000])
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_random_keys_equal_numpy(samples, driver, monkeypatch, name, tile):
+    monkeypatch.setattr(_transfer, "_GPU_TILE", tile)
+    path, models = samples
+    rng = np.random.default_rng(6)
+    with zarrfs.open(path / f"{name}.npy", device="cuda:1") as array:
+        for key in [..., (), *(random_key(rng, array.shape) for _ in range(40))]:
+            assert_same(array[key].get(), np.asarray(models[name][key]), key)
+
+
+def test_a_plain_slice_is_one_request_and_no_copy(cube, driver, monkeypatch):
+    monkeypatch.setattr(_transfer, "_GPU_TILE", 100)
+    result = cube[0][2:20, 3, None, 1:]
+    assert result.shape == (18, 1, 29)
+    assert [driver.counter(name).value for name in ("requests", "launches", "live")] == [1, 0, 1]
+
+
+def test_long_box_lists_are_split(cube, driver):
+    array, model = cube
+    for count, requests in [(328, 1), (1000, 4)]:
+        driver.counter("requests").value = 0
+        origins = np.random.default_rng(7).integers((21, 16, 26), size=(count, 3))
+        assert_same(array.read_boxes(origins, (3, 2, 5)).get(), crops(model, origins, (3, 2, 5)))
+        assert driver.counter("requests").value == requests
+
+
+@tensors
+@exports
+def test_a_target_is_filled_after_its_pending_work(cube, driver, monkeypatch, kind, exportable):
+    monkeypatch.setattr(_transfer, "_GPU_TILE", 2000)
+    array, model = cube
+    origins = [(i, i % 7, 20 - i) for i in range(20)]
+    for want, read in [
+        (model[2:, 1:, 3:], lambda target: array.read_into(target, (2, 1, 3))),
+        (crops(model, origins, (4, 5, 6)), lambda out: array.read_boxes(origins, (4, 5, 6), out)),
+    ]:
+        target = kind(driver, np.zeros_like(want), device=1, exportable=exportable)
+        target.assign_later(np.ones_like(want))
+        assert read(target) is target
+        assert_same(target.host, want)
+        _cuda.device(1).wait(None)
+        assert_same(target.host, want)
+        assert target.guards_hold
+    staged = driver.counter("largest").value
+    assert staged == 0 if exportable else 0 < staged <= 2000
+
+
+@tensors
+def test_unfit_targets_are_refused(cube, driver, kind):
+    with pytest.raises(TypeError, match="int32"):
+        cube[0].read_into(kind(driver, np.zeros((2, 2, 2), "i4")))
+    target = kind(driver, np.zeros((2, 2, 2), "f4"))
+    target.host = target.host.T
+    with pytest.raises(ValueError, match="contiguous"):
+        cube[0].read_into(target)
+    assert driver.counter("requests").value == 0
+
+
+@tensors
+@exports
+def test_zarr_python_reads_what_was_assigned(mount, tmp_path, driver, kind, exportable):
+    models, rng = write_samples(tmp_path), np.random.default_rng(8)
+    path = mount(tmp_path, "--rw", "--device", "cpu").path
+    if kind is DLPackTensor:
+        del models["records"]
+    for name, model in models.items():
+        with zarrfs.open(path / f"{name}.npy", device="cuda") as array:
+            for key in [..., *(random_key(rng, model.shape) for _ in range(5))]:
+                shape = [1 if rng.random() < 0.2 else n for n in model[key].shape]
+                transposed = rng.random() < 0.3
+                values = random_values(rng, shape[::-1] if transposed else shape, model.dtype)
+                tensor = kind(driver, np.zeros_like(values), exportable=exportable)
+                tensor.assign_later(values)
+                if transposed:
+                    tensor.host, values = tensor.host.T, values.T
+                model[key], array[key] = values, tensor
+            stored = np.asarray(zarr.open_array(tmp_path / name)[...])
+            assert_same(stored.astype(model.dtype), model, name)
+            with pytest.raises(TypeError, match="convert the int16"):
+                array[...] = kind(driver, np.zeros((), "i2"))
+
+
+def test_results_can_be_assigned(mount, tmp_path, driver):
+    models = write_samples(tmp_path)
+    path = mount(tmp_path, "--rw", "--device", "cpu").path
+    for name in ("cube", "records"):
+        with zarrfs.open(path / f"{name}.npy", device="cuda") as array:
+            array[::-1] = array[:]
+        assert_same(zarr.open_array(tmp_path / name)[:], models[name][::-1])
+
+
+@pytest.mark.parametrize("max_version", [None, (1, 0)])
+@pytest.mark.parametrize("name", TYPES)
+def test_a_capsule_describes_and_owns_its_memory(samples, driver, name, max_version):
+    path, models = samples
+    want = models[name][1:, 2:]
+    with zarrfs.open(path / f"{name}.npy", device="cuda:1") as array:
+        result = array[1:, 2:]
+    assert result.__dlpack_device__() == (2, 1)
+    tensor = Consumer(result.__dlpack__(stream=1, max_version=max_version, dl_device=(2, 1)))
+    assert tensor.versioned == bool(max_version and np.lib.NumpyVersion(np.__version__) >= "2.1.0")
+    assert (tensor.shape, tensor.device, tensor.type) == ((3, 4), (2, 1), (*TYPES[name], 1))
+    interface = result.__cuda_array_interface__
+    assert (interface["data"], interface["shape"]) == ((tensor.address, False), (3, 4))
+    del result
+    assert driver.counter("live").value == 1
+    assert driver.peek(tensor.address, want.nbytes) == want.tobytes()
+    tensor.release()
+    assert driver.counter("live").value == 0
+
+
+def test_a_capsule_dropped_by_an_exception_is_freed_and_keeps_the_exception(cube, driver):
+    with pytest.raises(ZeroDivisionError):
+        print(cube[0][0].__dlpack__(), 1 / 0)
+    assert driver.counter("live").value == 0
+
+
+def test_tensors_may_outlive_python(samples, library):
+    code = """if True:
+        import sys, fake_cuda, zarrfs
+        fake_cuda.Driver(sys.argv[1])
+        array = zarrfs.open(sys.argv[2], "cuda")
+        kept = array[0], array[1].__dlpack__()
+        fake_cuda.Consumer(array[2].__dlpack__()).release_at_exit()
+        fake_cuda.Consumer(array[3].__dlpack__(max_version=(1, 0))).release_at_exit()
+    """
+    done = run_python(code, library, samples[0] / "cube.npy")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_the_device_is_the_current_one_and_survives_pickling(samples, driver):
+    with _cuda.device(1).current(), zarrfs.open(samples[0] / "cube.npy", "cuda") as array:
+        pickled = pickle.dumps(array)
+    with pickle.loads(pickled) as array:
+        assert array[0].device == "cuda:1"
+
+
+def test_errors_say_why(samples, cube, monkeypatch):
+    array, _ = cube
+    with pytest.raises(zarrfs.CudaError, match="no GPU cuda:2"):
+        zarrfs.open(array.path, "cuda:2")
+    with pytest.raises(zarrfs.CudaError, match="out of memory"):
+        array.read_boxes(np.zeros((10000, 3), int), array.shape)
+    with pytest.raises(TypeError, match="GPU memory"):
+        np.asarray(array[0])
+    with pytest.raises(BufferError, match="only be shared"):
+        array[0].__dlpack__(dl_device=(1, 0))
+    monkeypatch.setattr(_protocol, "_ioctl", REAL_IOCTL)
+    with pytest.raises(zarrfs.CudaError, match=r"the mount cannot use this GPU: .*no usable GPU"):
+        array[0]
