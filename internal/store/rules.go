@@ -114,24 +114,30 @@ func (r Request) Destination(length int64) []byte {
 	return make([]byte, length)
 }
 
-// Child returns the entry directly under prefix that leads to key, if any.
-func Child(prefix, key string) (Entry, bool) {
-	if prefix != "" {
-		if len(key) <= len(prefix) || key[len(prefix)] != '/' || key[:len(prefix)] != prefix {
-			return Entry{}, false
+// AppendChildren appends, for each key under prefix, the entry directly under
+// prefix that leads to it.
+func AppendChildren(entries []Entry, prefix string, keys ...string) []Entry {
+	for _, key := range keys {
+		if rest, ok := strings.CutPrefix(key, DirPrefix(prefix)); ok {
+			name, _, isDir := strings.Cut(rest, "/")
+			entries = append(entries, Entry{Name: name, IsDir: isDir})
 		}
-		key = key[len(prefix)+1:]
 	}
-	name, _, isDir := strings.Cut(key, "/")
-	return Entry{Name: name, IsDir: isDir}, true
+	return entries
+}
+
+// DirPrefix returns what every key under prefix starts with.
+func DirPrefix(prefix string) string {
+	if prefix == "" {
+		return ""
+	}
+	return prefix + "/"
 }
 
 // Tidy turns entries into a listing, in place: sorted, with no name that a key
 // cannot hold, and with each name once. A directory hides an object.
 func Tidy(entries []Entry) []Entry {
-	entries = slices.DeleteFunc(entries, func(e Entry) bool {
-		return CheckKey(e.Name) != nil || strings.Contains(e.Name, "/")
-	})
+	entries = slices.DeleteFunc(entries, func(e Entry) bool { return CheckKey(e.Name) != nil })
 	slices.SortFunc(entries, func(a, b Entry) int {
 		switch {
 		case a.Name != b.Name || a.IsDir == b.IsDir:

@@ -58,7 +58,10 @@ func Open(dir string, writable bool) (*Store, error) {
 	}
 	var st unix.Stat_t
 	if err := unix.Stat(root+"/.", &st); err != nil {
-		return nil, fmt.Errorf("store %q: %w", dir, err)
+		return nil, err
+	}
+	if err := unix.Access(root, unix.W_OK); writable && errors.Is(err, unix.EROFS) {
+		return nil, err
 	}
 	return &Store{
 		root: root, device: st.Dev, writable: writable,

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -123,7 +124,7 @@ func (s *Store) checkWrite(key string) error {
 	if strings.Contains(key+"/", diskfile.LockSuffix+"/") {
 		return fmt.Errorf("%w: %s is reserved for lock files", store.ErrBadKey, diskfile.LockSuffix)
 	}
-	return store.CheckKey(key)
+	return cmp.Or(store.CheckKey(key), s.checkRoot())
 }
 
 func (s *Store) checkVersion(key string, ifVersion store.Version) error {

@@ -1,37 +1,139 @@
 // Package locate opens the store that a path or URL names.
+//
+// A location may hold credentials. Nothing here returns one except through
+// Redact.
 package locate
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"regexp"
 	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/httpstore"
 	"github.com/zarrfs/zarrfs/internal/store/local"
+	"github.com/zarrfs/zarrfs/internal/store/remote"
+	"github.com/zarrfs/zarrfs/internal/store/s3store"
+	"github.com/zarrfs/zarrfs/internal/store/zipstore"
 )
 
 // Options are the user's choices about a store.
 type Options struct {
 	Writable  bool
 	Anonymous bool   // S3: send no credentials
-	Endpoint  string // S3: the URL of a server other than Amazon's
+	Endpoint  string // s3 and gs: the URL of a server other than Amazon's or Google's
 	Scratch   string // zip: a directory for temporary data; "" is the system's
 }
 
-// Open returns the store at a location.
-func Open(_ context.Context, location string, o Options) (store.Store, error) {
-	s, err := local.Open(location, o.Writable)
+var (
+	schemePattern = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
+	bucketPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
+	hostPattern   = regexp.MustCompile(`^(\[.*\]|[^:]*)(:[0-9]+)?$`)
+)
+
+// Open returns the store at a location: a directory, a zip file, or an s3, gs,
+// http, https or file URL.
+func Open(ctx context.Context, location string, o Options) (store.Store, error) {
+	s, err := open(ctx, location, o)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("store %q: %w", Redact(location), err)
 	}
 	return s, nil
 }
 
-// Redact returns a location without its credentials.
+func open(ctx context.Context, location string, o Options) (store.Store, error) {
+	scheme, rest := split(location)
+	if o.Writable && (scheme == "http" || scheme == "https" || scheme == "gs") {
+		return nil, fmt.Errorf("%w: only directories, zip files and s3:// can be written", store.ErrReadOnly)
+	}
+	switch scheme {
+	case "":
+		return openPath(location, o)
+	case "file":
+		u, err := url.Parse(location)
+		if err != nil || u.Host != "" && u.Host != "localhost" {
+			return nil, errors.New("a file URL has the form file:///path")
+		}
+		return openPath(u.Path, o)
+	case "http", "https":
+		u, err := parseWeb(location)
+		if err != nil {
+			return nil, err
+		}
+		return httpstore.New(u, remote.DefaultPolicy()), nil
+	case "s3", "gs":
+		return openBucket(ctx, scheme, rest, o)
+	default:
+		return nil, errors.New("unknown kind of URL; use s3://, gs://, https://, http:// or a path")
+	}
+}
+
+func split(location string) (scheme, rest string) {
+	start := schemePattern.FindString(location)
+	return strings.ToLower(strings.TrimSuffix(start, "://")), location[len(start):]
+}
+
+func openPath(path string, o Options) (store.Store, error) {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return nil, errors.Unwrap(err) // the caller names the path
+	case info.IsDir():
+		return local.Open(path, o.Writable)
+	default:
+		return zipstore.Open(path, zipstore.Options{Writable: o.Writable, Scratch: o.Scratch})
+	}
+}
+
+// openBucket takes the path literally, with no percent-decoding, as the aws and
+// gcloud commands do.
+func openBucket(ctx context.Context, scheme, rest string, o Options) (store.Store, error) {
+	bucket, root, _ := strings.Cut(rest, "/")
+	root = strings.Trim(root, "/")
+	if !bucketPattern.MatchString(bucket) || store.CheckPrefix(root) != nil {
+		return nil, fmt.Errorf("expected %s://BUCKET/PATH, with no credentials in it", scheme)
+	}
+	endpoint, err := parseWeb(cmp.Or(o.Endpoint, httpstore.GoogleEndpoint))
+	if err != nil || endpoint.User != nil || endpoint.RawQuery != "" {
+		return nil, errors.New("--endpoint has the form https://HOST:PORT, with no credentials in it")
+	}
+	if scheme == "gs" {
+		return httpstore.NewGoogle(endpoint, bucket, root, remote.DefaultPolicy()), nil
+	}
+	return s3store.Open(ctx, s3store.Options{
+		Bucket: bucket, Root: root, Endpoint: o.Endpoint,
+		Anonymous: o.Anonymous, Writable: o.Writable, Policy: remote.DefaultPolicy(),
+	})
+}
+
+// parseWeb has its own error, because that of url.Parse quotes the input.
+func parseWeb(location string) (*url.URL, error) {
+	u, err := url.Parse(location)
+	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, errors.New("not a valid URL; special characters in a password must be percent-encoded")
+	}
+	u.RawQuery = strings.ReplaceAll(u.RawQuery, " ", "%20")
+	return u, nil
+}
+
+// Redact returns a location without its user, password, query and fragment, fit
+// for logs and the mount table. A path is returned as it is.
 func Redact(location string) string {
-	scheme, rest, ok := strings.Cut(location, "://")
-	if !ok {
+	scheme, rest := split(location)
+	if scheme == "" {
 		return location
 	}
-	rest, _, _ = strings.Cut(rest, "?")
-	return scheme + "://" + rest[strings.LastIndexByte(rest, '@')+1:]
+	end := strings.IndexAny(rest+"?", "?#")
+	host, _, _ := strings.Cut(rest[:end], "/")
+	start := strings.LastIndexByte(host, '@') + 1
+	if !hostPattern.MatchString(host[start:]) && strings.Contains(rest[len(host):], "@") {
+		// That is no host, but the start of a password with a bare "/", "?" or "#".
+		start = strings.LastIndexByte(rest, '@') + 1
+	}
+	return scheme + "://" + rest[min(start, end):end]
 }

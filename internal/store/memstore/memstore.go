@@ -79,9 +79,7 @@ func (s *Store) List(_ context.Context, prefix string) (entries []store.Entry, e
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for key := range s.objects {
-		if entry, ok := store.Child(prefix, key); ok {
-			entries = append(entries, entry)
-		}
+		entries = store.AppendChildren(entries, prefix, key)
 	}
 	return store.Tidy(entries), nil
 }

@@ -1,0 +1,83 @@
+package s3store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/zarrfs/zarrfs/internal/store"
+)
+
+var errNotS3 = errors.New("the reply is not that of an S3 server")
+
+// List implements store.Store.
+func (s *Store) List(ctx context.Context, prefix string) (entries []store.Entry, err error) {
+	defer store.Annotate(&err, "list", prefix)
+	if err := store.CheckPrefix(prefix); err != nil {
+		return nil, err
+	}
+	dir := *s.object(prefix)
+	err = s.eachPage(ctx, dir, new("/"), func(names []string) error {
+		entries = store.AppendChildren(entries, dir, names...)
+		return nil
+	})
+	if hasCode(err, "AccessDenied") {
+		return nil, fmt.Errorf("%w: %w", store.ErrNoListing, err)
+	} else if err != nil {
+		return nil, err
+	}
+	return store.Tidy(entries), nil
+}
+
+// eachPage visits the full names of what is under dir in the bucket.
+func (s *Store) eachPage(ctx context.Context, dir string, delimiter *string, visit func(names []string) error) error {
+	return s.Policy.EachPage(ctx, func(token string) (string, error) {
+		input := &s3.ListObjectsV2Input{
+			Bucket: &s.bucket, Prefix: new(store.DirPrefix(dir)), Delimiter: delimiter,
+			EncodingType: types.EncodingTypeUrl, // XML cannot carry every character
+		}
+		if token != "" {
+			input.ContinuationToken = &token
+		}
+		page, err := s.client.ListObjectsV2(ctx, input)
+		if err != nil {
+			return "", translate(err)
+		}
+		// The SDK reads a web page as an empty listing.
+		next := aws.ToString(page.NextContinuationToken)
+		if page.IsTruncated == nil || *page.IsTruncated && next == "" {
+			return "", errNotS3
+		}
+		if !*page.IsTruncated {
+			next = ""
+		}
+		names, err := pageNames(page)
+		if err != nil {
+			return "", err
+		}
+		return next, visit(names)
+	})
+}
+
+func pageNames(page *s3.ListObjectsV2Output) (names []string, err error) {
+	for _, object := range page.Contents {
+		names = append(names, aws.ToString(object.Key))
+	}
+	for _, dir := range page.CommonPrefixes {
+		names = append(names, aws.ToString(dir.Prefix))
+	}
+	if page.EncodingType != types.EncodingTypeUrl {
+		return names, nil
+	}
+	for i := range names {
+		if names[i], err = url.QueryUnescape(names[i]); err != nil {
+			return nil, errNotS3
+		}
+	}
+	return names, nil
+}

@@ -1,0 +1,220 @@
+// Package s3store is a store in an S3 bucket.
+//
+// Versions are ETags. Only NoSuchKey means that a key is missing. Errors carry
+// the server's code but not its message, which may quote credentials. The SDK's
+// own retries are off, because they do not cover the reading of a body.
+package s3store
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/logging"
+	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/remote"
+)
+
+// firstRegion is asked when the user names none. It redirects to the right one.
+const firstRegion = "us-east-1"
+
+// Options say where a store is and how to reach it.
+type Options struct {
+	Bucket    string
+	Root      string // the prefix of the store's keys; may be empty
+	Endpoint  string // overrides the environment and the profile
+	Anonymous bool
+	Writable  bool
+	Policy    remote.Policy
+}
+
+// Store is a store.Store in a bucket.
+type Store struct {
+	remote.Reader
+	client   *s3.Client
+	http     *http.Client
+	bucket   string
+	root     string
+	writable bool
+	// amazon is set for the one server known to honour every condition. See
+	// Put and Delete for what the others get.
+	amazon bool
+}
+
+var _ store.Store = (*Store)(nil)
+
+// Open finds credentials and the bucket's region, and checks that the bucket
+// exists and, unless the store is writable, that something is under the root.
+func Open(ctx context.Context, o Options) (*Store, error) {
+	s, err := newStore(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.probe(ctx); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func newStore(ctx context.Context, o Options) (*Store, error) {
+	cfg, err := loadConfig(ctx, o.Anonymous)
+	if err != nil {
+		return nil, err
+	}
+	var authorities *tls.Config
+	if custom, ok := cfg.HTTPClient.(*awshttp.BuildableClient); ok {
+		authorities = custom.GetTransport().TLSClientConfig // AWS_CA_BUNDLE
+	}
+	s := &Store{http: o.Policy.NewClient(authorities), bucket: o.Bucket, root: o.Root, writable: o.Writable}
+	s.Reader = remote.Reader{Policy: o.Policy, Send: s.send}
+	s.client = s3.NewFromConfig(cfg, func(c *s3.Options) {
+		if o.Endpoint != "" {
+			c.BaseEndpoint = &o.Endpoint
+		}
+		s.amazon = c.BaseEndpoint == nil
+		c.Region = cmp.Or(c.Region, firstRegion)
+		c.HTTPClient, c.Retryer, c.Logger = s.http, aws.NopRetryer{}, logging.Nop{}
+		c.RetryMaxAttempts = 0
+		c.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+		if !s.amazon {
+			// Few other servers have a DNS name a bucket, or take trailing checksums.
+			c.UsePathStyle = true
+			c.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		}
+	})
+	return s, nil
+}
+
+func loadConfig(ctx context.Context, anonymous bool) (aws.Config, error) {
+	options := []func(*config.LoadOptions) error{config.WithLogger(logging.Nop{})}
+	if anonymous {
+		options = append(options, config.WithCredentialsProvider(aws.AnonymousCredentials{}))
+	}
+	cfg, err := config.LoadDefaultConfig(ctx, options...)
+	if err != nil || anonymous {
+		return cfg, err
+	}
+	if _, err := cfg.Credentials.Retrieve(ctx); err != nil {
+		return cfg, fmt.Errorf("no AWS credentials (for a public bucket, use --anonymous): %w", withoutOutput(err))
+	}
+	return cfg, nil
+}
+
+// withoutOutput keeps the SDK from quoting what a credential_process printed.
+func withoutOutput(err error) error {
+	if _, ok := errors.AsType[*processcreds.ProviderError](err); ok {
+		return errors.New("the profile's credential_process failed")
+	}
+	return err
+}
+
+func (s *Store) probe(ctx context.Context) error {
+	var page *s3.ListObjectsV2Output
+	var region string
+	attempt := func() (err error) {
+		page, err = s.client.ListObjectsV2(ctx, &s3.ListObjectsV2Input{
+			Bucket: &s.bucket, Prefix: new(store.DirPrefix(s.root)), Delimiter: new("/"), MaxKeys: new(int32(1)),
+		})
+		if reply := failedReply(err); reply != nil {
+			region = reply.Header.Get("X-Amz-Bucket-Region")
+		}
+		return translate(err)
+	}
+	err := s.Policy.Do(ctx, attempt)
+	if err != nil && region != "" && region != s.client.Options().Region {
+		s.client = s3.New(s.client.Options(), func(c *s3.Options) { c.Region = region })
+		err = s.Policy.Do(ctx, attempt)
+	}
+	switch {
+	case hasCode(err, "AccessDenied"):
+		return nil // objects may be readable all the same
+	case err != nil:
+		return err
+	case !s.writable && len(page.Contents)+len(page.CommonPrefixes) == 0 && !aws.ToBool(page.IsTruncated):
+		return errors.New("the bucket holds nothing under that path")
+	}
+	return nil
+}
+
+func (s *Store) send(ctx context.Context, key, byteRange string) (*http.Response, error) {
+	input := &s3.GetObjectInput{Bucket: &s.bucket, Key: s.object(key)}
+	if byteRange != "" {
+		input.Range = &byteRange
+	}
+	output, err := s.client.GetObject(ctx, input)
+	if err = translate(err); hasCode(err, "NoSuchKey") {
+		return nil, store.ErrNotFound
+	} else if err != nil {
+		return nil, err
+	}
+	reply := rawReply(output.ResultMetadata)
+	reply.Body = output.Body
+	// S3 never compresses: the header is only a label that the uploader chose.
+	reply.Header.Del("Content-Encoding")
+	return reply, nil
+}
+
+// rawReply returns the reply that the SDK records for every successful call.
+func rawReply(result middleware.Metadata) *http.Response {
+	return awsmiddleware.GetRawResponse(result).(*smithyhttp.Response).Response
+}
+
+func (s *Store) object(key string) *string { return new(store.Join(s.root, key)) }
+
+// translate turns an error of the SDK into one of package remote.
+func translate(err error) error {
+	if err == nil {
+		return nil
+	}
+	reply := failedReply(err)
+	if reply == nil {
+		return remote.WithoutURL(withoutOutput(err))
+	}
+	if reply.StatusCode < http.StatusMultipleChoices {
+		return remote.Transient(errors.New("the reply was cut short or garbled"))
+	}
+	code := ""
+	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		code = api.ErrorCode()
+	}
+	return remote.Refusal(reply, code)
+}
+
+func failedReply(err error) *http.Response {
+	if e, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && e.Response != nil && e.Response.StatusCode != 0 {
+		return e.Response.Response
+	}
+	return nil
+}
+
+func hasCode(err error, code string) bool {
+	refusal, ok := errors.AsType[*remote.StatusError](err)
+	return ok && refusal.Code == code
+}
+
+// Sync implements store.Store. S3 acknowledges only what is durable.
+func (*Store) Sync(context.Context) error { return nil }
+
+// Traits implements store.Store.
+func (s *Store) Traits() store.Traits { return store.Traits{Writable: s.writable, Remote: true} }
+
+func (s *Store) String() string { return "s3://" + store.Join(s.bucket, s.root) }
+
+// Close implements store.Store.
+func (s *Store) Close() error {
+	s.http.CloseIdleConnections()
+	return nil
+}

@@ -1,0 +1,54 @@
+package storetest
+
+import (
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"time"
+
+	"github.com/zarrfs/zarrfs/internal/store/remote"
+)
+
+// QuickPolicy retries without making a test wait.
+func QuickPolicy() remote.Policy {
+	p := remote.DefaultPolicy()
+	p.FirstPause, p.LastPause = time.Microsecond, time.Millisecond
+	return p
+}
+
+// Unreliable spoils one request in eight, in the ways that a busy server or a bad
+// network does.
+func Unreliable(next http.Handler) http.Handler {
+	var mu sync.Mutex
+	random := rand.New(rand.NewPCG(5, 6))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		mu.Lock()
+		luck := random.IntN(32)
+		mu.Unlock()
+		switch {
+		case luck == 0:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		case luck == 1:
+			w.WriteHeader(http.StatusTooManyRequests)
+		case luck == 2:
+			panic(http.ErrAbortHandler)
+		case luck == 3 && r.Method == http.MethodGet:
+			cutReply(w, r, next)
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func cutReply(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	whole := httptest.NewRecorder()
+	next.ServeHTTP(whole, r)
+	for name, values := range whole.Header() {
+		w.Header()[name] = values
+	}
+	w.WriteHeader(whole.Code)
+	_, _ = w.Write(whole.Body.Bytes()[:whole.Body.Len()/2])
+	_ = http.NewResponseController(w).Flush()
+	panic(http.ErrAbortHandler)
+}

@@ -1,0 +1,179 @@
+package zipstore
+
+import (
+	"archive/zip"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/klauspost/compress/flate"
+	"golang.org/x/text/encoding/charmap"
+
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/diskfile"
+)
+
+const (
+	// maxRatio is the most that deflate can expand its input.
+	maxRatio = 1032
+	// flagEncrypted is a bit of an entry's flags.
+	flagEncrypted = 1 << 0
+	// macLitter is where the Finder puts extended attributes.
+	macLitter = "__MACOSX/"
+)
+
+// archive is one version of the zip file, open and indexed.
+type archive struct {
+	file    diskfile.File
+	reader  *zip.Reader
+	top     string // the folder that holds the store, with its slash, or ""
+	objects map[string]object
+	keys    []string // of objects, sorted
+}
+
+// object is the entry that wins a key.
+type object struct {
+	*zip.File
+	// version does not rest on the CRC: all chunks of one size that end in their
+	// own CRC-32 have the same one.
+	version store.Version
+}
+
+func (o object) info() store.Info {
+	return store.Info{Size: int64(o.UncompressedSize64), Version: o.version, Modified: o.Modified}
+}
+
+// openArchive leaves the indexing to the caller.
+func openArchive(path string) (*archive, error) {
+	file, err := diskfile.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	reader, err := readDirectory(file, file.Info.Size)
+	if err != nil {
+		file.Close()
+		return nil, err
+	}
+	return &archive{file: file, reader: reader}, nil
+}
+
+func readDirectory(file io.ReaderAt, size int64) (*zip.Reader, error) {
+	reader, err := zip.NewReader(file, size)
+	if err != nil && !errors.Is(err, zip.ErrInsecurePath) { // keyOf deals with those
+		return nil, fmt.Errorf("neither a directory nor a complete zip file: %w", err)
+	}
+	reader.RegisterDecompressor(zip.Deflate, flate.NewReader)
+	room := uint64(size)
+	for _, f := range reader.File {
+		if f.CompressedSize64 > room {
+			return nil, errors.New("the zip file's entries overlap or run past its end")
+		}
+		room -= f.CompressedSize64
+	}
+	return reader, nil
+}
+
+// keyOf returns the key that an entry would have without a top folder. Folders,
+// the litter of macOS, and names that lead outside have none.
+func keyOf(f *zip.File) (string, bool) {
+	name := f.Name
+	if !utf8.ValidString(name) {
+		name, _ = charmap.CodePage437.NewDecoder().String(name) // every byte is valid
+	}
+	const madeOnDOS = 0
+	if f.CreatorVersion>>8 == madeOnDOS && !strings.Contains(name, "/") {
+		name = strings.ReplaceAll(name, `\`, "/") // as PowerShell 5 writes them
+	}
+	if strings.HasSuffix(name, "/") || strings.Contains("/"+name+"/", "/../") {
+		return "", false
+	}
+	key := path.Clean("/" + name)[1:]
+	return key, store.CheckKey(key) == nil && !strings.HasPrefix(key, macLitter)
+}
+
+// topFolder returns the one folder that holds every entry, or "".
+func (a *archive) topFolder() string {
+	top := ""
+	for _, f := range a.reader.File {
+		key, ok := keyOf(f)
+		if !ok || key == ".DS_Store" {
+			continue
+		}
+		folder, _, nested := strings.Cut(key, "/")
+		if !nested || top != "" && top != folder {
+			return ""
+		}
+		top = folder
+	}
+	return store.DirPrefix(top)
+}
+
+// index finds the objects under top. Of entries with one name the last wins,
+// because writers replace an entry by appending.
+func (a *archive) index(top string) {
+	a.top, a.objects = top, make(map[string]object, len(a.reader.File))
+	for i, f := range a.reader.File {
+		if key, ok := a.key(f); ok {
+			a.objects[key] = object{f, store.Version(fmt.Sprint(a.file.Info.Version, "#", i))}
+		}
+	}
+	a.keys = slices.Sorted(maps.Keys(a.objects))
+}
+
+func (a *archive) key(f *zip.File) (string, bool) {
+	key, ok := keyOf(f)
+	key, inside := strings.CutPrefix(key, a.top)
+	return key, ok && inside
+}
+
+// under returns the keys under a prefix, sorted.
+func (a *archive) under(prefix string) []string {
+	if prefix == "" {
+		return a.keys
+	}
+	start, _ := slices.BinarySearch(a.keys, prefix+"/")
+	end, _ := slices.BinarySearch(a.keys, prefix+"0") // the character after the slash
+	return a.keys[start:end]
+}
+
+// check refuses an entry whose bytes we cannot give, before its size is trusted.
+func (o object) check() error {
+	switch {
+	case o.Flags&flagEncrypted != 0:
+		return errors.New("the zip entry is encrypted")
+	case o.Mode()&fs.ModeSymlink != 0:
+		return errors.New("the zip entry is a symbolic link")
+	case o.Method != zip.Store && o.Method != zip.Deflate:
+		return fmt.Errorf("the zip entry uses compression method %d; only stored and deflated entries can be read", o.Method)
+	case o.Method == zip.Store && o.UncompressedSize64 != o.CompressedSize64,
+		o.UncompressedSize64/maxRatio > o.CompressedSize64:
+		return fmt.Errorf("the zip entry claims %d bytes but stores %d", o.UncompressedSize64, o.CompressedSize64)
+	}
+	return nil
+}
+
+// readAll fills p, which has the entry's size, and checks the CRC.
+func (o object) readAll(p []byte) error {
+	return o.stream(func(r io.Reader) error {
+		_, err := io.ReadFull(r, p)
+		return err
+	})
+}
+
+// stream lets consume read the entry, then checks its length and CRC.
+func (o object) stream(consume func(io.Reader) error) error {
+	r, err := o.Open()
+	if err != nil {
+		return err
+	}
+	if err = consume(r); err == nil {
+		_, err = io.Copy(io.Discard, r) // the checks are made at the end
+	}
+	return errors.Join(err, r.Close())
+}
