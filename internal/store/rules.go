@@ -114,13 +114,18 @@ func (r Request) Destination(length int64) []byte {
 	return make([]byte, length)
 }
 
-// AppendChildren appends, for each key under prefix, the entry directly under
-// prefix that leads to it.
+// Child returns the entry directly under prefix that leads to key, if any.
+func Child(prefix, key string) (Entry, bool) {
+	rest, ok := strings.CutPrefix(key, DirPrefix(prefix))
+	name, _, isDir := strings.Cut(rest, "/")
+	return Entry{Name: name, IsDir: isDir}, ok
+}
+
+// AppendChildren appends the Child of each key under prefix.
 func AppendChildren(entries []Entry, prefix string, keys ...string) []Entry {
 	for _, key := range keys {
-		if rest, ok := strings.CutPrefix(key, DirPrefix(prefix)); ok {
-			name, _, isDir := strings.Cut(rest, "/")
-			entries = append(entries, Entry{Name: name, IsDir: isDir})
+		if entry, ok := Child(prefix, key); ok {
+			entries = append(entries, entry)
 		}
 	}
 	return entries

@@ -80,7 +80,8 @@ type Traits struct {
 }
 
 // Store holds objects by key. All methods are safe for concurrent use, retry
-// what is transient, and end within a bounded time.
+// what is transient, end within a bounded time, and touch no buffer of the
+// caller's once they have returned.
 type Store interface {
 	// Get returns bytes that the caller owns.
 	Get(ctx context.Context, key string, r Request) ([]byte, Info, error)

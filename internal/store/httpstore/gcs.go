@@ -82,7 +82,7 @@ func (s *Store) listPage(ctx context.Context, prefix, token string) (page, error
 	if err != nil {
 		return page{}, err
 	}
-	defer remote.Discard(reply)
+	defer reply.Body.Close()
 	text, err := io.ReadAll(io.LimitReader(reply.Body, maxPage))
 	if err != nil {
 		return page{}, err

@@ -84,7 +84,7 @@ func (s *Store) get(ctx context.Context, target *url.URL, byteRange string) (*ht
 	if reply.StatusCode < http.StatusMultipleChoices {
 		return reply, nil
 	}
-	defer remote.Discard(reply)
+	defer reply.Body.Close()
 	if reply.StatusCode != http.StatusNotFound {
 		return nil, remote.Refusal(reply, "")
 	}

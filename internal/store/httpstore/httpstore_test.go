@@ -6,8 +6,10 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"net"
 	"net/http"
@@ -242,7 +244,7 @@ func TestRefusalsAreNotRetried(t *testing.T) {
 		requests.Add(1)
 		w.WriteHeader(http.StatusForbidden)
 	})
-	if err := storetest.WantFailure(t, s, "k", store.Request{}); requests.Load() != 1 {
+	if err := storetest.WantFailure(t, s, "k", store.Request{}); requests.Load() != 1 || !errors.Is(err, fs.ErrPermission) {
 		t.Errorf("%d requests for %v", requests.Load(), err)
 	}
 }

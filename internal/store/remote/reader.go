@@ -97,7 +97,7 @@ func (rd Reader) fetch(ctx context.Context, key string, r store.Request, byteRan
 		if err != nil {
 			return err
 		}
-		defer Discard(reply)
+		defer discard(reply)
 		if r.FromEnd && byteRange != "" && !isPartial(reply) && reply.ContentLength-r.Length > maxDiscard {
 			return errNoSuffix
 		}

@@ -28,8 +28,8 @@ const (
 
 var errWebPage = errors.New("the server sent a web page instead of data")
 
-// Discard closes a reply, keeping its connection if that is cheap.
-func Discard(reply *http.Response) {
+// discard closes a reply, keeping its connection if that is cheap.
+func discard(reply *http.Response) {
 	if reply.ContentLength >= 0 && reply.ContentLength <= maxDiscard {
 		_, _ = io.CopyN(io.Discard, reply.Body, maxDiscard)
 	}

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
@@ -88,6 +89,11 @@ func (e *StatusError) Error() string {
 		text += fmt.Sprintf(" (%.64q)", e.Code)
 	}
 	return text
+}
+
+// Is makes a 403 match fs.ErrPermission.
+func (e *StatusError) Is(target error) bool {
+	return target == fs.ErrPermission && e.Status == http.StatusForbidden
 }
 
 // Refusal returns the error for a reply that is no success.

@@ -128,7 +128,7 @@ func (s *Store) probe(ctx context.Context) error {
 		page, err = s.client.ListObjectsV2(ctx, &s3.ListObjectsV2Input{
 			Bucket: &s.bucket, Prefix: new(store.DirPrefix(s.root)), Delimiter: new("/"), MaxKeys: new(int32(1)),
 		})
-		if reply := failedReply(err); reply != nil {
+		if reply := failedReply(err); reply != nil { //nolint:bodyclose // the SDK has closed it
 			region = reply.Header.Get("X-Amz-Bucket-Region")
 		}
 		return translate(err)
@@ -179,7 +179,7 @@ func translate(err error) error {
 	if err == nil {
 		return nil
 	}
-	reply := failedReply(err)
+	reply := failedReply(err) //nolint:bodyclose // the SDK has closed it
 	if reply == nil {
 		return remote.WithoutURL(withoutOutput(err))
 	}

@@ -5,6 +5,8 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -12,6 +14,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"golang.org/x/sync/errgroup"
@@ -277,4 +280,12 @@ func TestEndpointAndAuthorityFromTheEnvironment(t *testing.T) {
 	}
 	storetest.Put(t, s, "k", store.Absent, "over TLS")
 	storetest.WantObject(t, s, "k", []byte("over TLS"))
+}
+
+func TestLoan(t *testing.T) {
+	l := lend([][]byte{nil, []byte("a"), []byte("bcd"), {}, []byte("ef")})
+	storetest.Must(t, iotest.TestReader(io.NewSectionReader(l, 0, l.size), []byte("abcdef")))
+	l.end()
+	_, err := l.ReadAt(make([]byte, 1), 0)
+	storetest.WantError(t, err, fs.ErrClosed)
 }

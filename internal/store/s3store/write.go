@@ -1,11 +1,11 @@
 package s3store
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 
@@ -32,9 +32,10 @@ func (s *Store) Put(ctx context.Context, key string, ifVersion store.Version, pa
 	if err := s.checkWrite(key); err != nil {
 		return store.Any, err
 	}
-	body, err := join(parts)
-	if err != nil {
-		return store.Any, err
+	body := lend(parts)
+	defer body.end()
+	if body.size > MaxObject {
+		return store.Any, fmt.Errorf("%w: %d bytes, and S3 takes %d at once", store.ErrTooLarge, body.size, int64(MaxObject))
 	}
 	input := s3.PutObjectInput{Bucket: &s.bucket, Key: s.object(key), Metadata: map[string]string{writerLabel: rand.Text()}}
 	switch ifVersion {
@@ -53,26 +54,12 @@ func (s *Store) Put(ctx context.Context, key string, ifVersion store.Version, pa
 	return s.upload(ctx, input, body)
 }
 
-func join(parts [][]byte) ([]byte, error) {
-	var size int64
-	for _, part := range parts {
-		size += int64(len(part))
-	}
-	if size > MaxObject {
-		return nil, fmt.Errorf("%w: %d bytes, and S3 takes %d at once", store.ErrTooLarge, size, int64(MaxObject))
-	}
-	if len(parts) == 1 {
-		return parts[0], nil
-	}
-	return bytes.Join(parts, nil), nil
-}
-
-func (s *Store) upload(ctx context.Context, input s3.PutObjectInput, body []byte) (version store.Version, err error) {
+func (s *Store) upload(ctx context.Context, input s3.PutObjectInput, body *loan) (version store.Version, err error) {
 	attempts := 0
 	err = s.Policy.Do(ctx, func() error {
 		attempts++
 		attempt := input
-		attempt.Body = bytes.NewReader(body)
+		attempt.Body = io.NewSectionReader(body, 0, body.size)
 		output, err := s.client.PutObject(ctx, &attempt)
 		if err != nil {
 			return translate(err)

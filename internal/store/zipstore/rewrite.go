@@ -59,7 +59,7 @@ func newHeader(name string, c change) zip.FileHeader {
 		CompressedSize64: size, UncompressedSize64: size,
 	}
 	h.SetMode(0o644)
-	h.SetModTime(c.info.Modified) //nolint:staticcheck // CreateRaw ignores the field that replaces it
+	h.SetModTime(c.info.Modified) // CreateRaw ignores the field that supersedes this
 	return h
 }
 
