@@ -176,7 +176,7 @@ func (a *arena) close() {
 	for _, region := range a.regions {
 		_ = unix.Munmap(region) // fails only for what Mmap did not return
 	}
-	a.regions, a.rest = nil, nil
+	a.regions, a.rest, a.resident = nil, nil, 0
 	clear(a.warm)
 	clear(a.cold)
 }
