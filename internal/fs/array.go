@@ -178,14 +178,14 @@ func (a *array) WriteZeros(off, n int64) error {
 }
 
 // Commit implements edit.Body.
-func (a *array) Commit() error {
+func (a *array) Commit(off, n int64) error {
 	switch w := a.unsaved.Load(); {
 	case w == nil:
 		return nil
 	case a.deleted.Load():
 		return errDeleted
 	default:
-		return w.Flush(context.Background())
+		return reported(w.FlushRange(context.Background(), off, n))
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view"
+	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 const (
@@ -90,7 +91,7 @@ func (f *FS) build(ctx context.Context, e entry, path string, nodes []*catalog.N
 
 // fileName returns the name of one of an array's views.
 func (f *FS) fileName(ctx context.Context, array *catalog.Node, kind string) (string, error) {
-	group, err := f.cfg.Catalog.Lookup(ctx, parentOf(array.Path))
+	group, err := f.cfg.Catalog.Lookup(ctx, zarr.Parent(array.Path))
 	if err != nil {
 		return "", err
 	}

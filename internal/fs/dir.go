@@ -13,6 +13,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view/kinds"
+	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // dirNode is a group, a directory that leads to one, or a store that is one array.
@@ -108,7 +109,7 @@ func (d *dirNode) Readdir(ctx context.Context) (stream gofs.DirStream, errno sys
 		}
 		list := []fuse.DirEntry{
 			{Name: ".", Mode: syscall.S_IFDIR, Ino: inodeNumber(d.path, "")},
-			{Name: "..", Mode: syscall.S_IFDIR, Ino: inodeNumber(parentOf(d.path), "")},
+			{Name: "..", Mode: syscall.S_IFDIR, Ino: inodeNumber(zarr.Parent(d.path), "")},
 		}
 		for _, name := range slices.Sorted(maps.Keys(ids)) {
 			list = append(list, fuse.DirEntry{Name: name, Mode: ids[name].Mode, Ino: ids[name].Ino})

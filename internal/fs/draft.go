@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
@@ -30,12 +31,7 @@ type draft struct {
 // drafter returns how a file starts the array at a path.
 func (f *FS) drafter(path string, file *file) edit.DraftFunc {
 	return func(info npy.Info) (edit.Draft, error) {
-		entry, err := f.cfg.Catalog.Draft(context.Background(), path, catalog.NewArray{
-			Shape:    info.Shape,
-			Type:     info.Type.WithOrder(false),
-			Fortran:  info.Fortran,
-			Template: f.cfg.Template,
-		})
+		entry, err := f.claim(path, info)
 		if err != nil {
 			return nil, err
 		}
@@ -56,6 +52,18 @@ func (f *FS) drafter(path string, file *file) edit.DraftFunc {
 		}
 		return d, nil
 	}
+}
+
+func (f *FS) claim(path string, info npy.Info) (*catalog.Draft, error) {
+	spec := catalog.NewArray{Shape: info.Shape, Type: info.Type.WithOrder(false), Fortran: info.Fortran, Template: f.cfg.Template}
+	// The mount's chunks and shards are a default, and only for arrays of their rank.
+	if t := &spec.Template; max(len(t.Chunks), len(t.Shards)) != len(info.Shape) {
+		t.Chunks, t.Shards = nil, nil
+	}
+	if _, err := spec.Template.NewArray(spec.Shape, spec.Type, spec.Fortran); err != nil {
+		return nil, refusalError{syscall.EINVAL, err}
+	}
+	return f.cfg.Catalog.Draft(context.Background(), path, spec)
 }
 
 // prepare makes every element zero, as the gaps in a file are.
@@ -110,8 +118,8 @@ func (d *draft) readAt(ctx context.Context, r *arrayio.Reader, p []byte, off int
 }
 
 // Commit implements edit.Draft. The chunks are durable before the metadata is written.
-func (d *draft) Commit() error {
-	err := d.array.Commit()
+func (d *draft) Commit(int64, int64) error {
+	err := d.array.Commit(0, d.stored.Meta.Size())
 	if err == nil && d.drafted.Load() {
 		err = d.fs.arrays.publish(d.array, func() (*catalog.Node, error) {
 			return d.fs.cfg.Catalog.Publish(context.Background(), d.entry)

@@ -42,6 +42,18 @@ func refuse(errno syscall.Errno, format string, args ...any) error {
 	return refusalError{errno, fmt.Errorf(format, args...)}
 }
 
+// reportedError is a failure that a lower layer has logged and counted.
+type reportedError struct{ error }
+
+func (e reportedError) Unwrap() error { return e.error }
+
+func reported(err error) error {
+	if err == nil {
+		return nil
+	}
+	return reportedError{err}
+}
+
 // errnos lists the causes that a program can act on. All others are EIO: a
 // chunk's ENOENT or EACCES would say something false about the file.
 var errnos = []struct {
@@ -55,6 +67,8 @@ var errnos = []struct {
 	{edit.ErrDiscarded, syscall.ESTALE},
 	{writeback.ErrStale, syscall.ESTALE},
 	{catalog.ErrExists, syscall.EEXIST},
+	{catalog.ErrNotEmpty, syscall.ENOTEMPTY},
+	{store.ErrBadKey, syscall.EINVAL},
 	{store.ErrReadOnly, syscall.EROFS},
 }
 
@@ -107,7 +121,7 @@ func (f *FS) report(op, name string, err error) syscall.Errno {
 	if quiet, ok := errors.AsType[quietError](err); ok {
 		return syscall.Errno(quiet)
 	}
-	if f.cfg.Stats.Fail(fmt.Errorf("%s %q: %w", op, name, err)) {
+	if _, known := errors.AsType[reportedError](err); !known && f.cfg.Stats.Fail(fmt.Errorf("%s %q: %w", op, name, err)) {
 		f.cfg.Log.Error(op+" failed", "file", name, "cause", err)
 	}
 	return errnoOf(err)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/fs/edit"
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // How long after a close of a truncated file others wait for its release; see
@@ -95,7 +96,7 @@ func (n *fileNode) attr(_ context.Context, out *fuse.Attr) {
 	out.Mode = 0o666
 	if status.Phase != edit.Stored {
 		out.Blksize = maxRequestSize
-		f.fs.restrict(out, parentOf(f.name()))
+		f.fs.restrict(out, zarr.Parent(f.name()))
 		out.Mode, out.Owner = out.Mode&0o044|0o600, f.creator
 		return
 	}

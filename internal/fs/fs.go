@@ -159,10 +159,10 @@ func (f *FS) Raw() fuse.RawFileSystem {
 
 // logUnreadable says once why an array has no data files.
 func (f *FS) logUnreadable(n *catalog.Node) {
-	if n == nil || n.Err == nil {
+	if n == nil || n.Err == nil || !n.IsArray {
 		return
 	}
 	if seen, _ := f.logged.ContainsOrAdd(n.Path+"\x00"+n.Err.Error(), struct{}{}); !seen {
-		f.cfg.Log.Warn("cannot be read", "array", displayName(n.Path), "cause", n.Err)
+		f.cfg.Log.Warn("an array cannot be read", "array", displayName(n.Path), "cause", n.Err)
 	}
 }

@@ -98,18 +98,21 @@ func (f *FS) read(ctx context.Context, name string, dest []byte, fill func(conte
 }
 
 // Write takes all of data or none.
-func (h *fileHandle) Write(_ context.Context, data []byte, off int64) (uint32, syscall.Errno) {
+func (h *fileHandle) Write(ctx context.Context, data []byte, off int64) (uint32, syscall.Errno) {
 	f := h.file
 	errno := f.fs.change("write", f.name(), func(context.Context) error {
 		if h.writer == nil {
 			return quietError(syscall.EBADF)
+		}
+		if caller, ok := fuse.FromContext(ctx); ok && caller.Pid == 0 {
+			f.MarkMapped() // No process asked for this write.
 		}
 		if err := h.writer.WriteAt(data, off); err != nil {
 			return err
 		}
 		f.modified.Store(time.Now().UnixNano())
 		if h.sync { // The kernel sends no FSYNC for a direct write.
-			return h.flush()
+			return h.commit((*edit.Writer).Flush)
 		}
 		return nil
 	})
@@ -120,28 +123,29 @@ func (h *fileHandle) Write(_ context.Context, data []byte, off int64) (uint32, s
 	return uint32(len(data)), 0
 }
 
-// Flush runs at every close. It commits for any handle that could have written,
-// because the kernel sends a mapping's pages through whichever it likes.
-func (h *fileHandle) Flush(ctx context.Context) syscall.Errno {
+// Flush runs at every close, and may come many times.
+func (h *fileHandle) Flush(context.Context) syscall.Errno {
 	if h.writer == nil {
 		return 0
 	}
-	return h.Fsync(ctx, 0)
+	return h.file.fs.change("commit", h.file.name(), func(context.Context) error { return h.commit((*edit.Writer).Flush) })
 }
 
 // Fsync commits all of the array's unsaved bytes.
 func (h *fileHandle) Fsync(context.Context, uint32) syscall.Errno {
-	return h.file.fs.change("commit", h.file.name(), func(context.Context) error { return h.flush() })
+	return h.file.fs.change("commit", h.file.name(), func(context.Context) error {
+		if h.writer == nil {
+			return h.file.Flush()
+		}
+		return h.commit((*edit.Writer).Sync)
+	})
 }
 
-func (h *fileHandle) flush() error {
-	if h.writer == nil {
-		return h.file.Flush()
-	}
+func (h *fileHandle) commit(flush func(*edit.Writer) error) error {
 	if a := h.file.array(); a != nil && h.writer.Wrote() {
 		a.restoreOthers(h.file)
 	}
-	return h.writer.Flush()
+	return flush(h.writer)
 }
 
 // Release can only log a failure. The data stays unsaved, and unmount says so.

@@ -8,6 +8,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view"
+	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 const (
@@ -161,9 +162,7 @@ func (n namer) nameOf(e entry) (string, error) {
 	return "", nil
 }
 
-func parentOf(path string) string { return path[:max(strings.LastIndexByte(path, '/'), 0)] }
-
 // displayName is how messages name the array at a path.
 func displayName(path string) string {
-	return store.Join(parentOf(path), (&catalog.Node{Path: path, IsArray: true}).Name())
+	return store.Join(zarr.Parent(path), (&catalog.Node{Path: path, IsArray: true}).Name())
 }

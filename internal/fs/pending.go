@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/zarrfs/zarrfs/internal/fs/edit"
+	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // maxPendingFiles limits staged files and unfinished arrays, which each may
@@ -87,7 +88,7 @@ func (t *pendingTable) all() map[string]*file {
 func (t *pendingTable) in(dir string) map[string]*file {
 	files := map[string]*file{}
 	for path, f := range t.all() {
-		if parentOf(path) == dir {
+		if zarr.Parent(path) == dir {
 			files[strings.TrimPrefix(path[len(dir):], "/")] = f
 		}
 	}

@@ -28,7 +28,7 @@ func (f *FS) Drain(ctx context.Context) {
 			}
 		}
 		if w := a.unsaved.Load(); w != nil && !a.deleted.Load() {
-			commit(a.name(), func() error { return w.Flush(ctx) })
+			commit(a.name(), func() error { return reported(w.Flush(ctx)) })
 		}
 	}
 }

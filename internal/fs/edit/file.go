@@ -14,6 +14,7 @@ package edit
 
 import (
 	"errors"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,8 +35,9 @@ var (
 type Body interface {
 	WriteAt(p []byte, off int64) error
 	WriteZeros(off, n int64) error
-	// Commit makes all earlier writes durable.
-	Commit() error
+	// Commit makes earlier writes to n bytes at off durable, and tries again
+	// whatever has failed anywhere.
+	Commit(off, n int64) error
 }
 
 // Draft is the Body of a new array. Its first successful Commit publishes it.
@@ -73,11 +75,22 @@ func (s *Status) Complete() bool { return s.Body != nil && s.Length == s.Size }
 
 func (s *Status) headerSize() int64 { return int64(len(s.header)) }
 
+func (s *Status) commit(written span) error {
+	size := s.Size - s.headerSize()
+	start := min(written.start, size)
+	return s.Body.Commit(start, min(written.end, size)-start)
+}
+
+// span is a range of a Body.
+type span struct{ start, end int64 }
+
+var everything = span{0, math.MaxInt64}
+
 // File is one writable file. It is safe for concurrent use.
 type File struct {
 	now     atomic.Pointer[Status] // replaced under mu
 	full    atomic.Pointer[Status] // what a Stored file returns to
-	late    atomic.Bool            // written since the last flush began
+	mapped  atomic.Bool            // some writes came from a mapping
 	closing atomic.Pointer[time.Time]
 
 	mu      sync.RWMutex
@@ -160,11 +173,16 @@ func (f *File) ReadAt(p []byte, off int64, elements func(b Body, p []byte, off i
 	return len(p), elements(s.Body, p[n:], off+int64(n)-s.headerSize())
 }
 
-// Flush commits what was written. A new array waits until it is complete.
-func (f *File) Flush() error {
-	f.late.Store(false)
+// MarkMapped says that a write came from a mapping. The kernel sends those
+// through any mapped handle, so from now on every close commits the whole file.
+func (f *File) MarkMapped() { f.mapped.Store(true) }
+
+// Flush commits all that was written. A new array waits until it is complete.
+func (f *File) Flush() error { return f.flush(everything) }
+
+func (f *File) flush(written span) error {
 	if s := f.now.Load(); s.Phase == Stored && s.Body != nil {
-		return s.Body.Commit()
+		return s.commit(written)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -173,9 +191,9 @@ func (f *File) Flush() error {
 	}
 	switch s := *f.now.Load(); {
 	case s.Phase == Stored:
-		return f.Body().Commit()
+		return f.full.Load().commit(everything)
 	case s.Phase == Creating && s.Complete():
-		if err := s.Body.Commit(); err != nil {
+		if err := s.commit(everything); err != nil {
 			return err
 		}
 		s.Phase = Stored

@@ -172,7 +172,7 @@ func (w *Writer) bind(info npy.Info, verdict error, front []byte, length int64, 
 	if err != nil {
 		return w.refuse(err)
 	}
-	w.MarkWritten()
+	w.markFile(s, 0, length)
 	w.file.enter(s)
 	return nil
 }

@@ -28,7 +28,7 @@ func (f *File) replace(stored *Status) error {
 	if err != nil {
 		return err
 	}
-	if err := s.Body.Commit(); err != nil {
+	if err := s.commit(everything); err != nil {
 		return err
 	}
 	f.enter(s)
@@ -88,7 +88,7 @@ func (f *File) Become(draft DraftFunc) error {
 		return err
 	}
 	if s.Complete() {
-		if err := s.Body.Commit(); err != nil {
+		if err := s.commit(everything); err != nil {
 			return errors.Join(err, s.Body.(Draft).Discard())
 		}
 		s.Phase = Stored

@@ -2,15 +2,20 @@ package edit
 
 import (
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 )
 
 // Writer is one writable handle. It is safe for concurrent use.
 type Writer struct {
-	file  *File
-	wrote atomic.Bool
-	lost  atomic.Pointer[error] // why bytes that it was told were written are gone
+	file *File
+	late atomic.Bool           // it has written since its last flush began
+	lost atomic.Pointer[error] // why bytes that it was told were written are gone
+
+	mu    sync.Mutex
+	wrote bool
+	hull  span // covers all that it wrote; a close leaves other writers' chunks to be completed
 
 	// These are guarded by file.mu.
 	refused error
@@ -27,13 +32,29 @@ func (f *File) NewWriter() *Writer {
 }
 
 // MarkWritten records a change to the array that did not pass through WriteAt.
-func (w *Writer) MarkWritten() {
-	w.wrote.Store(true)
-	w.file.late.Store(true)
+func (w *Writer) MarkWritten() { w.mark(everything) }
+
+func (w *Writer) mark(s span) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.wrote {
+		s = span{min(s.start, w.hull.start), max(s.end, w.hull.end)}
+	}
+	w.wrote, w.hull = true, s
+	w.late.Store(true)
+}
+
+// markFile is mark for a range of the file.
+func (w *Writer) markFile(s *Status, start, end int64) {
+	w.mark(span{max(0, start-s.headerSize()), max(0, end-s.headerSize())})
 }
 
 // Wrote reports whether the handle has changed any byte.
-func (w *Writer) Wrote() bool { return w.wrote.Load() }
+func (w *Writer) Wrote() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.wrote
+}
 
 // WriteAt changes exactly the bytes of p, and zeroes any gap before them.
 func (w *Writer) WriteAt(p []byte, off int64) error {
@@ -60,7 +81,7 @@ func (w *Writer) writeInside(p []byte, off int64) (done bool, err error) {
 	if w.refused != nil || s.Body == nil || off < s.headerSize() || off > s.Length-int64(len(p)) {
 		return false, nil
 	}
-	defer w.MarkWritten()
+	defer w.markFile(s, off, off+int64(len(p)))
 	return true, s.Body.WriteAt(p, off-s.headerSize())
 }
 
@@ -90,7 +111,7 @@ func (w *Writer) writeBound(p []byte, off int64) error {
 	if off > s.Size-int64(len(p)) {
 		return ErrTooLarge
 	}
-	defer w.MarkWritten()
+	defer w.markFile(&s, min(off, s.Length), off+int64(len(p)))
 	s.header = header
 	f.set(&s)
 	if err := f.extend(off); err != nil {
@@ -131,7 +152,7 @@ func (w *Writer) Truncate(n int64) error {
 		case s.Body == nil:
 			return w.truncateSpool(n)
 		case n > s.Length:
-			defer w.MarkWritten()
+			defer w.markFile(s, s.Length, n)
 			return f.extend(n)
 		case n < s.headerSize():
 			return f.cutHeader(n)
@@ -167,12 +188,27 @@ func (w *Writer) Refused() bool {
 	return w.refused != nil
 }
 
-// Flush is File.Flush for a descriptor that is being closed or synced.
+// Flush commits what the handle wrote, when one of its descriptors is closed.
 func (w *Writer) Flush() error {
-	err := w.file.Flush()
+	err := w.commit(false)
 	if s := w.file.now.Load(); s.Phase == Stored && !s.Complete() && !w.Wrote() {
 		w.file.closing.Store(new(time.Now()))
 	}
+	return err
+}
+
+// Sync commits what any handle wrote.
+func (w *Writer) Sync() error { return w.commit(true) }
+
+func (w *Writer) commit(all bool) error {
+	w.mu.Lock()
+	w.late.Store(false)
+	written := w.hull
+	w.mu.Unlock()
+	if all || w.file.mapped.Load() {
+		written = everything
+	}
+	err := w.file.flush(written)
 	if lost := w.lost.Load(); lost != nil {
 		return *lost
 	}
@@ -182,8 +218,8 @@ func (w *Writer) Flush() error {
 // Release ends the handle, and commits what a mapping wrote after the last flush.
 func (w *Writer) Release() error {
 	w.leave()
-	if w.file.late.Load() {
-		return w.file.Flush()
+	if w.late.Load() || w.file.mapped.Load() {
+		return w.commit(false)
 	}
 	return nil
 }

@@ -98,10 +98,17 @@ func (f *File) ReadAt(p []byte, off int64) (n int, err error) {
 }
 
 // WriteAt implements io.WriterAt.
-func (f *File) WriteAt(p []byte, off int64) (n int, err error) {
+func (f *File) WriteAt(p []byte, off int64) (int, error) { return f.write(f.in, 0, p, off) }
+
+// WritePages is the kernel's write-back of a mapping, which may follow the last Flush.
+func (f *File) WritePages(p []byte, off int64) (int, error) {
+	return f.write(fuse.InHeader{NodeId: f.in.NodeId}, fuse.WRITE_CACHE, p, off)
+}
+
+func (f *File) write(header fuse.InHeader, flags uint32, p []byte, off int64) (n int, err error) {
 	for n < len(p) {
 		buf := append([]byte(nil), p[n:min(len(p), n+maxRequestSize)]...)
-		in := fuse.WriteIn{InHeader: f.in, Fh: f.handle, Offset: uint64(off) + uint64(n), Size: uint32(len(buf))}
+		in := fuse.WriteIn{InHeader: header, WriteFlags: flags, Fh: f.handle, Offset: uint64(off) + uint64(n), Size: uint32(len(buf))}
 		written, status := f.call.raw.Write(f.Interrupt, &in, buf)
 		clear(buf) // Real buffers are reused.
 		if n += int(written); !status.Ok() {
