@@ -147,7 +147,7 @@ func (w *Writer) Truncate(n int64) error {
 		switch {
 		case n == s.Length:
 			return nil
-		case n > s.Length && n > s.Size && s.Size > 0, n > 0 && s.Body != nil && s.Size == 0:
+		case n > max(s.Length, s.Size) && (s.Body != nil || s.Phase == Stored):
 			return ErrTooLarge
 		case s.Body == nil:
 			return w.truncateSpool(n)
