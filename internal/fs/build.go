@@ -14,12 +14,8 @@ import (
 	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
-const (
-	// jsonKind shows one node's metadata, and no element.
-	jsonKind = "json"
-	// refreshWidth is how many nodes of a group are read again at once.
-	refreshWidth = 32
-)
+// refreshWidth is how many nodes of a view are read again at once.
+const refreshWidth = 32
 
 type viewKey struct {
 	path string
@@ -33,7 +29,7 @@ type builtView struct {
 	entry
 	id    gofs.StableAttr
 	path  string
-	nodes []*catalog.Node // all that it shows
+	nodes []*catalog.Node // see nodesOf
 
 	// A view that cannot be built is empty and fails to open, so that it does
 	// not fail every long listing too.
@@ -99,16 +95,14 @@ func (f *FS) fileName(ctx context.Context, array *catalog.Node, kind string) (st
 	return f.namer(ctx, group).nameOf(entry{array, &f.kinds[i]})
 }
 
-// nodesOf returns the nodes that a view may show, its own first.
-func (f *FS) nodesOf(ctx context.Context, e entry) (nodes []*catalog.Node, err error) {
-	if !e.kind.OfGroup || e.kind.Name == jsonKind || e.node.IsArray {
-		return []*catalog.Node{e.node}, nil
+// nodesOf returns the nodes that a view is built from, its own first.
+func (f *FS) nodesOf(ctx context.Context, e entry) ([]*catalog.Node, error) {
+	nodes := []*catalog.Node{e.node}
+	if e.kind.Inputs == nil {
+		return nodes, nil
 	}
-	err = f.cfg.Catalog.Walk(ctx, e.node.Path, func(n *catalog.Node) error {
-		nodes = append(nodes, n)
-		return nil
-	})
-	return nodes, err
+	inputs, err := e.kind.Inputs(ctx, f.cfg.Catalog, e.node)
+	return append(nodes, inputs...), err
 }
 
 // refreshNodes is nodesOf with an answer that is no older than the call.

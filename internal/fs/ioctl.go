@@ -8,6 +8,7 @@ import (
 	gofs "github.com/hanwen/go-fuse/v2/fs"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/fs/edit"
 	"github.com/zarrfs/zarrfs/internal/gpu"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/ioctl"
@@ -135,7 +136,7 @@ func (h *fileHandle) writeBoxes(a *array, produce func(boxWriter) error) error {
 		})
 	})
 	if err == nil && h.sync {
-		return h.flush()
+		return h.commit((*edit.Writer).Flush)
 	}
 	return err
 }

@@ -79,7 +79,7 @@ func TestDamagedChunkFailsAlone(t *testing.T) {
 	wantBytes(t, "first chunk", f.read(0, 100), data[:100])
 	wantBytes(t, "last chunk", f.read(200, 100), data[200:])
 	r.wantLogged("level=ERROR", 1)
-	wantLines(t, r.fs.cfg.Stats.Errors(), `"1"`)
+	wantLines(t, r.fs.cfg.Stats.Errors(), `"a/1"`)
 }
 
 func TestStoreErrnoIsNotPassedOn(t *testing.T) {

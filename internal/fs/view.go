@@ -12,6 +12,9 @@ import (
 	"github.com/zarrfs/zarrfs/internal/view"
 )
 
+// jsonKind shows metadata only, so writes leave its time alone.
+const jsonKind = "json"
+
 var errComputed = refuse(syscall.EACCES, "the file is computed; only .raw and .npy files can be written")
 
 // viewNode is the inode of a read-only view.

@@ -71,8 +71,12 @@ var tools = map[string]func(r *rig, name string, content []byte, header int){
 		f.close()
 	},
 	"open_memmap": func(r *rig, name string, content []byte, header int) {
-		must(r.t, r.WriteFile(name, content[:header]))
-		f := r.open(name, os.O_RDWR)
+		flags := os.O_RDWR | os.O_TRUNC // np.memmap
+		if header > 0 {
+			must(r.t, r.WriteFile(name, content[:header]))
+			flags = os.O_RDWR
+		}
+		f := r.open(name, flags)
 		f.write([]byte{0}, int64(len(content)-1))
 		must(r.t, f.Flush())
 		wantBytes(r.t, "mapped pages", f.read(0, int64(len(content))), slices.Concat(content[:header], make([]byte, len(content)-header)))
