@@ -82,7 +82,11 @@ func (c *Catalog) deleteMetadata(ctx context.Context, path string) error {
 			return err
 		}
 	}
-	c.cache.set(key{nodeKey, path}, entry{asOf: c.now()})
+	gone := entry{asOf: c.now()}
+	if path == "" {
+		gone.node = &Node{}
+	}
+	c.cache.set(key{nodeKey, path}, gone)
 	return nil
 }
 

@@ -80,18 +80,31 @@ func insideArray(path string) error {
 // ensureGroups makes each path a group, unless it is one.
 func (c *Catalog) ensureGroups(ctx context.Context, paths []string, format int) error {
 	for _, path := range paths {
-		putErr := c.putGroup(ctx, path, format)
-		if putErr != nil && !errors.Is(putErr, ErrExists) {
-			return putErr
-		}
-		switch n, err := c.Refresh(ctx, path); {
-		case err != nil || n.Format == 0:
-			return cmp.Or(putErr, err, notFound(path))
-		case n.IsArray:
-			return insideArray(path)
+		if err := c.ensureGroup(ctx, path, format); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func (c *Catalog) ensureGroup(ctx context.Context, path string, format int) error {
+	var refusal error
+	for tried := false; ; tried = true {
+		switch n, err := c.Refresh(ctx, path); {
+		case err != nil && !errors.Is(err, store.ErrNotFound):
+			return err
+		case err == nil && n.IsArray:
+			return insideArray(path)
+		case err == nil && n.Format != 0:
+			return nil
+		case tried:
+			return cmp.Or(refusal, notFound(path))
+		}
+		// Another writer may make it first.
+		if refusal = c.putGroup(ctx, path, format); refusal != nil && !errors.Is(refusal, ErrExists) {
+			return refusal
+		}
+	}
 }
 
 // putGroup fails with ErrExists if the path has metadata, or is claimed.

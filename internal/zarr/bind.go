@@ -106,8 +106,8 @@ func (a *Array) divideShards(runs [][]grid.Run) (err error) {
 		}
 		counts[i] = a.Objects.Largest()[i] / max(inner, 1)
 	}
-	if n := grid.Volume(counts); n > MaxShardChunks {
-		return fmt.Errorf("a shard holds %d chunks, above the limit of %d", n, MaxShardChunks)
+	if n := grid.Volume(counts); n > codec.MaxShardChunks {
+		return fmt.Errorf("a shard holds %d chunks, above the limit of %d", n, codec.MaxShardChunks)
 	}
 	if sharding.Inner != nil {
 		a.Chunks, a.Codec, a.Sharding = chunks, sharding.Inner, sharding

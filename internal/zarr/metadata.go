@@ -29,8 +29,6 @@ const (
 	MaxNesting = 128
 	// MaxRank is the most dimensions, as in numpy 1 and TensorStore.
 	MaxRank = 32
-	// MaxShardChunks is the most chunks in a shard, whose index then takes 64 MiB.
-	MaxShardChunks = 1 << 22
 )
 
 // ErrTooLarge means that a document exceeds MaxDocumentSize.

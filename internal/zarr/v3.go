@@ -126,7 +126,10 @@ func codecsV3(v any) (specs []codec.Spec, parsed []any, err error) {
 		if name == "" {
 			return nil, nil, fmt.Errorf("codec %d has no name", i)
 		}
-		specs, parsed = append(specs, codec.Spec{Name: name, Config: strict(config)}), append(parsed, name, config)
+		parsed = append(parsed, name, config)
+		if codec.Known(name) || !isOptional(item) {
+			specs = append(specs, codec.Spec{Name: name, Config: strict(config)})
+		}
 	}
 	return specs, parsed, nil
 }
