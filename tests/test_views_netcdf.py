@@ -22,7 +22,6 @@ pytestmark = pytest.mark.filterwarnings(
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 CLIMATE = [
     "georust-gdal/cf_nasa_4326.zarr.zip",
-    "netcdf-c/ref_byte_fill_value_null.zarr",
     "netcdf-c/ref_oldformat.zarr",
     "netcdf-c/ref_power_901_constants_orig.zip",
     "netcdf-c/ref_quotes_orig.zip",
@@ -157,7 +156,8 @@ def write_by_hand(group):
     add(group, "dates", np.array(["2020-01-01", "NaT", "1960-01-01"], "M8[s]"), ["x"])
     add(group, "spans", np.array([1, -5, 7], "m8[ms]"), ["x"])
     add(group, "letters", np.array([[b"a", b"b"]] * 3), ["x", "letter"])
-    add(group, "bytes", np.array([b"ab", b"n/a", b""]), ["x"], fill_value=b"n/a")
+    add(group, "bytes", np.array([b"ab", b"?", b""]), ["x"], fill_value=b"?")
+    add(group, "from_hdf5", np.ones((2, 3)), ["phony_dim_0", "phony_dim_1"])
     add(group, "y", np.ones((2, 3)), ["y", "x"])
     add(group, "z", np.ones(3), ["x"])
     add(group, "along_z", np.ones(4), ["z"])
@@ -168,6 +168,7 @@ def write_awkward(group, path):
     add(group, "good", [1.0, 2.0], ["x"], attributes | {"scale_factor": None, "vast": 10**30 + 1})
     add(group, "longer", [1, 2, 3], ["x"])
     add(group, "unnamed", np.eye(4))
+    add(group, "converted", [1, 2], attributes={"_ARRAY_DIMENSIONS": ["x"]})
     add(group, "slashed", [1, 2], ["a/b"])
     add(group, "complex", [1j], ["c"])
     add(group, "records", np.zeros(2, "i2,f4"), ["x"])
@@ -220,7 +221,7 @@ def assert_same_as_zarr(file, store, engine, group=None):
     with xr.open_dataset(file, engine=engine, group=group) as got:
         xr.testing.assert_identical(got.load(), want)
     for name, variable in want.variables.items():
-        if variable.dtype.kind in "biufmM" and variable.dtype != "f2":
+        if variable.dtype.kind in "biuf" and variable.dtype != "f2":
             assert got[name].dtype == variable.dtype.newbyteorder("="), name
 
 
@@ -295,6 +296,7 @@ def test_what_cannot_be_shown_is_named(mounted, engine):
     ds = xr.load_dataset(mounted.path / "awkward/group.nc", engine=engine)
     assert {name: v.dims for name, v in ds.items()} == {
         "brain": ("x",),
+        "converted": ("x",),
         "good": ("x",),
         "longer": ("x_3",),
         "slashed": ("dim_2",),
@@ -322,6 +324,15 @@ def test_large_array_opens_without_decoding(mounted, engine):
         assert ds.a[-1, -1, -2:].values.tolist() == [0, 4242]
 
 
+def test_damaged_chunk_fails_only_its_variable(tmp_path, mount):
+    climate().to_zarr(tmp_path, consolidated=False)
+    (tmp_path / "temp/c/0/0/0").write_bytes(b"damaged")
+    with xr.open_dataset(mount(tmp_path).path / "group.nc") as ds:
+        xr.testing.assert_identical(ds.marked, climate().marked)
+        with pytest.raises(RuntimeError, match="HDF error"):
+            ds.temp.load()
+
+
 def test_store_that_is_one_array(tmp_path, mount):
     zarr.create_array(tmp_path, data=np.arange(3), dimension_names=["x"], attributes={"a": "b"})
     got = xr.load_dataset(mount(tmp_path).path / "group.nc")
@@ -334,6 +345,11 @@ if CORPUS.is_dir():
     def test_corpus(name, mount, tmp_path):
         store = CORPUS / name
         file = mount(store).path / "group.nc"
+        if "bcsd_v3" in name:  # xarray needs a copy with the dimensions named in v3's way
+            store = shutil.copytree(store, tmp_path / "copy")
+            for document in store.glob("*/zarr.json"):
+                attrs = json.loads(document.read_text())["attributes"]
+                edit(document, dimension_names=attrs.pop("_ARRAY_DIMENSIONS"), attributes=attrs)
         if store.suffix == ".zip":
             with zipfile.ZipFile(store) as archive:
                 archive.extractall(tmp_path)

@@ -45,7 +45,7 @@ def draw(field: npt.NDArray[np.float32], output: Path) -> None:
     caption = f'plt.imshow(np.load("/mnt/z/dye.npy"))  # {chunks} zstd chunks, one plain file'
     figure.text(0.012, 0.945, caption, color="#e6edf3", family="monospace", size=11, va="center")
     figure.savefig(output, dpi=100)
-    with Image.open(output) as image:  # a palette makes it a third of the size
+    with Image.open(output) as image:  # a palette keeps the file small
         image.convert("RGB").quantize(256).save(output, optimize=True)
 
 

@@ -32,7 +32,7 @@ var reserved = []string{
 // the store's structure. xarray hides them too.
 func withoutBookkeeping(attributes zarr.Attributes) zarr.Attributes {
 	return slices.DeleteFunc(slices.Clone(attributes), func(a zarr.Attribute) bool {
-		return a.Name == "_ARRAY_DIMENSIONS" || strings.HasPrefix(strings.ToLower(a.Name), "_nc")
+		return a.Name == arrayDimensions || strings.HasPrefix(strings.ToLower(a.Name), "_nc")
 	})
 }
 

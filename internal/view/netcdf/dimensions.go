@@ -4,9 +4,12 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/hdf5"
 )
+
+const arrayDimensions = "_ARRAY_DIMENSIONS"
 
 type dimension struct {
 	name       string
@@ -133,12 +136,26 @@ func (p *planner) bind(g *group, a axis, name string) *dimension {
 	return d
 }
 
+// dimensionNames falls back on v2's attribute, which is all that some stores
+// converted to v3 have.
+func dimensionNames(n *catalog.Node) (names []string) {
+	if n.Array.DimensionNames != nil {
+		return n.Array.DimensionNames
+	}
+	value, _ := n.Attributes.Get(arrayDimensions)
+	for _, item := range asList(value) {
+		name, _ := item.(string)
+		names = append(names, name)
+	}
+	return names
+}
+
 // axesOf names an array's axes. Unnamed ones are shared by length, but never
 // within a variable, because xarray cannot index a repeated dimension.
 func axesOf(shape []int64, names []string) []axis {
 	axes, repeats := make([]axis, len(shape)), map[int64]int{}
 	for i, length := range shape {
-		if names != nil && names[i] != "" {
+		if len(names) == len(shape) && names[i] != "" {
 			axes[i] = axis{name: names[i], length: length}
 			continue
 		}

@@ -23,8 +23,11 @@ import (
 
 const (
 	extension = "nc"
-	// firstElement lies past the 4 MiB that netCDF-C reads to tell the format.
-	firstElement = 4 << 20
+	// sniffed is what netCDF-C reads to tell the format. No element lies in it.
+	sniffed = 4 << 20
+	// maxReadAhead is how much further the page cache may then read. The gap
+	// covers as much of that as adds little to the size of the file.
+	maxReadAhead = 64 << 20
 	// pageSize aligns variables, so that reading one never touches another.
 	pageSize = 4096
 	// nonCoordinate starts the HDF5 name of a variable that is named like a
@@ -78,9 +81,9 @@ func (p *planner) placeElements() *view.Layout {
 	slices.SortStableFunc(p.mapped, func(a, b *variable) int {
 		return cmp.Or(cmp.Compare(len(b.Shape), len(a.Shape)), cmp.Compare(b.elements.Size(), a.elements.Size()))
 	})
-	body := new(view.Layout)
+	body, first := new(view.Layout), sniffed+min(p.size/16, maxReadAhead)
 	for _, v := range p.mapped {
-		at := view.RoundUp(max(body.Size(), firstElement-pageSize), pageSize)
+		at := view.RoundUp(max(body.Size(), first-pageSize), pageSize)
 		body.Place(at, v.elements)
 		v.Data = hdf5.Address(pageSize + at)
 	}

@@ -71,7 +71,7 @@ func TestElementsLieApartFromWhatAnOpenReads(t *testing.T) {
 	s.Array("a", "<i2", dimensions("a"), 3)
 	s.Array("huge", "<f8", dimensions("a", "y"), 3, 1<<40)
 	f := open(s, "")
-	s.Read(f.File, 0, firstElement)
+	s.Read(f.File, 0, sniffed)
 	coordinate, huge := f.object("a"), f.object("huge")
 	if reads := s.Reads.Load(); reads != 0 {
 		t.Errorf("opening made %d reads", reads)

@@ -35,7 +35,7 @@ func (p *planner) newVariable(ctx context.Context, n *catalog.Node) (*variable, 
 	if err := checkMemberName(n.Name()); err != nil {
 		return nil, err
 	}
-	v := &variable{node: n, axes: axesOf(a.Shape, a.DimensionNames)}
+	v := &variable{node: n, axes: axesOf(a.Shape, dimensionNames(n))}
 	v.Shape = slices.Clone(a.Shape)
 	var err error
 	switch a.Type.Kind {
