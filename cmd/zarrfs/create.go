@@ -1,10 +1,12 @@
 package main
 
 import (
+	"archive/zip"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,7 +15,6 @@ import (
 	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/memstore"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 type createOptions struct {
@@ -54,14 +55,9 @@ func (o *createOptions) create(ctx context.Context, location, path string) (err 
 	if o.array.Type, err = dtype.Parse(o.dtype); err != nil {
 		return withCode(exitUsage, err)
 	}
-	if dir, local := localPath(location); local && !strings.HasSuffix(strings.ToLower(dir), ".zip") {
-		if _, err := os.Stat(dir); errors.Is(err, os.ErrNotExist) {
-			if err := o.rehearse(ctx, path, 0); err != nil {
-				return err
-			}
-			if err := os.MkdirAll(dir, 0o777); err != nil {
-				return withCode(exitStore, err)
-			}
+	if local, ok := localPath(location); ok {
+		if err := o.makeStore(ctx, local, path); err != nil {
+			return err
 		}
 	}
 	o.Writable = true
@@ -72,57 +68,48 @@ func (o *createOptions) create(ctx context.Context, location, path string) (err 
 	return errors.Join(o.createIn(ctx, c, path), c.Store().Close())
 }
 
+// makeStore makes a directory or an empty archive if nothing is there yet, and
+// the array is sound.
+func (o *createOptions) makeStore(ctx context.Context, local, path string) error {
+	if _, err := os.Stat(local); !errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	if err := catalog.New(memstore.New(), terminalLog()).CheckNew(ctx, path, o.array); err != nil {
+		return withCode(exitUsage, err)
+	}
+	if !strings.EqualFold(filepath.Ext(local), ".zip") {
+		return withCode(exitStore, os.MkdirAll(local, 0o777))
+	}
+	file, err := os.OpenFile(local, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err == nil {
+		err = errors.Join(zip.NewWriter(file).Close(), file.Close())
+	}
+	return withCode(exitStore, err)
+}
+
 func (o *createOptions) createIn(ctx context.Context, c *catalog.Catalog, path string) error {
-	format, err := formatAbove(ctx, c, path)
-	if err != nil {
+	old, err := c.Lookup(ctx, path)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return withCode(exitStore, err)
 	}
-	if err := o.rehearse(ctx, path, format); err != nil {
-		return err
+	// A mistake in the flags must not cost the old array.
+	if err := c.CheckNew(ctx, path, o.array); err != nil {
+		return withCode(exitUsage, err)
 	}
-	switch old, err := c.Lookup(ctx, path); {
-	case errors.Is(err, store.ErrNotFound):
-	case err != nil:
-		return withCode(exitStore, err)
-	case !old.IsArray: // Draft knows whether the place is free
-	case !o.overwrite:
-		return fmt.Errorf("the array %q already exists; --overwrite replaces it", displayName(old))
-	default:
+	if old != nil && old.IsArray {
+		if !o.overwrite {
+			return fmt.Errorf("the array %q already exists; --overwrite replaces it", old.Name())
+		}
 		if err := c.Delete(ctx, path); err != nil {
 			return err
 		}
 	}
 	draft, err := c.Draft(ctx, path, o.array)
-	if err == nil {
-		_, err = c.Publish(ctx, draft)
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-// rehearse drafts the array in an empty store whose root group has the given
-// format, if any, so that a mistake in the flags changes nothing in the real one.
-func (o *createOptions) rehearse(ctx context.Context, path string, format int) (err error) {
-	c := catalog.New(memstore.New(), terminalLog())
-	if format != 0 {
-		_, err = c.CreateGroup(ctx, "", format)
+	if _, err := c.Publish(ctx, draft); err != nil {
+		return errors.Join(err, c.Discard(ctx, draft))
 	}
-	if err == nil {
-		_, err = c.Draft(ctx, path, o.array)
-	}
-	return withCode(exitUsage, err)
-}
-
-// formatAbove returns the format of the nearest group above a path, or zero.
-func formatAbove(ctx context.Context, c *catalog.Catalog, path string) (int, error) {
-	for path != "" {
-		path = zarr.Parent(path)
-		switch node, err := c.Lookup(ctx, path); {
-		case errors.Is(err, store.ErrNotFound):
-		case err != nil:
-			return 0, err
-		case node.Format != 0:
-			return node.Format, nil
-		}
-	}
-	return 0, nil
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -51,7 +52,7 @@ metadata). The mount is read-only without --rw. Sizes are binary: 512M, 4G, 4GiB
 		Args: operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			o.location, o.dir = args[0], args[1]
-			if err := o.check(cmd); err != nil {
+			if err := o.check(); err != nil {
 				return withCode(exitUsage, err)
 			}
 			if o.foreground {
@@ -93,9 +94,9 @@ func viewNames() (names []string) {
 }
 
 // check finds the mistakes that the words alone show.
-func (o *mountOptions) check(cmd *cobra.Command) error {
+func (o *mountOptions) check() error {
 	for _, name := range o.views {
-		if cmd.Flags().Changed("views") && !slices.Contains(viewNames(), name) {
+		if !slices.Contains(viewNames(), name) {
 			return fmt.Errorf("there is no view %q; choose from %s", name, strings.Join(viewNames(), ","))
 		}
 	}
@@ -147,14 +148,15 @@ func (o *mountOptions) resolvePaths() (err error) {
 			err = fmt.Errorf("a mount on %s would hide %s %s; choose another directory", o.dir, what, *path)
 		}
 	}
-	if _, local := localPath(o.location); local {
+	if path, local := localPath(o.location); local {
+		o.location = path
 		resolve("the store", &o.location)
 		if err == nil && daemon.Within(o.dir, o.location) {
 			return fmt.Errorf("the mount point %s is inside the store; choose another directory", o.dir)
 		}
 	}
 	resolve("the scratch directory", &o.Scratch)
-	if !isDevice(o.logFile) {
+	if filepath.Dir(o.logFile) != "/dev" { // /dev/stdout may link to a pipe, which has no path
 		resolve("the log", &o.logFile)
 	}
 	if err != nil {
@@ -162,6 +164,3 @@ func (o *mountOptions) resolvePaths() (err error) {
 	}
 	return os.Chdir("/")
 }
-
-// isDevice is true of names such as /dev/stdout, whose links lead to no path.
-func isDevice(path string) bool { return daemon.Within(path, "/dev") }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"os"
 	"strings"
 
@@ -44,8 +45,8 @@ type storeOptions struct{ locate.Options }
 
 func (o *storeOptions) addFlags(cmd *cobra.Command) {
 	o.Scratch = defaultScratch()
-	cmd.Flags().BoolVar(&o.Anonymous, "anonymous", false, "S3: send no credentials")
-	cmd.Flags().StringVar(&o.Endpoint, "endpoint", "", "S3: the `URL` of a server other than Amazon's")
+	cmd.Flags().BoolVar(&o.Anonymous, "anonymous", false, "s3: send no credentials")
+	cmd.Flags().StringVar(&o.Endpoint, "endpoint", "", "s3, gs: the `URL` of a server other than Amazon's or Google's")
 }
 
 // open returns the hierarchy at a location. The caller closes its store.
@@ -59,6 +60,9 @@ func (o *storeOptions) open(ctx context.Context, location string, log *slog.Logg
 
 // localPath returns the path of a store that is on this machine.
 func localPath(location string) (path string, ok bool) {
+	if u, err := url.Parse(location); err == nil && u.Scheme == "file" && u.Opaque == "" && (u.Host == "" || u.Host == "localhost") {
+		return u.Path, true
+	}
 	return location, !strings.Contains(location, "://")
 }
 

@@ -6,15 +6,23 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/pprof"
 	"syscall"
 
 	"github.com/zarrfs/zarrfs/internal/daemon"
 )
 
+// spareThreads answer the kernel while every core decodes. Without them, a reply
+// waits for Go's scheduler to preempt a decoder, which takes 10 ms.
+const spareThreads = 4
+
 // serve runs a mount from start to end. The parent is nil in the foreground.
 // Cancelling ctx abandons the start, and means nothing afterwards.
 func (o *mountOptions) serve(ctx context.Context, parent *daemon.Parent) error {
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(runtime.NumCPU() + spareThreads)
+	}
 	// The second signal stops the wait for the store.
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, endingSignals()...)

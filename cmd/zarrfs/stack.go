@@ -73,7 +73,7 @@ func (s *stack) mount(ctx context.Context, log *slog.Logger) (err error) {
 	}
 	s.server, err = s.Mount(o.dir, fs.MountOptions{Source: locate.Redact(o.location), AllowOther: o.allowOther})
 	if err != nil {
-		return withCode(exitMount, fmt.Errorf("cannot mount on %s: %w", o.dir, daemon.ExplainMountFailure(err, o.dir, o.allowOther)))
+		return withCode(exitMount, fmt.Errorf("cannot mount: %w", daemon.ExplainMountFailure(err, o.dir, o.allowOther)))
 	}
 	if s.metrics != nil {
 		s.metrics.Start(s.Status)
@@ -126,11 +126,4 @@ func (s *stack) Close(ctx context.Context, idle bool) (err error) {
 		err = errors.Join(err, s.catalog.Store().Close())
 	}
 	return err
-}
-
-func (s *stack) Retryable() bool {
-	if f, ok := any(s.FS).(interface{ Retryable() bool }); ok {
-		return f.Retryable()
-	}
-	return s.pool != nil && s.pool.DirtyBytes() > 0
 }

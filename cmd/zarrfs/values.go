@@ -17,7 +17,7 @@ import (
 // sizeValue is a flag that counts bytes. Zero means that it was not given.
 type sizeValue int64
 
-var sizeSyntax = regexp.MustCompile(`^(?i)([0-9]+(?:\.[0-9]+)?) ?(?:([KMGT])(?:i?B|i)?|B)?$`)
+var sizeSyntax = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?) ?(?:([KMGTkmgt])i?)?[Bb]?$`)
 
 func (v *sizeValue) Set(text string) error {
 	parts := sizeSyntax.FindStringSubmatch(text)

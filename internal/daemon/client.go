@@ -95,10 +95,21 @@ func (m Mount) dial() (conn *net.UnixConn, pid int, err error) {
 	if me := os.Geteuid(); me != 0 && me != m.owner {
 		return nil, 0, fmt.Errorf("%w: the mount belongs to user %d", os.ErrPermission, m.owner)
 	}
-	names, err := socketsOf(m.device)
-	if err != nil {
-		return nil, 0, err
+	// A mount appears a moment before its socket, and dies a moment after it.
+	for deadline := time.Now().Add(probeTimeout); time.Now().Before(deadline); time.Sleep(retryPause) {
+		if conn, pid, err = m.connect(); conn != nil || err != nil {
+			return conn, pid, err
+		}
+		if m.isDead() {
+			return nil, 0, ErrDead
+		}
 	}
+	return nil, 0, fmt.Errorf("%w: it has ended, or is in another network namespace", ErrUnreachable)
+}
+
+// connect returns no connection if no socket that we trust claims the mount.
+func (m Mount) connect() (conn *net.UnixConn, pid int, err error) {
+	names, err := socketsOf(m.device)
 	for _, name := range names {
 		conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: name})
 		if err != nil {
@@ -109,7 +120,7 @@ func (m Mount) dial() (conn *net.UnixConn, pid int, err error) {
 		}
 		conn.Close()
 	}
-	return nil, 0, m.silence(errors.New("it has no control socket in this network namespace"))
+	return nil, 0, err
 }
 
 // ask waits without limit if timeout is zero.
@@ -123,18 +134,13 @@ func (m Mount) ask(conn net.Conn, req request, timeout time.Duration) (r reply, 
 	if err == nil {
 		err = json.NewDecoder(conn).Decode(&r)
 	}
-	if err != nil {
-		return reply{}, m.silence(err)
+	switch {
+	case err == nil:
+		return r, nil
+	case m.isDead():
+		return reply{}, ErrDead
 	}
-	return r, nil
-}
-
-// silence explains why the daemon did not answer.
-func (m Mount) silence(cause error) error {
-	if m.isDead() {
-		return ErrDead
-	}
-	return fmt.Errorf("%w: %w", ErrUnreachable, cause)
+	return reply{}, fmt.Errorf("%w: %w", ErrUnreachable, err)
 }
 
 // isDead asks the kernel, with a request that it never caches.

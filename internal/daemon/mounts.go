@@ -21,8 +21,8 @@ const (
 	maxSymlinks = 40
 	// A program that has just ended, or the kernel's own read-ahead, can hold a
 	// mount for a moment.
-	busyTries = 10
-	busyPause = 50 * time.Millisecond
+	busyTries  = 10
+	retryPause = 50 * time.Millisecond
 )
 
 var (
@@ -191,7 +191,7 @@ func unmount(dir string, lazy bool) error {
 		if !errors.Is(err, ErrBusy) || try == busyTries {
 			return err
 		}
-		time.Sleep(busyPause)
+		time.Sleep(retryPause)
 	}
 }
 
