@@ -105,11 +105,13 @@ class Fixtures:
     def __init__(self, root: Path, version: Any) -> None:
         self.root, self.version = root, version
         self.group = zarr.open_group(root, mode="w", zarr_format=version)
-        self.rows: list[dict[str, str]] = []
+        self.rows: list[dict[str, Any]] = []
 
     def expect(self, name: str, data: Array) -> None:
-        row = {"store": f"v{self.version}.zip", "array": name}
+        row: dict[str, Any] = {"store": f"v{self.version}.zip", "array": name}
         if data.dtype.kind == "O":
+            if isinstance(data.flat[0], bytes):
+                row["codecs"] = ["vlen-bytes"]
             items = (x if isinstance(x, bytes) else str(x).encode() for x in data.flat)
             row["strings_sha256"] = hashlib.sha256(b"".join(x + b"\0" for x in items)).hexdigest()
         else:

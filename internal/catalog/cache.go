@@ -26,6 +26,7 @@ type keyKind uint8
 const (
 	nodeKey keyKind = iota
 	indexKey
+	listingKey
 	warningKey
 )
 

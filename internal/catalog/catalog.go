@@ -110,6 +110,9 @@ func (c *Catalog) Store() store.Store { return c.store }
 // siblings. The answer may be a moment old. The root of an empty store is a
 // plain directory.
 func (c *Catalog) Lookup(ctx context.Context, path string) (*Node, error) {
+	if e := c.listed(path); e != nil {
+		return e.answer(path)
+	}
 	return c.lookup(ctx, path, 0)
 }
 

@@ -30,6 +30,7 @@ func (c *Catalog) Children(ctx context.Context, path string) ([]*Node, error) {
 	if err != nil || parent.IsArray {
 		return nil, err
 	}
+	asOf := c.now()
 	entries, err := c.list(ctx, path)
 	if errors.Is(err, store.ErrNoListing) {
 		entries, err = c.recall(ctx, append(ancestors(path), path), path)
@@ -52,6 +53,7 @@ func (c *Catalog) Children(ctx context.Context, path string) ([]*Node, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.noteListing(path, paths, asOf)
 	return slices.DeleteFunc(nodes, func(n *Node) bool { return n == nil }), nil
 }
 

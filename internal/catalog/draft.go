@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/zarrfs/zarrfs/internal/dtype"
@@ -85,8 +84,8 @@ func (c *Catalog) design(ctx context.Context, path string, spec NewArray) (_ *Dr
 	return &Draft{Node: newNode(path, m, c.now()), doc: doc, weight: nodeCost + m.Footprint}, nil
 }
 
-// checkVacant allows stray files, and whatever lies beside a claim: taking that
-// claim decides.
+// checkVacant allows stray files and directories, and whatever lies beside a
+// claim: taking that claim decides.
 func (c *Catalog) checkVacant(ctx context.Context, path string) error {
 	if d, err := c.describe(ctx, path, 0); err != nil || len(d) > 0 {
 		return cmp.Or(err, exists(path))
@@ -95,11 +94,14 @@ func (c *Catalog) checkVacant(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	claimed := slices.ContainsFunc(entries, isClaim)
-	for _, e := range entries {
-		if isArrayPart(e) && !claimed || !isArrayPart(e) && e.IsDir && !strings.HasPrefix(e.Name, ".") {
-			return fmt.Errorf("%w: it has no metadata, but holds %q", exists(path), e.Name)
-		}
+	if i := slices.IndexFunc(entries, isArrayPart); i >= 0 && !slices.ContainsFunc(entries, isClaim) {
+		return fmt.Errorf("%w: it has no metadata, but holds %q", exists(path), entries[i].Name)
+	}
+	if len(entries) == 0 {
+		return nil
+	}
+	if format, err := c.formatBelow(ctx, path); err != nil || format != 0 {
+		return cmp.Or(err, exists(path))
 	}
 	return nil
 }

@@ -84,9 +84,7 @@ func (c *Catalog) loadIndex(ctx context.Context, group string, e *entry) error {
 	paths = slices.DeleteFunc(paths, func(p string) bool { return store.CheckKey(p) != nil })
 	slices.Sort(paths)
 	e.index.paths = slices.Clone(slices.Compact(paths))
-	for _, p := range e.index.paths {
-		e.weight += int64(len(p)) + 32
-	}
+	e.weight = weigh(e.index.paths)
 	return nil
 }
 

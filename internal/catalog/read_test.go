@@ -89,6 +89,27 @@ func TestALargeGroupIsNotListedOrRead(t *testing.T) {
 	}
 }
 
+func TestAListingAnswersForItsFiles(t *testing.T) {
+	f := onServer(t, server{}, objects{"zarr.json": groupV3, "a.b/zarr.json": arrayV3, "a.b.json/zarr.json": groupV3})
+	_, err := f.Children(t.Context(), "")
+	must(t, err)
+	f.put(objects{"new.one/zarr.json": arrayV3, "a.b.later/zarr.json": arrayV3})
+	finds := func(path string) bool {
+		n, _ := f.Lookup(t.Context(), path)
+		return n != nil
+	}
+	before := f.requests()
+	if finds("a.b.ome.tif") || !finds("a.b.json") || !finds("a.b") || f.requests() != before {
+		t.Errorf("wrong answers, or %d requests", f.requests()-before)
+	}
+	if !finds("new.one") {
+		t.Error("the listing hid a new array")
+	}
+	if f.wait(2 * remoteLifetime); !finds("a.b.later") {
+		t.Error("the listing did not expire")
+	}
+}
+
 func TestCandidatesAreFetchedTogether(t *testing.T) {
 	f := onServer(t, server{}, objects{".zgroup": groupV2})
 	var arrived sync.WaitGroup

@@ -73,7 +73,7 @@ func TestNewNodesFollowTheStoresFormat(t *testing.T) {
 func TestWhatIsStoredIsNeverReplaced(t *testing.T) {
 	everywhere(t, objects{
 		"zarr.json": groupV3, "a/zarr.json": "broken", "g/.zgroup": groupV2, "plain/x/.zarray": arrayV2,
-		"lost/c/0": "the only copy", "flat/0.0": "the only copy", "litter/.DS_Store": "",
+		"lost/c/0": "the only copy", "flat/0.0": "the only copy", "litter/.DS_Store": "", "litter/notes/x": "",
 	}, func(_ *testing.T, f *fixture) {
 		for _, path := range []string{"", "a", "a/inside", "g", "plain", "lost", "flat"} {
 			f.wantRefusal(path, ErrExists)
