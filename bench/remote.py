@@ -1,0 +1,174 @@
+"""Read stores from a loopback server that delays every request, beside TensorStore; time mounts.
+
+Each workload is read front to back by one reader of a cold mount, and whole by TensorStore at its
+best request limit. It is then read again while 5% of the requests fail. The exit status is 1 if
+any byte is wrong; a missed target is only reported.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import tensorstore as ts
+
+from bench.web import Server, serving
+from bench.workloads import MIB, WORKLOADS, Dataset
+
+_RATE_TARGET = 0.9
+_MOUNT_TARGET_SECONDS = 1.0
+_FAILURE_RATE = 0.05
+_REQUEST_LIMITS = (32, 128)  # 32 is TensorStore's default
+_METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
+
+
+@contextmanager
+def _slow_server(parent: str, delay: float) -> Iterator[Server]:
+    with tempfile.TemporaryDirectory(dir=parent) as root, serving(Path(root)) as server:
+        server.delay = delay
+        yield server
+
+
+@contextmanager
+def _mounted(binary: str, store: str) -> Iterator[tuple[Path, float]]:
+    """Yield a mount with default flags, and the seconds that it took to make."""
+    with tempfile.TemporaryDirectory() as home:
+        path = Path(home, "mnt")
+        path.mkdir()
+        start = time.perf_counter()
+        subprocess.run([binary, "mount", store, path, "--log-file", f"{home}/log"], check=True)
+        try:
+            yield path, time.perf_counter() - start
+        finally:
+            subprocess.run([binary, "unmount", path], check=True)
+
+
+def _read_zarrfs(binary: str, url: str, data: Dataset) -> float:
+    with _mounted(binary, url) as (path, _):
+        start = time.perf_counter()
+        values = np.empty(data.nbytes, np.uint8)
+        with (path / "array.raw").open("rb", buffering=0) as file:
+            for offset in range(0, data.nbytes, MIB):
+                file.readinto(values[offset : offset + MIB].data)
+        seconds = time.perf_counter() - start
+    data.check_bytes(values, 0)
+    return seconds
+
+
+def _read_tensorstore(url: str, data: Dataset, limit: int) -> float:
+    spec = data.spec(data.store) | {
+        "kvstore": {"driver": "http", "base_url": f"{url}/"},
+        "context": {"http_request_concurrency": {"limit": limit}},
+    }
+    array = ts.open(spec).result()
+    start = time.perf_counter()
+    values = array.read().result()
+    seconds = time.perf_counter() - start
+    data.check_array(values)
+    return seconds
+
+
+def _compare(binary: str, server: Server, data: Dataset, repeats: int) -> None:
+    url = f"{server.url}/{data.store.name}"
+    runs = [
+        [_read_zarrfs(binary, url, data)]
+        + [_read_tensorstore(url, data, limit) for limit in _REQUEST_LIMITS]
+        for _ in range(repeats)
+    ]
+    ours, *theirs = (data.nbytes / 1e6 / statistics.median(s) for s in zip(*runs, strict=True))
+    server.faults.clear()
+    server.failure_rate = _FAILURE_RATE
+    flaky = data.nbytes / 1e6 / _read_zarrfs(binary, url, data)
+    server.failure_rate = 0
+    ratio = ours / max(theirs)
+    print(
+        f"{data.name:7} {data.nbytes / 1e6:5.0f} MB  zarrfs {ours:5.0f} MB/s  "
+        f"TensorStore {max(theirs):5.0f} MB/s  {ratio:.2f}x {_verdict(ratio >= _RATE_TARGET)}  "
+        f"with {len(server.faults)} failed requests {flaky:.0f} MB/s, bytes right",
+        flush=True,
+    )
+
+
+def _array(shape: list[int]) -> dict[str, object]:
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": shape,
+        "data_type": "uint8",
+        "fill_value": 0,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [1000] * len(shape)}},
+        "chunk_key_encoding": {"name": "default"},
+        "codecs": [{"name": "bytes"}],
+    }
+
+
+def _write_node(directory: Path, metadata: dict[str, object]) -> None:
+    directory.mkdir(parents=True)
+    (directory / "zarr.json").write_text(json.dumps(metadata))
+
+
+def make_large_stores(root: Path, arrays: int) -> dict[str, str]:
+    """Write the metadata of two stores, and return their descriptions by name."""
+    _write_node(root / "huge.zarr", _array([10**7, 10**6]))
+    members = {f"a{n}": _array([1000]) for n in range(arrays)}
+    copies = {"kind": "inline", "must_understand": False, "metadata": members}
+    group = {"zarr_format": 3, "node_type": "group", "consolidated_metadata": copies}
+    _write_node(root / "many.zarr", group)
+    for name, metadata in members.items():
+        _write_node(root / "many.zarr" / name, metadata)
+    return {"huge.zarr": "one 10 TB array", "many.zarr": f"{arrays} arrays"}
+
+
+def chunk_requests(server: Server) -> list[str]:
+    """Return the requests that were not for metadata."""
+    return [key for key in server.requests if key.rpartition("/")[2] not in _METADATA]
+
+
+def _time_mounts(binary: str, server: Server, arrays: int, repeats: int) -> None:
+    for name, description in make_large_stores(server.root, arrays).items():
+        for place, base in (("local", server.root), ("HTTP", server.url)):
+            times = []
+            for _ in range(repeats):
+                with _mounted(binary, f"{base}/{name}") as (_path, seconds):
+                    times.append(seconds)
+            median = statistics.median(times)
+            verdict = _verdict(median < _MOUNT_TARGET_SECONDS)
+            print(f"mount {description}, {place}: {median:.2f} s {verdict}", flush=True)
+    print(f"chunks requested by those mounts over HTTP: {len(chunk_requests(server))}")
+
+
+def _verdict(met: bool) -> str:
+    return "ok" if met else "MISSED"
+
+
+def main() -> None:
+    """Run the benchmark."""
+    parser = argparse.ArgumentParser("python -m bench.remote", description=__doc__)
+    add = parser.add_argument
+    add("--zarrfs", default=os.environ.get("ZARRFS_BIN", "zarrfs"), help="the binary to measure")
+    add("--workloads", nargs="*", choices=WORKLOADS, default=["seed", "field", "volume"])
+    add("--scale", type=float, default=1.0, help="fraction of the data")
+    add("--delay", type=float, default=0.03, help="seconds added to a request (default: 0.03)")
+    add("--repeats", type=int, default=5, help="runs whose median counts (default: 5)")
+    add("--arrays", type=int, default=10_000, help="in the group whose mount is timed")
+    add("--dir", default="/dev/shm", help="takes the workloads while they are measured")
+    options = parser.parse_args()
+    for name in options.workloads:
+        with _slow_server(options.dir, options.delay) as server:
+            data = Dataset(server.root, WORKLOADS[name].scaled(options.scale))
+            _compare(options.zarrfs, server, data, options.repeats)
+    with _slow_server(options.dir, options.delay) as server:
+        _time_mounts(options.zarrfs, server, options.arrays, options.repeats)
+
+
+if __name__ == "__main__":
+    main()
