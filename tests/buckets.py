@@ -18,7 +18,7 @@ def curl(*args):
 
 
 class Bucket:
-    """A new bucket. curl and TensorStore fill and read it, so that zarrfs is checked from outside."""
+    """A new bucket, filled and read by other clients than zarrfs."""
 
     def __init__(self, endpoint):
         self.endpoint, self.name = endpoint, f"test-{secrets.token_hex(6)}"
