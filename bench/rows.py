@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from bench.workloads import MIB
 _THREADS = 12
 _OVERHEAD = 256 * MIB  # of memory, beyond the budgets
 _IDLE_SECONDS = 2
+_ELEMENTS = 41
 
 
 @dataclass(frozen=True)
@@ -102,10 +104,12 @@ def _save(run: Runner) -> Lines:
 
 def _latency(run: Runner) -> Lines:
     for name in ("seed", "field", "volume"):
-        job = Element(run.data(name), 41)
+        job = Element(run.data(name), _ELEMENTS)
         # One run is already the median of many reads.
         ours, theirs = run.on_all_devices(job, 1), run.median(job, TENSORSTORE, 1)
         detail = f"{_pace(job, ours)}; TensorStore {_pace(job, theirs)}"
+        chunk_bytes = math.prod(job.data.workload.chunks) * job.data.tile.itemsize
+        detail += f"; {_decoded(ours) / chunk_bytes / _ELEMENTS:.1f} chunks decoded a read"
         ratio = ours.seconds / theirs.seconds
         yield Line(job.name, "latency / TensorStore", ratio, 1.2, at_most=True, detail=detail)
 
@@ -132,7 +136,8 @@ def _auto(run: Runner) -> Lines:
 def _slabs(run: Runner) -> Lines:
     def excess(job: Job, target: float) -> Line:
         sample = run.median(job, run.devices[0], 1)
-        ratio = _decoded(sample) / sample.status["bytes_served"]
+        # Not bytes_served, which the kernel's own read-ahead inflates.
+        ratio = _decoded(sample) / job.nbytes
         return Line(job.name, "decoded / served", ratio, target, at_most=True)
 
     yield excess(Load(run.data("seed")), 1.1)

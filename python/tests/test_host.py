@@ -221,11 +221,10 @@ def test_unsaved_writes_are_seen_and_truncation_is_respected(mount, tmp_path):
     model = np.ones((8, 9000), "u1")
     write_array(tmp_path / "a", model, (3, 5000))
     path = mount(tmp_path, "--rw").path
-    with zarrfs.open(path / "a.npy") as array, open(path / "a.raw", "r+b", buffering=0) as raw:
+    with zarrfs.open(path / "a.raw") as array, open(path / "a.raw", "r+b", buffering=0) as raw:
         raw.write(b"\x05\x06")
         assert array[0, :3].tolist() == [5, 6, 1]
         raw.truncate(2 * 9000 + 10)
-    with zarrfs.open(path / "a.raw") as array:
         assert array[1:3, :10].all()
         with pytest.raises(OSError, match="truncated"):
             array[1:3, :11]
