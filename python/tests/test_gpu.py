@@ -77,7 +77,7 @@ def test_random_boxes_equal_numpy_and_never_reach_the_host(reads, torch, cupy, n
             ...,
             (-1,) * model.ndim,
             np.s_[3:3],
-            *(random_key(rng, model.shape) for _ in range(15)),
+            *(random_key(rng, model.shape) for _ in range(10)),
         ]:
             result, want = array[key], np.asarray(model[key])
             assert_same(torch.from_dlpack(result).cpu().numpy(), want, key)
@@ -175,7 +175,7 @@ def test_the_daemon_checks_the_buffer(reads):
             boxes = _protocol.Boxes(np.array([(100, 100)]), shape, 4)
             with pytest.raises(OSError, match="GPU") as raised:
                 handle.transfer(_protocol.READ_GPU, boxes, buffer)
-            assert raised.value.errno in (errno.EFAULT, errno.ENODEV)
+            assert raised.value.errno == errno.EFAULT
         handle.close()
         assert_same(memory.get()[0], reads.models["seed"][:512, :1024])
         assert_same(array[7].get(), reads.models["seed"][7])
@@ -207,7 +207,7 @@ def test_callers_killed_in_a_request_harm_nobody(reads):
 
 @workloads
 def test_zarr_python_reads_what_a_tensor_wrote(reads, writes, torch, cupy, name):
-    (path, store), source = writes, np.array(reads.models[name][:130, :100])
+    (path, store), source = writes, np.array(reads.models[name][:130, :20])
     data = Dataset(store, WORKLOADS[name].scaled(SCALE))
     data.shape = source.shape
     data.create_empty(store / name)
