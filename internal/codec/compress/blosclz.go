@@ -46,10 +46,8 @@ func DecodeBloscLZ(dst, src []byte) (int, error) {
 		case distance == 0:
 			n += copy(dst[n:], src[at-length:at])
 		default:
-			// An overlapping match doubles with each copy.
-			for from, end := n-distance, n+length; n < end; {
-				n += copy(dst[n:end], dst[from:n])
-			}
+			copyMatch(dst[:n+length], n, distance)
+			n += length
 		}
 	}
 	return n, nil

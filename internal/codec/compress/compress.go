@@ -47,6 +47,14 @@ func truncated(err error) error {
 	return err
 }
 
+// copyMatch fills data from at on with what lies distance back. A match that
+// overlaps itself doubles with each copy.
+func copyMatch(data []byte, at, distance int) {
+	for from := at - distance; at < len(data); {
+		at += copy(data[at:], data[from:at])
+	}
+}
+
 // appender is a Writer that appends to a slice.
 type appender struct{ bytes []byte }
 

@@ -28,6 +28,9 @@ var (
 
 // DecodeZstd decodes one or more frames.
 func DecodeZstd(dst, src []byte) (int, error) {
+	if decodeNoise(dst, src) {
+		return len(dst), nil
+	}
 	d, ok := zstdDecoders.Get().(*zstd.Decoder)
 	if !ok {
 		var err error
@@ -54,6 +57,9 @@ func DecodeZstd(dst, src []byte) (int, error) {
 // library's: 0 is its default.
 func EncodeZstd(dst, src []byte, level int, checksum bool) ([]byte, error) {
 	speed := zstdSpeed(level)
+	if speed <= zstd.SpeedDefault && isNoise(src) {
+		return appendNoise(dst, src, checksum), nil
+	}
 	if speed == zstd.SpeedBestCompression {
 		thoroughEncoders <- struct{}{}
 		defer func() { <-thoroughEncoders }()

@@ -24,36 +24,57 @@ const (
 	typeRaw        = 0
 	typeRLE        = 1
 	typeCompressed = 2
+	typeTreeless   = 3 // of literals only
 )
 
 // zstdFrame is what a frame's headers say, with nothing decoded.
 type zstdFrame struct {
 	zstd.Header
+	blocks           int
 	blocksEnd, end   int
 	minSize, maxSize int // of the decoded bytes
 }
 
-// walkFrame reads every header of the frame at the start of src.
-func walkFrame(src []byte) (f zstdFrame, ok bool) {
+func (f zstdFrame) window() int {
+	if f.SingleSegment {
+		return int(min(max(f.FrameContentSize, zstd.MinWindowSize), maxZstdWindow))
+	}
+	return int(f.WindowSize)
+}
+
+func (f zstdFrame) blockLimit() int { return min(f.window(), maxBlockSize) }
+
+// zstdBlock describes the literals of a block. A raw or RLE block is nothing else.
+type zstdBlock struct {
+	kind        int
+	start, end  int // within the frame, after their header
+	size        int // decoded
+	fourStreams bool
+	sequences   []byte // their section, or nil if there are none
+}
+
+// walkFrame reads every header of the frame at the start of src. visit may be nil.
+func walkFrame(src []byte, visit func(zstdBlock)) (f zstdFrame, ok bool) {
 	if f.Decode(src) != nil || f.Skippable || f.DictionaryID != 0 || f.WindowSize > maxZstdWindow {
 		return f, false
 	}
-	window := f.WindowSize
-	if f.SingleSegment {
-		window = max(f.FrameContentSize, zstd.MinWindowSize)
-	}
-	at := f.HeaderSize
-	for last := false; !last; {
+	at, limit := f.HeaderSize, f.blockLimit()
+	for last := false; !last; f.blocks++ {
 		if len(src)-at < blockHeaderSize {
 			return f, false
 		}
-		header := littleEndian(src[at : at+blockHeaderSize])
-		at += blockHeaderSize
-		stored, ok := f.addBlock(src[at:], header>>1&3, header>>3, int(min(window, maxBlockSize)))
-		if !ok {
+		last = src[at]&1 != 0
+		var b zstdBlock
+		if b, at, ok = readBlock(src, at, limit); !ok {
 			return f, false
 		}
-		at, last = at+stored, header&1 != 0
+		f.minSize, f.maxSize = f.minSize+b.size, f.maxSize+b.size
+		if b.sequences != nil {
+			f.maxSize += limit - b.size
+		}
+		if visit != nil {
+			visit(b)
+		}
 	}
 	f.blocksEnd, f.end = at, at
 	if f.HasCheckSum {
@@ -62,54 +83,51 @@ func walkFrame(src []byte) (f zstdFrame, ok bool) {
 	return f, f.end <= len(src)
 }
 
-// addBlock accounts for the block at the start of src, and returns its length.
-func (f *zstdFrame) addBlock(src []byte, kind, size, limit int) (stored int, ok bool) {
-	if stored = size; kind == typeRLE {
-		stored = 1
+func readBlock(src []byte, at, limit int) (b zstdBlock, next int, ok bool) {
+	header, start := littleEndian(src[at:at+blockHeaderSize]), at+blockHeaderSize
+	b = zstdBlock{kind: header >> 1 & 3, size: header >> 3, start: start, end: start + header>>3}
+	if b.kind == typeRLE {
+		b.end = start + 1
 	}
-	if kind > typeCompressed || size > limit || stored > len(src) {
-		return 0, false
+	if next = b.end; b.kind > typeCompressed || b.size > limit || next > len(src) {
+		return b, 0, false
 	}
-	least, most := size, size
-	if kind == typeCompressed {
-		l, ok := readLiterals(src[:size])
-		if !ok || l.size > limit {
-			return 0, false
-		}
-		if least, most = l.size, limit; src[l.end] == 0 { // no sequences
-			most = least
-		}
+	if b.kind != typeCompressed {
+		return b, next, true
 	}
-	f.minSize, f.maxSize = f.minSize+least, f.maxSize+most
-	return stored, true
+	// The count of sequences follows the literals, and a count of zero ends the block.
+	if b = readLiterals(src[:next], start); b.end >= next || b.size > limit {
+		return b, 0, false
+	}
+	if src[b.end] != 0 {
+		b.sequences = src[b.end:next]
+	}
+	return b, next, (b.sequences != nil) == (b.end+1 < next)
 }
 
-// literals describes the first section of a compressed block.
-type literals struct {
-	size int // decoded
-	end  int // within the block, whose sequences section follows
-}
-
-func readLiterals(block []byte) (l literals, ok bool) {
-	header := littleEndian(block[:min(len(block), 5)])
-	kind, format := header&3, header>>2&3
-	if kind >= typeCompressed {
+func readLiterals(src []byte, at int) zstdBlock {
+	header := littleEndian(src[at:min(len(src), at+5)])
+	b, format := zstdBlock{kind: header & 3}, header>>2&3
+	if b.kind >= typeCompressed {
 		width := [...]int{10, 10, 14, 18}[format]
-		l.size = header >> 4 & (1<<width - 1)
-		l.end = (4+2*width)/8 + header>>(4+width)&(1<<width-1)
-		return l, l.end < len(block)
+		b.size, b.start, b.fourStreams = header>>4&(1<<width-1), at+(4+2*width)/8, format > 0
+		b.end = b.start + header>>(4+width)&(1<<width-1)
+		return b
 	}
-	l.size, l.end = header>>3&31, 1
+	b.size, b.start = header>>3&31, at+1
 	if format&1 != 0 {
-		l.end = 2 + format>>1
-		l.size = header & (1<<(8*l.end) - 1) >> 4
+		length := 2 + format>>1
+		b.size, b.start = header&(1<<(8*length)-1)>>4, at+length
 	}
-	if kind == typeRaw {
-		l.end += l.size
-	} else {
-		l.end++
+	if b.end = b.start + b.size; b.kind == typeRLE {
+		b.end = b.start + 1
 	}
-	return l, l.end < len(block)
+	return b
+}
+
+// isExactly reports whether the frame is all of src, and may decode to size bytes.
+func (f zstdFrame) isExactly(src []byte, size int) bool {
+	return f.end == len(src) && f.minSize <= size && size <= f.maxSize && (!f.HasFCS || f.FrameContentSize == uint64(size))
 }
 
 func littleEndian(b []byte) (n int) {
@@ -120,14 +138,11 @@ func littleEndian(b []byte) (n int) {
 }
 
 // InspectZstd accepts exactly one whole frame, with no dictionary, whose headers
-// agree with size decoded bytes. If it states no size, its blocks must be
-// unable to hold more.
+// agree with size decoded bytes. If it states no size, as TensorStore's v2 frames
+// do not, it must have no more blocks than that size needs.
 func InspectZstd(src []byte, size int) (Payload, bool) {
-	f, ok := walkFrame(src)
-	if !ok || f.end != len(src) || size < f.minSize || size > f.maxSize {
-		return Payload{}, false
-	}
-	if f.HasFCS && f.FrameContentSize != uint64(size) || !f.HasFCS && f.maxSize != size {
+	f, ok := walkFrame(src, nil)
+	if !ok || !f.isExactly(src, size) || !f.HasFCS && f.maxSize-size >= maxBlockSize {
 		return Payload{}, false
 	}
 	return Payload{End: f.end, HasSum: f.HasCheckSum, Sum: uint32(littleEndian(src[f.blocksEnd:]))}, true
@@ -136,7 +151,7 @@ func InspectZstd(src []byte, size int) (Payload, bool) {
 // ZstdChecksummed reports whether src is frames that all carry a checksum.
 func ZstdChecksummed(src []byte) bool {
 	for {
-		f, ok := walkFrame(src)
+		f, ok := walkFrame(src, nil)
 		if !ok || !f.HasCheckSum {
 			return false
 		}
@@ -149,7 +164,7 @@ func ZstdChecksummed(src []byte) bool {
 // AdoptZstd appends the frame that some encoder made of src, reframed to state
 // its size, without which many readers refuse it, and with a checksum if asked.
 func AdoptZstd(dst, frame, src []byte, checksum bool) ([]byte, error) {
-	f, ok := walkFrame(frame)
+	f, ok := walkFrame(frame, nil)
 	if !ok || f.end != len(frame) {
 		return nil, errors.New("is not one zstd frame")
 	}

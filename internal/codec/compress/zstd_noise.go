@@ -1,0 +1,95 @@
+package compress
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/zarrfs/zarrfs/internal/codec/huffman"
+	"github.com/zarrfs/zarrfs/internal/codec/scratch"
+)
+
+// Noise, here, is data without repeats, such as measured or random floats. Its
+// frames are nearly all literals, and package huffman is fast at those.
+
+const (
+	minNoiseSize = 64 << 10
+	// The probe notes every probeStride-th position, and once in each probePeriod
+	// looks up that many in a row, which must meet any repeat that covers them.
+	probeStride = 61
+	probePeriod = 67 * probeStride
+	probeBytes  = 6
+	probeBits   = 15
+
+	blockWindow = 7 << 3 // the descriptor of a window of maxBlockSize
+)
+
+var (
+	probeTables   scratch.Pool[[1 << probeBits]uint32]
+	noiseEncoders scratch.Pool[huffman.Encoder]
+)
+
+// isNoise reports whether a sample of src finds next to no repeats. One hit stands
+// for about 3% of a block, and chance alone gives one now and then.
+func isNoise(src []byte) bool {
+	if len(src) < minNoiseSize {
+		return false
+	}
+	table := probeTables.Get()
+	defer probeTables.Put(table)
+	clear(table[:])
+	locate := func(at int) (slot *uint32, mark uint32) {
+		h := binary.LittleEndian.Uint64(src[at:]) << (64 - 8*probeBytes) * 0x9e3779b97f4a7c15
+		return &table[h>>(64-probeBits)], uint32(h>>17) | 1
+	}
+	lastHit := -maxBlockSize
+	for start := 0; start+probePeriod+8 <= len(src); start += probePeriod {
+		run := start + probePeriod - probeStride
+		for at := start; at <= run; at += probeStride {
+			slot, mark := locate(at)
+			*slot = mark
+		}
+		for at := run + 1; at <= run+probeStride; at++ {
+			if slot, mark := locate(at); *slot == mark {
+				if at-lastHit < maxBlockSize {
+					return false
+				}
+				lastHit = at
+			}
+		}
+	}
+	return true
+}
+
+// appendNoise appends a frame of Huffman-coded or raw blocks.
+func appendNoise(dst, src []byte, checksum bool) []byte {
+	const sectionHeaderSize, widestFormat = 5, 3
+	e := noiseEncoders.Get()
+	defer noiseEncoders.Put(e)
+	e.Reset()
+	dst = slices.Grow(dst, len(src)+len(src)>>10+maxBlockSize/2)
+	dst = appendFrameHeader(dst, []byte{blockWindow}, len(src), checksum)
+	for at := 0; at < len(src); at += maxBlockSize {
+		block, head := src[at:min(at+maxBlockSize, len(src))], len(dst)
+		body, kind := head+blockHeaderSize, typeCompressed
+		var ok bool
+		if dst, ok = e.Append(dst[:body+sectionHeaderSize], block); ok {
+			coded := len(dst) - body - sectionHeaderSize
+			putLittleEndian(dst[body:body+sectionHeaderSize], typeCompressed|widestFormat<<2|len(block)<<4|coded<<22)
+			dst = append(dst, 0) // no sequences
+		} else {
+			dst, kind = append(dst[:body], block...), typeRaw
+		}
+		header := (len(dst)-body)<<3 | kind<<1
+		if at+len(block) == len(src) {
+			header |= 1
+		}
+		putLittleEndian(dst[head:body], header)
+	}
+	return appendFrameEnd(dst, src, checksum)
+}
+
+func putLittleEndian(b []byte, n int) {
+	for i := range b {
+		b[i] = byte(n >> (8 * i))
+	}
+}

@@ -1,0 +1,40 @@
+package huffman
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/klauspost/compress/huff0"
+)
+
+func TestAgainstTheLibraryAndPortableCode(t *testing.T) {
+	fast := useAssembly
+	defer func() { useAssembly = fast }()
+	r := rand.New(rand.NewPCG(1, 1))
+	for range 60 {
+		data, spread := make([]byte, 4*minSize+r.IntN(120<<10)), 1+30*r.Float64()
+		for i := range data {
+			data[i] = byte(int(r.ExpFloat64() * spread))
+		}
+		useAssembly = false
+		portable, _ := new(Encoder).Append(nil, data)
+		useAssembly = fast
+		coded, ok := new(Encoder).Append(nil, data)
+		if !ok || !bytes.Equal(coded, portable) {
+			t.Fatalf("the two encoders differ on %d bytes", len(data))
+		}
+		table, rest, err := huff0.ReadTable(coded, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got, err := table.Decoder().Decompress4X(make([]byte, 0, len(data)), rest)
+		if err != nil || !bytes.Equal(got, data) {
+			t.Fatalf("the library misreads %d bytes: %v", len(data), err)
+		}
+		clear(got)
+		if ok := Decode(coded, []Block{{End: len(coded), Dst: got}}); ok != fast || ok && !bytes.Equal(got, data) {
+			t.Fatalf("Decode misreads %d bytes, and says %v", len(data), ok)
+		}
+	}
+}
