@@ -80,7 +80,7 @@ def test_verify_names_every_bad_chunk(store, cli):
     flip(store / "deep/sharded/c/0/1", -9)  # the index
     lines = cli("verify", store, "deep", check=False).stdout.splitlines()
     assert "24 chunks in 1 array: 7 bad" in lines[-1]
-    assert sum("c/0/1" in line for line in lines) == 1
+    assert sum("c/0/1" in line for line in lines) == 6
 
 
 def test_verify_shows_progress_on_a_terminal(store, zarrfs_bin):

@@ -9,6 +9,7 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import time
 import urllib.request
 from pathlib import Path
@@ -17,6 +18,7 @@ import numpy as np
 import pytest
 import zarr
 
+AS_ROOT = pytest.mark.skipif(os.geteuid() != 0, reason="mount and umount need root")
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
@@ -40,13 +42,21 @@ def is_mounted(path):
     return f" {path} " in Path("/proc/mounts").read_text()
 
 
+def is_running(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return "zombie" not in Path(f"/proc/{pid}/status").read_text()
+    return False
+
+
 @contextlib.contextmanager
 def ending(pid):
     """Wait, after the block, for a process to end."""
-    process = os.pidfd_open(pid)
+    assert is_running(pid)
     yield
-    assert select.select([process], [], [], 60)[0]
-    os.close(process)
+    deadline = time.monotonic() + 60
+    while is_running(pid):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def test_the_daemon_holds_nothing_of_its_caller(store, point, cli, tmp_path):
@@ -87,7 +97,8 @@ def test_without_a_gpu(store, point, mount, cli, tmp_path):
     mounted = mount(store, "--device", "auto", env=NO_GPU)
     assert (mounted.path / "a.raw").read_bytes() == b"\1" * 8192
     assert mounted.status()["bytes_decoded_cpu"] >= 8192
-    assert mounted.log.read_text().count("CPU") == 1
+    assert mounted.log.read_text().count("using the CPU") == 1
+    assert mounted.stderr.count("using the CPU") <= 1  # a driver may take a while to refuse
     assert mount(store, "--device", "cpu").stderr == ""
 
 
@@ -148,6 +159,31 @@ def test_busy_names_each_holder(store, mount):
         sleeper.wait()
 
 
+def test_an_active_writer_is_busy_not_a_failure(store, mount):
+    mounted = mount(store, "--rw")
+    loop = (
+        "f = open(sys.argv[1], 'r+b'); print(flush=True)\nwhile 1: os.pwrite(f.fileno(), b'x', 5)"
+    )
+    command = [sys.executable, "-c", "import os, sys; " + loop, mounted.path / "a.raw"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        done = mounted.unmount(check=False)
+        writer.kill()
+    assert done.returncode == 7
+    assert f"process {writer.pid} " in done.stderr
+    mounted.unmount()
+
+
+@AS_ROOT
+def test_bind_mounts_end_too(store, mount, point):
+    mounted = mount(store)
+    subprocess.run(["mount", "--bind", mounted.path, point], check=True)
+    mounted.unmount()
+    assert not is_mounted(point)
+    assert not is_running(mounted.pid)
+
+
+@AS_ROOT
 @pytest.mark.parametrize("way", ["umount", "fusermount3 -u", "umount --lazy"])
 def test_unmounting_from_outside_saves_late_writes(store, mount, way):
     mounted = mount(store, "--rw")
@@ -171,7 +207,9 @@ def test_sigterm_saves_the_pages_of_a_live_mapping(store, mount):
         os.close(descriptor)
         mapped[5000] = 7
         with ending(mounted.pid):
+            # At logout, systemd sends both at once.
             os.kill(mounted.pid, signal.SIGTERM)
+            os.kill(mounted.pid, signal.SIGHUP)
         assert not is_mounted(mounted.path)
         assert zarr.open_array(store / "a")[4999:5002].tolist() == [1, 7, 1]
 
@@ -192,8 +230,7 @@ def test_interrupting_mount_leaves_nothing(point, zarrfs_bin, tmp_path):
         parent = subprocess.Popen(command)
         server.settimeout(60)
         with server.accept()[0]:
-            threads = Path(f"/proc/{parent.pid}/task").glob("*/children")
-            with ending(int("".join(thread.read_text() for thread in threads))):
+            with ending(int(subprocess.check_output(["pgrep", "--oldest", "-P", str(parent.pid)]))):
                 parent.terminate()
         parent.wait()
     assert not is_mounted(point)

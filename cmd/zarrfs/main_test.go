@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -95,9 +96,7 @@ func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 		}
 		contains(t, cmd.Example, "zarrfs "+cmd.Name())
 		contains(t, string(page), "zarrfs "+cmd.Use)
-		for line := range strings.Lines(cmd.Flags().FlagUsages()) {
-			contains(t, string(page), strings.Fields(line[strings.Index(line, "--"):])[0])
-		}
+		contains(t, string(page), regexp.MustCompile(`--[a-z-]+`).FindAllString(cmd.Flags().FlagUsages(), -1)...)
 	}
 }
 

@@ -120,7 +120,7 @@ func (o *mountOptions) background(ctx context.Context, commandLine []string) err
 	// Every user can read a process's arguments, and a URL may hold a password.
 	args := slices.Clone(commandLine)
 	args[slices.Index(args, o.location)] = locate.Redact(o.location)
-	report, err := daemon.Spawn(args, o.location)
+	report, err := daemon.Spawn(args, filepath.Clean(o.dir), o.location)
 	if err != nil {
 		return withCode(exitMount, err)
 	}
@@ -131,6 +131,12 @@ func (o *mountOptions) background(ctx context.Context, commandLine []string) err
 		return withCode(report.ExitCode, errors.New(report.Error))
 	}
 	return nil
+}
+
+// pathVariables name files that the daemon opens later.
+var pathVariables = []string{
+	"ZARRFS_NVCOMP", "SSL_CERT_FILE", "SSL_CERT_DIR",
+	"AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CA_BUNDLE", "AWS_WEB_IDENTITY_TOKEN_FILE",
 }
 
 // resolvePaths makes every path real, and leaves the working directory so that
@@ -162,5 +168,12 @@ func (o *mountOptions) resolvePaths() (err error) {
 	if err != nil {
 		return err
 	}
-	return os.Chdir("/")
+	for _, name := range pathVariables {
+		// A value that names nothing here may be a list, or a library's bare name.
+		if _, missing := os.Stat(os.Getenv(name)); missing == nil {
+			path, failed := filepath.Abs(os.Getenv(name))
+			err = errors.Join(err, failed, os.Setenv(name, path))
+		}
+	}
+	return errors.Join(err, os.Chdir("/"))
 }

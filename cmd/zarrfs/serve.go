@@ -23,8 +23,7 @@ func (o *mountOptions) serve(ctx context.Context, parent *daemon.Parent) error {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.NumCPU() + spareThreads)
 	}
-	// The second signal stops the wait for the store.
-	signals := make(chan os.Signal, 2)
+	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, endingSignals()...)
 	// A closed pipe on standard error must not end a mount that has unsaved data.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)

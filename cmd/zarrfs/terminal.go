@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"slices"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/term"
+
+	"github.com/zarrfs/zarrfs/internal/gpu"
 )
 
 // printable escapes whatever could move the cursor, forge a line or reorder text.
@@ -56,14 +59,20 @@ func (h warningHandler) Enabled(_ context.Context, level slog.Level) bool {
 
 func (h warningHandler) Handle(_ context.Context, record slog.Record) error {
 	var facts []string
+	noGPU := false
 	record = record.Clone()
 	record.AddAttrs(h.attrs...)
 	record.Attrs(func(attr slog.Attr) bool {
+		err, _ := attr.Value.Any().(error)
+		noGPU = noGPU || errors.Is(err, gpu.ErrUnavailable)
 		facts = append(facts, attr.Key+": "+attr.Value.Resolve().String())
 		return true
 	})
 	line := record.Message
-	if len(facts) > 0 {
+	switch {
+	case noGPU: // most machines are like this, and the reason runs to several lines
+		line = "no usable GPU: " + line + " (`zarrfs doctor` says why; --device cpu silences this)"
+	case len(facts) > 0:
 		line += " (" + strings.Join(facts, "; ") + ")"
 	}
 	h.emit(line)

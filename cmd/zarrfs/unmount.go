@@ -50,7 +50,13 @@ func unmount(dir string, force bool) error {
 	for _, line := range warnings {
 		warn(line)
 	}
+	unsaved, _ := errors.AsType[*daemon.UnsavedError](err)
 	switch {
+	case unsaved != nil && unsaved.StillMounted:
+		// A program that is still writing always has something unsaved.
+		if holders := m.Holders(); len(holders) > 0 {
+			return withCode(exitBusy, fmt.Errorf("%s is busy", m.Dir), slices.Concat(holders, unsaved.What)...)
+		}
 	case errors.Is(err, daemon.ErrBusy):
 		holders := m.Holders()
 		if len(holders) == 0 {

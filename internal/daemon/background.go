@@ -32,7 +32,7 @@ type Report struct {
 
 // Spawn starts this program in the background and waits for its Report. The
 // daemon gets secret, which must not be empty, without `ps` showing it.
-func Spawn(args []string, secret string) (Report, error) {
+func Spawn(args []string, mountPoint, secret string) (Report, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return Report{}, err
@@ -50,7 +50,9 @@ func Spawn(args []string, secret string) (Report, error) {
 	cmd := exec.Command(self, args...)
 	cmd.Env = append(os.Environ(), secretVariable+"="+secret)
 	cmd.ExtraFiles = []*os.File{theirs}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	// Until an automount is done, the kernel blocks every process group but the
+	// automounter's, which is ours. There the daemon leaves it only in Report.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: !isAutomounted(mountPoint)}
 	err = cmd.Start()
 	theirs.Close()
 	if err != nil {
@@ -99,5 +101,6 @@ func FindParent(abandoned context.CancelFunc) (*Parent, error) {
 // Report lets the parent return. It fails if the parent is gone.
 func (p *Parent) Report(r Report) error {
 	defer p.conn.Close()
+	_, _ = unix.Setsid() // fails if Spawn has done it
 	return json.NewEncoder(p.conn).Encode(r)
 }

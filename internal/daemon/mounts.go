@@ -66,6 +66,15 @@ func (t table) inZarrfs(path string) bool {
 	})
 }
 
+// isAutomounted reports whether dir is a trigger of autofs, as under systemd's
+// automount units, or an entry in one of its maps.
+func isAutomounted(dir string) bool {
+	t, _ := readTable()
+	return slices.ContainsFunc(t, func(entry *mountinfo.Info) bool {
+		return entry.FSType == "autofs" && (entry.Mountpoint == dir || entry.Mountpoint == filepath.Dir(dir))
+	})
+}
+
 // Within reports whether a clean, absolute path is dir or lies under it.
 func Within(path, dir string) bool {
 	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")

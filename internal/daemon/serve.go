@@ -16,6 +16,7 @@ import (
 	"os"
 	"os/exec"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -28,6 +29,8 @@ const (
 	// lastRetries is how often, a second apart, a failed commit is tried again
 	// when the mount is gone and nobody can be asked what to do.
 	lastRetries = 5
+	// signalBurst is how long further signals count as the first.
+	signalBurst = time.Second
 )
 
 // Mounted is the file system that a Daemon looks after.
@@ -60,9 +63,9 @@ type Daemon struct {
 	// patience ends when the user will wait for the store no longer.
 	patience context.Context
 	giveUp   context.CancelFunc
+	forced   atomic.Bool // the user accepts losing what cannot be saved at once
 
 	unmounting sync.Mutex
-	requested  bool // by `zarrfs unmount`, which has seen what is unsaved
 }
 
 // New opens the control socket of a file system that was just mounted on dir.
@@ -106,46 +109,50 @@ func (d *Daemon) Serve(signals <-chan os.Signal) error {
 	return d.outcome.err()
 }
 
-// obey ends the mount at the first signal, and stops waiting at the second.
+// obey ends the mount at a signal, even if it is busy. Only a person who presses
+// Ctrl-C again stops the wait for the store: programs send signals in bursts.
 func (d *Daemon) obey(signals <-chan os.Signal) {
-	for _, act := range []func(){d.interrupt, d.giveUp} {
+	var first time.Time
+	for {
 		select {
 		case s := <-signals:
 			d.log.Info("received a signal", "signal", s.String())
-			go act()
+			switch err := d.detach(true); {
+			case err != nil:
+				d.log.Error("cannot unmount", "error", err)
+			case first.IsZero():
+				first = time.Now()
+			case s == os.Interrupt && time.Since(first) > signalBurst:
+				d.giveUp()
+			}
 		case <-d.ended:
 			return
 		}
 	}
 }
 
-// interrupt ends the mount even if it is busy.
-func (d *Daemon) interrupt() {
-	if err := d.detach(true, false); err != nil {
-		d.log.Error("cannot unmount", "error", err)
-	}
-}
-
 // stop carries out `zarrfs unmount`. Unless it is forced, it leaves the mount as
 // it is rather than drop data that could be saved, or disturb a program.
 func (d *Daemon) stop(force bool) reply {
-	if force {
-		time.AfterFunc(forcedDrain, d.giveUp)
-	} else {
+	if !force {
 		d.drain()
 		if d.fs.Retryable() {
 			return reply{Unsaved: d.fs.Status().Unsaved, StillMounted: true}
 		}
 	}
-	if err := d.detach(force, true); err != nil {
+	if err := d.detach(force); err != nil {
 		return reply{Busy: errors.Is(err, ErrBusy), Error: err.Error()}
+	}
+	if force {
+		d.forced.Store(true)
+		time.AfterFunc(forcedDrain, d.giveUp)
 	}
 	<-d.ended
 	return d.outcome
 }
 
 // detach removes the file system from the mount table, wherever it is now.
-func (d *Daemon) detach(evenIfBusy, requested bool) error {
+func (d *Daemon) detach(evenIfBusy bool) error {
 	d.unmounting.Lock()
 	defer d.unmounting.Unlock()
 	// The device number may belong to another mount by now.
@@ -162,7 +169,6 @@ func (d *Daemon) detach(evenIfBusy, requested bool) error {
 		return err
 	})
 	if err == nil {
-		d.requested = requested
 		close(d.detached)
 	}
 	return err
@@ -184,25 +190,27 @@ func (d *Daemon) finish() reply {
 	case <-time.After(closeGrace):
 	case <-d.patience.Done():
 	}
-	d.unmounting.Lock()
-	retries := lastRetries
-	if d.requested {
-		retries = 0
-	}
-	d.unmounting.Unlock()
-	for d.drain(); retries > 0 && d.patience.Err() == nil && d.fs.Retryable(); retries-- {
+	d.drain()
+	for range lastRetries {
+		if d.forced.Load() || d.patience.Err() != nil || !d.fs.Retryable() {
+			break
+		}
 		time.Sleep(time.Second)
 		d.drain()
 	}
 
 	status := d.fs.Status()
 	outcome := reply{Ended: true, Unsaved: status.Unsaved, Warnings: status.Warnings}
-	for _, line := range status.Unsaved {
-		d.log.Error("not saved", "what", line)
-	}
-	if err := d.close(); err != nil {
+	switch err := d.close(); {
+	case err == nil:
+	case status.Writable: // a zip file is written last of all
+		outcome.Unsaved = append(outcome.Unsaved, "closing the store: "+err.Error())
+	default:
 		d.log.Error("closing the store", "error", err)
 		outcome.Error = err.Error()
+	}
+	for _, line := range outcome.Unsaved {
+		d.log.Error("not saved", "what", line)
 	}
 	d.log.Info("unmounted")
 	return outcome

@@ -12,7 +12,6 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
@@ -31,8 +30,7 @@ const (
 	// remoteWorkers hide a remote store's latency. The number is a guess.
 	remoteWorkers = 32
 	// engineCache is small because no decoded chunk enters it.
-	engineCache  = 16 << 20
-	recentFaults = 1024
+	engineCache = 16 << 20
 )
 
 // Observer follows a run. Its functions are called one at a time.
@@ -62,9 +60,6 @@ type checker struct {
 
 	mu     sync.Mutex
 	result Result
-	// told holds recent faults, because all chunks of a shard with a bad index
-	// fail in the same words.
-	told *simplelru.LRU[string, struct{}]
 }
 
 // Run checks arrays, or nodes that have an error, from one store.
@@ -75,9 +70,6 @@ func Run(ctx context.Context, s store.Store, nodes []*catalog.Node, observer Obs
 	}
 	defer engine.Close()
 	c := &checker{store: s, observer: observer, memory: semaphore.NewWeighted(memoryBudget)}
-	if c.told, err = simplelru.NewLRU[string, struct{}](recentFaults, nil); err != nil {
-		return Result{}, err
-	}
 	c.workers.SetLimit(2 * runtime.GOMAXPROCS(0))
 	if s.Traits().Remote {
 		c.workers.SetLimit(remoteWorkers)
@@ -182,10 +174,7 @@ func (c *checker) record(checksummed bool, err error) {
 		return
 	case err != nil:
 		c.result.Bad++
-		if _, repeated := c.told.Get(err.Error()); !repeated {
-			c.told.Add(err.Error(), struct{}{})
-			c.observer.Fault(err)
-		}
+		c.observer.Fault(err)
 	case !checksummed:
 		c.result.NoChecksum++
 	}
