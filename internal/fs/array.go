@@ -45,6 +45,8 @@ type array struct {
 	modified atomic.Int64                    // in Unix nanoseconds
 	drafted  atomic.Bool                     // the store has no metadata for it yet
 	deleted  atomic.Bool
+	replaced atomic.Bool  // by a new array, which must not get its unsaved bytes
+	writing  sync.RWMutex // shared by writes, so that drop can wait for them
 
 	// These are guarded by fs.arrays.mu.
 	users   int
@@ -124,14 +126,12 @@ func (a *array) checkWritable() error {
 
 // write runs a change to the array's unsaved bytes.
 func (a *array) write(do func(*writeback.Array) error) error {
+	a.writing.RLock()
+	defer a.writing.RUnlock()
 	if a.deleted.Load() {
 		return errDeleted
 	}
 	err := do(a.writes())
-	if a.deleted.Load() {
-		a.drop()
-		return errDeleted
-	}
 	now := time.Now().UnixNano()
 	a.modified.Store(now)
 	a.fs.modified.Store(now)
@@ -151,7 +151,7 @@ func (a *array) writes() *writeback.Array {
 }
 
 func (a *array) current(ctx context.Context) (*zarr.Array, error) {
-	if a.deleted.Load() {
+	if a.replaced.Load() {
 		return nil, nil
 	}
 	if a.drafted.Load() {
@@ -179,14 +179,15 @@ func (a *array) WriteZeros(off, n int64) error {
 
 // Commit implements edit.Body.
 func (a *array) Commit(off, n int64) error {
-	switch w := a.unsaved.Load(); {
-	case w == nil:
+	w := a.unsaved.Load()
+	if w == nil {
 		return nil
-	case a.deleted.Load():
-		return errDeleted
-	default:
-		return reported(w.FlushRange(context.Background(), off, n))
 	}
+	err := reported(w.FlushRange(context.Background(), off, n))
+	if a.deleted.Load() {
+		return errDeleted
+	}
+	return err
 }
 
 func (a *array) readAt(ctx context.Context, r *arrayio.Reader, p []byte, off int64) (err error) {
@@ -212,6 +213,8 @@ func (a *array) backlog() (int64, error) {
 // drop ends all writing to an array that is being removed.
 func (a *array) drop() {
 	a.deleted.Store(true)
+	a.writing.Lock()
+	defer a.writing.Unlock()
 	if w := a.unsaved.Load(); w != nil {
 		w.Discard()
 	}

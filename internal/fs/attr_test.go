@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/local"
 )
 
@@ -87,6 +89,22 @@ func TestSharedModesAreNoWiderThanTheStores(t *testing.T) {
 	r.wantModes(map[string]uint32{
 		"": 0o751, "open.raw": 0o644, "team.npy": 0o660, "private.raw": 0o600, "hidden.json": 0o400, "group.nc": 0o400,
 	})
+}
+
+type archiveStore struct {
+	store.Store
+	path string
+}
+
+func (s archiveStore) String() string { return s.path }
+
+func TestSharedModesOfAnArchive(t *testing.T) {
+	d, path := newDisk(t), filepath.Join(t.TempDir(), "store.zip")
+	d.addSmallArray("g/a")
+	must(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Chmod(path, 0o640)))
+	r := disk{archiveStore{d.Store, path}, t}.mount()
+	r.fs.shared = true
+	r.wantModes(map[string]uint32{"g": 0o750, "g/a.raw": 0o640, "g/a.json": 0o440})
 }
 
 func TestGrantedAcrossOwners(t *testing.T) {

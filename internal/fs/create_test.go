@@ -247,6 +247,21 @@ func TestRenameToNewArrayBeforeItIsWritten(t *testing.T) {
 	}
 }
 
+func TestUnsavedBytesDoNotReachANewArrayOfTheSameName(t *testing.T) {
+	d := newDisk(t)
+	r, content := d.mount(), toolContent(smallHeader)
+	must(t, r.WriteFile("a.npy", content))
+	f := r.open("a.raw", os.O_WRONLY)
+	f.write([]byte("old"), 0)
+	must(t, d.DeletePrefix(t.Context(), "a"))
+	must(t, r.WriteFile("a.npy", content))
+	wantError(t, f.Close(), syscall.ESTALE)
+	r.fs.Drain(t.Context())
+	d.want("a", content[128:])
+	r.want("a.npy", content)
+	wantLines(t, r.fs.Unsaved(), "3 unsaved bytes")
+}
+
 func TestDeletion(t *testing.T) {
 	d, r, data := smallRig(t)
 	d.put("g/.zgroup", `{"zarr_format": 2}`)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"syscall"
+	"time"
 
 	gofs "github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -19,8 +20,9 @@ import (
 // dirNode is a group, a directory that leads to one, or a store that is one array.
 type dirNode struct {
 	gofs.Inode
-	fs   *FS
-	path string
+	fs       *FS
+	path     string
+	modified time.Time
 }
 
 var _ interface {
@@ -36,7 +38,11 @@ var _ interface {
 type node interface {
 	gofs.InodeEmbedder
 	id() gofs.StableAttr
-	attr(ctx context.Context, out *fuse.Attr)
+	attr(out *fuse.Attr)
+}
+
+func (f *FS) newDir(n *catalog.Node) *dirNode {
+	return &dirNode{fs: f, path: n.Path, modified: f.modifiedAt(n)}
 }
 
 func (d *dirNode) id() gofs.StableAttr {
@@ -82,7 +88,7 @@ func (d *dirNode) lookup(ctx context.Context, name string) (node, error) {
 	case e.node == nil:
 		return nil, errNoEntry
 	case e.kind == nil:
-		return &dirNode{fs: d.fs, path: e.node.Path}, nil
+		return d.fs.newDir(e.node), nil
 	case isEditable(e.kind):
 		return &fileNode{file: d.fs.arrayOf(e.node).file(e.kind.Name, path)}, nil
 	default:
@@ -94,7 +100,7 @@ func (d *dirNode) lookup(ctx context.Context, name string) (node, error) {
 // adopt describes a child to the kernel. go-fuse keeps the first node that it is
 // given for each identity, so nodes hold no state of their own.
 func (d *dirNode) adopt(ctx context.Context, n node, out *fuse.EntryOut) *gofs.Inode {
-	n.attr(ctx, &out.Attr)
+	n.attr(&out.Attr)
 	out.SetEntryTimeout(d.fs.timeout())
 	out.SetAttrTimeout(d.fs.timeout())
 	return d.NewInode(ctx, n, n.id())
@@ -129,6 +135,7 @@ func (d *dirNode) list(ctx context.Context) (map[string]gofs.StableAttr, error) 
 	if err != nil {
 		return nil, err
 	}
+	d.fs.rememberDirectories(d.path, children)
 	entries := d.fs.listedViews(nil, group, true)
 	for _, child := range children {
 		d.fs.logUnreadable(child)
@@ -184,21 +191,16 @@ func (f *FS) listedViews(entries []entry, n *catalog.Node, ofGroup bool) []entry
 	return entries
 }
 
-func (d *dirNode) attr(ctx context.Context, out *fuse.Attr) {
-	modified := d.fs.started
-	if group, err := d.group(ctx); err == nil {
-		modified = d.fs.modifiedAt(group)
-	}
-	d.fs.fillAttr(out, 0, modified)
+func (d *dirNode) attr(out *fuse.Attr) {
+	fillAttr(out, 0, d.modified)
 	out.Mode = 0o777
 	d.fs.restrict(out, d.path)
 }
 
-// Getattr never fails, so that a mount whose store is gone can be found and ended.
-func (d *dirNode) Getattr(ctx context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
-	errno := d.fs.getattr(ctx, d, d.path, out)
-	out.SetTimeout(cacheTimeout) // Every path walks through directories.
-	return errno
+// Getattr asks no server, so that a mount whose store is gone can be found and ended.
+func (d *dirNode) Getattr(_ context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
+	defer out.SetTimeout(cacheTimeout) // Every path walks through directories.
+	return d.fs.getattr(d, out)
 }
 
 // Setattr accepts and ignores changes, which cp -p and rsync -a insist on.

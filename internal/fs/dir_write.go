@@ -106,10 +106,12 @@ func (d *dirNode) Mkdir(_ context.Context, name string, _ uint32, out *fuse.Entr
 		if err := d.checkVacant(ctx, path); err != nil {
 			return err
 		}
-		if _, err := d.fs.cfg.Catalog.CreateGroup(ctx, path, d.fs.cfg.Template.Format); err != nil {
+		defer d.fs.listings.Remove(d.path)
+		group, err := d.fs.cfg.Catalog.CreateGroup(ctx, path, d.fs.cfg.Template.Format)
+		if err != nil {
 			return err
 		}
-		child = d.adopt(ctx, &dirNode{fs: d.fs, path: path}, out)
+		child = d.adopt(ctx, d.fs.newDir(group), out)
 		return nil
 	})
 	return child, errno

@@ -36,7 +36,9 @@ func (f *FS) drafter(path string, file *file) edit.DraftFunc {
 			return nil, err
 		}
 		// Nothing is stored there, so another program deleted any that we knew.
-		f.arrays.retire(path)
+		for _, a := range f.arrays.retire(path) {
+			a.replaced.Store(true)
+		}
 		d := &draft{
 			array:  f.newArray(entry.Node),
 			entry:  entry,

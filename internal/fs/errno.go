@@ -8,8 +8,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
-
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/fs/edit"
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -97,7 +95,7 @@ func (f *FS) serve(ctx context.Context, op, name string, do func(context.Context
 	if err == nil {
 		return 0
 	}
-	if ctx.Err() != nil {
+	if _, answered := errors.AsType[quietError](err); !answered && ctx.Err() != nil {
 		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), interruptGrace)
 		defer cancel()
 		if err = do(grace); err != nil && grace.Err() != nil {
@@ -132,25 +130,4 @@ func (f *FS) panicked(op, name string, p any) syscall.Errno {
 		f.cfg.Log.Error(op+" panicked", "file", name, "cause", p, "stack", string(debug.Stack()))
 	}
 	return syscall.EIO
-}
-
-// retry is one thread's attempt to open one file.
-type retry struct {
-	thread uint32
-	inode  uint64
-}
-
-// outdated returns errOutdated if a file has changed, but not twice running to
-// one thread. The kernel retries only once, and by then the file is no older
-// than the call, however quickly another program keeps changing it.
-func (f *FS) outdated(ctx context.Context, inode uint64, changed bool) error {
-	attempt := retry{inode: inode}
-	if caller, ok := fuse.FromContext(ctx); ok {
-		attempt.thread = caller.Pid
-	}
-	if again := f.retries.Remove(attempt); again || !changed {
-		return nil
-	}
-	f.retries.Add(attempt, struct{}{})
-	return errOutdated
 }

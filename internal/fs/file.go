@@ -86,11 +86,11 @@ var _ interface {
 
 func (n *fileNode) id() gofs.StableAttr { return n.file.id }
 
-func (n *fileNode) attr(_ context.Context, out *fuse.Attr) {
+func (n *fileNode) attr(out *fuse.Attr) {
 	f := n.file
 	f.Settle(statPatience)
 	status := f.Status()
-	f.fs.fillAttr(out, status.Length, time.Unix(0, f.clock().Load()))
+	fillAttr(out, status.Length, time.Unix(0, f.clock().Load()))
 	// Even a lossy array looks writable. The kernel would refuse an open of a
 	// read-only file by itself, and nothing would say why.
 	out.Mode = 0o666
@@ -106,8 +106,8 @@ func (n *fileNode) attr(_ context.Context, out *fuse.Attr) {
 }
 
 // Getattr shows the kept length.
-func (n *fileNode) Getattr(ctx context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
-	return n.file.fs.getattr(ctx, n, n.file.name(), out)
+func (n *fileNode) Getattr(_ context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
+	return n.file.fs.getattr(n, out)
 }
 
 // Setattr changes the length and, until the mount ends, the modification time.
@@ -163,7 +163,7 @@ func (f *file) check(ctx context.Context, writing bool) error {
 	if err != nil || node.Array == nil || a.deleted.Load() || !slices.Contains(a.shownFiles(), f) {
 		return errOutdated
 	}
-	if err := f.fs.outdated(ctx, f.id.Ino, f.fs.arrayOf(node) != a); err != nil || !writing {
+	if err := f.fs.outdated(ctx, f.id, f.fs.arrayOf(node) != a); err != nil || !writing {
 		return err
 	}
 	return a.checkWritable()

@@ -8,8 +8,9 @@
 // A read is filled or fails, because the kernel takes a short one for the end of
 // the file. No handler calls the kernel, which could be waiting for that handler.
 //
-// The kernel serialises changes to a directory. An edit.File's lock comes before
-// the locks of the tables here, which are never held across I/O.
+// The kernel serialises changes to a directory. Lock order: an edit.File's lock,
+// array.writing, source.mu, a table's, then array.mu. Only the first two are held
+// across I/O.
 package fs
 
 import (
@@ -37,7 +38,8 @@ import (
 )
 
 const (
-	maxBuiltViews = 1024  // remembered beyond those that the kernel holds
+	maxBuiltViews = 1024 // remembered beyond those that the kernel holds
+	maxListings   = 64
 	maxRemembered = 16384 // unreadable arrays that were logged; opens being retried
 )
 
@@ -61,6 +63,7 @@ type Config struct {
 // FS is one store as a file system.
 type FS struct {
 	cfg     Config
+	root    *catalog.Node // as it was at first
 	kinds   []view.Kind
 	started time.Time
 	owner   fuse.Owner
@@ -69,11 +72,12 @@ type FS struct {
 	shared       bool // with other users
 	mapsDirectIO bool
 
-	arrays  arrayTable
-	pending pendingTable
-	built   *lru.Cache[viewKey, *builtView]
-	logged  *lru.Cache[string, struct{}]
-	retries *lru.Cache[retry, struct{}]
+	arrays   arrayTable
+	pending  pendingTable
+	built    *lru.Cache[viewKey, *builtView]
+	logged   *lru.Cache[string, struct{}]
+	retries  *lru.Cache[retry, uint64] // the generation that was refused
+	listings *lru.Cache[string, recentListing]
 
 	generation atomic.Uint64
 	readers    atomic.Int64 // open handles of large files
@@ -91,7 +95,8 @@ func New(ctx context.Context, cfg Config) (*FS, error) {
 		mapsDirectIO: true,
 		built:        newLRU[viewKey, *builtView](maxBuiltViews),
 		logged:       newLRU[string, struct{}](maxRemembered),
-		retries:      newLRU[retry, struct{}](maxRemembered),
+		listings:     newLRU[string, recentListing](maxListings),
+		retries:      newLRU[retry, uint64](maxRemembered),
 	}
 	if err := f.checkConfig(); err != nil {
 		return nil, err
@@ -100,6 +105,7 @@ func New(ctx context.Context, cfg Config) (*FS, error) {
 	if err != nil {
 		return nil, err
 	}
+	f.root = root
 	f.logUnreadable(root)
 	if f.writable() && !root.IsArray && root.Format == 0 {
 		if err := f.startStore(ctx); err != nil {
@@ -151,7 +157,7 @@ func (f *FS) writable() bool { return f.cfg.Writes != nil }
 
 // Raw returns what the kernel, or a mock of it, talks to. An FS has only one.
 func (f *FS) Raw() fuse.RawFileSystem {
-	return gofs.NewNodeFS(&dirNode{fs: f}, &gofs.Options{
+	return gofs.NewNodeFS(f.newDir(f.root), &gofs.Options{
 		NullPermissions: true,
 		RootStableAttr:  &gofs.StableAttr{Ino: fuse.FUSE_ROOT_ID},
 	})

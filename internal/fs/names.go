@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -55,6 +56,36 @@ type namer struct {
 	kinds []view.Kind
 	group *catalog.Node
 	child func(name string) (*catalog.Node, error) // nil if there is none
+	// recent spares the search for a directory that has a view's name.
+	recent recentListing
+}
+
+// listingLifetime is how long a directory that another program gives a view's
+// name may take to displace that view.
+const listingLifetime = time.Minute
+
+// recentListing is the directories that a listing of a remote store found. There
+// each failed search costs round trips, and a long listing would make thousands.
+type recentListing struct {
+	at          time.Time
+	directories map[string]bool
+}
+
+func (l recentListing) lacks(name string) bool {
+	return time.Since(l.at) < listingLifetime && !l.directories[name]
+}
+
+func (f *FS) rememberDirectories(path string, children []*catalog.Node) {
+	if !f.cfg.Catalog.Store().Traits().Remote {
+		return
+	}
+	listing := recentListing{time.Now(), map[string]bool{}}
+	for _, child := range children {
+		if !child.IsArray {
+			listing.directories[child.Name()] = true
+		}
+	}
+	f.listings.Add(path, listing)
 }
 
 // namer returns a namer that asks the catalog about each name.
@@ -62,7 +93,8 @@ func (f *FS) namer(ctx context.Context, group *catalog.Node) namer {
 	if group.IsArray {
 		return f.namerOf(group, []*catalog.Node{group})
 	}
-	return namer{f.kinds, group, func(name string) (*catalog.Node, error) {
+	recent, _ := f.listings.Get(group.Path)
+	return namer{kinds: f.kinds, group: group, recent: recent, child: func(name string) (*catalog.Node, error) {
 		if name == "" || name == "." || name == ".." {
 			return nil, nil
 		}
@@ -81,7 +113,7 @@ func (f *FS) namerOf(group *catalog.Node, children []*catalog.Node) namer {
 	for _, child := range children {
 		byName[child.Name()] = child
 	}
-	return namer{f.kinds, group, func(name string) (*catalog.Node, error) { return byName[name], nil }}
+	return namer{kinds: f.kinds, group: group, child: func(name string) (*catalog.Node, error) { return byName[name], nil }}
 }
 
 // resolve returns the entry that has a name.
@@ -134,6 +166,9 @@ func (n namer) wishesFor(name string) ([]entry, error) {
 		}
 	}
 	views = append(views, groupFiles...)
+	if len(views) > 0 && n.recent.lacks(name) {
+		return views, nil
+	}
 	dir, err := n.child(name)
 	if err == nil && dir != nil && !dir.IsArray {
 		return append([]entry{{node: dir}}, views...), nil

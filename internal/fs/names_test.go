@@ -158,6 +158,27 @@ func TestLookupNeedsNoListingAndListingNoChunk(t *testing.T) {
 	}
 }
 
+type remoteStore struct{ store.Store }
+
+func (remoteStore) Traits() store.Traits { return store.Traits{Remote: true} }
+
+func TestLongListingOfRemoteStoreSearchesForNoDirectory(t *testing.T) {
+	d := newDisk(t)
+	d.addSmallArray("a")
+	d.put("a.json/.zgroup", `{"zarr_format": 2}`)
+	r := disk{remoteStore{d.Store}, t}.mount(readOnly, listing("raw", "json"))
+	r.wantNames("", "a.raw", "a.json", "_a.json", "group.json")
+	r.faults.SetHook(func(op, key string) error {
+		if strings.HasPrefix(key, "a.raw") {
+			t.Errorf("%s %s", op, key)
+		}
+		return nil
+	})
+	if r.stat("a.raw").Size != 600 || r.stat("a.json").Mode&syscall.S_IFDIR == 0 || r.stat("_a.json").Size == 0 {
+		t.Error("a name stands for the wrong file")
+	}
+}
+
 func TestForbiddenMissingKeysHideNoArray(t *testing.T) {
 	d := newDisk(t)
 	data := d.addSmallArray("a")

@@ -197,6 +197,18 @@ func TestInterrupts(t *testing.T) {
 	wantLines(t, r.fs.cfg.Stats.Errors())
 }
 
+func TestSignalDuringOpenHidesNoChange(t *testing.T) {
+	f := newDisk(t).mount(readOnly).fs
+	ctx, signal := context.WithCancel(t.Context())
+	signal()
+	id := f.newIdentity(2)
+	if errno := f.serve(ctx, "open", "a.raw", func(ctx context.Context) error {
+		return f.outdated(fuse.NewContext(ctx, &fuse.Caller{Pid: 7}), id, true)
+	}); errno != syscall.ESTALE {
+		t.Fatalf("got %v", errno)
+	}
+}
+
 func TestPanicBecomesEIO(t *testing.T) {
 	d := newDisk(t)
 	data := d.addSmallArray("a")

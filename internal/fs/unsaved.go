@@ -15,7 +15,7 @@ import (
 func (f *FS) Drain(ctx context.Context) {
 	commit := func(name string, do func() error) {
 		if ctx.Err() == nil {
-			f.change("commit", name, func(context.Context) error { return do() })
+			_ = f.change("commit", name, func(context.Context) error { return do() }) // Unsaved tells.
 		}
 	}
 	for path, file := range f.pending.all() {

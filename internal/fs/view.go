@@ -33,7 +33,7 @@ var _ interface {
 
 func (n *viewNode) id() gofs.StableAttr { return n.built.id }
 
-func (n *viewNode) attr(_ context.Context, out *fuse.Attr) {
+func (n *viewNode) attr(out *fuse.Attr) {
 	b := n.built
 	var modified time.Time
 	paths := make([]string, len(b.nodes))
@@ -46,14 +46,14 @@ func (n *viewNode) attr(_ context.Context, out *fuse.Attr) {
 	if written := time.Unix(0, n.fs.modified.Load()); b.kind.Name != jsonKind && written.After(modified) {
 		modified = written
 	}
-	n.fs.fillAttr(out, b.size(), modified)
+	fillAttr(out, b.size(), modified)
 	out.Mode = 0o444
 	n.fs.restrict(out, paths...)
 }
 
 // Getattr shows the size that the lookup computed.
-func (n *viewNode) Getattr(ctx context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
-	return n.fs.getattr(ctx, n, n.built.path, out)
+func (n *viewNode) Getattr(_ context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
+	return n.fs.getattr(n, out)
 }
 
 // Setattr refuses a new size, and accepts and ignores the rest.
@@ -102,7 +102,7 @@ func (n *viewNode) current(ctx context.Context) (*builtView, error) {
 			built = old
 		}
 	}
-	return built, n.fs.outdated(ctx, old.id.Ino, changed)
+	return built, n.fs.outdated(ctx, old.id, changed)
 }
 
 // Statfs describes the store's space.
