@@ -230,7 +230,8 @@ def test_interrupting_mount_leaves_nothing(point, zarrfs_bin, tmp_path):
         parent = subprocess.Popen(command)
         server.settimeout(60)
         with server.accept()[0]:
-            with ending(int(subprocess.check_output(["pgrep", "--oldest", "-P", str(parent.pid)]))):
+            daemon = subprocess.check_output(["pgrep", "--oldest", "-P", str(parent.pid)])
+            with ending(int(daemon)):
                 parent.terminate()
         parent.wait()
     assert not is_mounted(point)
