@@ -88,7 +88,7 @@ func (m *mount) sample(elapsed time.Duration) error {
 	}
 	v := sample{resident * int64(os.Getpagesize()) >> 20, now.Goroutines, int64(len(descriptors))}
 	m.samples = append(m.samples, v)
-	fmt.Printf("%8v %6s %6d %11d %12d %12d\n", elapsed.Round(100*time.Millisecond), m.name, v[0], v[1], v[2], now.DecodedGPU>>20)
+	fmt.Printf("%8v %6s %6d %11d %12d %12d\n", elapsed.Round(100*time.Millisecond), m.name, v[0], v[1], v[2], now.BytesDecodedGPU>>20)
 	return nil
 }
 

@@ -3,13 +3,14 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/zarrfs/zarrfs/internal/daemon"
 )
 
 // mount is one daemon that the run started.
@@ -19,15 +20,6 @@ type mount struct {
 	pid       int
 	mounted   bool
 	samples   []sample
-}
-
-type status struct {
-	PID        int   `json:"pid"`
-	Goroutines int64 `json:"goroutines"`
-	DecodedGPU int64 `json:"bytes_decoded_gpu"`
-	GPU        struct {
-		WorkerPID int `json:"worker_pid"`
-	} `json:"gpu"`
 }
 
 func mebibytes(n int64) string { return fmt.Sprint(n, "M") }
@@ -68,12 +60,14 @@ func (s *soak) mount(name, store string, flags ...string) (*mount, error) {
 
 func (m *mount) file(a *array) string { return filepath.Join(m.dir, a.name+".raw") }
 
-func (m *mount) status() (now status, err error) {
-	out, err := m.soak.zarrfs("status", m.dir, "--json")
-	if err == nil {
-		err = json.Unmarshal(out, &now)
+// status does not run the command: a child would close its copies of the workers'
+// descriptors, and so flush all their files.
+func (m *mount) status() (daemon.Status, error) {
+	found, err := daemon.Find(m.dir)
+	if err != nil {
+		return daemon.Status{}, err
 	}
-	return now, err
+	return found.Status()
 }
 
 func (m *mount) unmount() error {

@@ -170,6 +170,6 @@ func (l *layout) advisedBudget() int64 { return l.slabSize() / 2 * 3 }
 func (a *Array) noteSpill() {
 	a.spillNoted.Do(func() {
 		a.pool.log.Warn("--dirty exceeded: unsaved data is spilling to the scratch directory", "array", a.base.Path,
-			"advice", fmt.Sprintf("allow --dirty %dM for each front-to-back writer", a.advisedBudget()>>20+1))
+			"advice", fmt.Sprintf("one front-to-back writer of this array needs --dirty %dM; writers add up", a.advisedBudget()>>20+1))
 	})
 }
