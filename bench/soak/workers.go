@@ -100,8 +100,8 @@ func (w *worker) verifyMapped(f *os.File, a *array, lo, hi int) error {
 	if err != nil {
 		return err
 	}
-	// The kernel takes the faults, by copying to a file: a goroutine that waits in
-	// one would stop the collector, and with it the loopback server.
+	// The kernel takes the faults, by copying to a file: a goroutine that waited in
+	// one would hold up the collector, and with it the detection of hangs.
 	copied, err := os.CreateTemp(w.home, "mapped-")
 	if err == nil {
 		if _, err = copied.WriteAt(mapped[lo:hi], int64(lo)); err == nil {
@@ -119,7 +119,8 @@ func (w *worker) read() error {
 	a := w.sources[w.rng.IntN(len(w.sources))]
 	m := []*mount{w.local, w.remote}[w.rng.IntN(2)]
 	return withFile(m.file(a), os.O_RDONLY, func(f *os.File) error {
-		if w.rng.IntN(8) == 0 {
+		// A fault can hold this process's memory lock, which the loopback server needs.
+		if m == w.local && w.rng.IntN(4) == 0 {
 			lo, hi := w.pick(0, len(a.want), block)
 			return w.verifyMapped(f, a, lo, hi)
 		}
