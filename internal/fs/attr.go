@@ -17,6 +17,9 @@ const (
 	cacheTimeout = time.Second
 	pageSize     = 4096
 	sectorSize   = 512
+	// largeBlockSize stays under what starts read-ahead. With 1 MiB, np.load's look
+	// at a header decoded 25 chunks of 1 MiB; with this it decodes one.
+	largeBlockSize = 128 << 10
 	// endlessSpace is the size, and the free space, of a store that has no limit.
 	endlessSpace = 1 << 50
 )
@@ -54,7 +57,7 @@ func fillAttr(out *fuse.Attr, size int64, modified time.Time) {
 
 // blockSize returns st_blksize, which is how much Python and others read to get
 // one byte. It is large only where each chunk is one run of the file: elsewhere
-// a MiB can touch every chunk of the array.
+// a block can touch every chunk of the array.
 func blockSize(meta *zarr.Array) uint32 {
 	chunk := meta.Chunks.Largest()
 	first := slices.IndexFunc(chunk, func(n int64) bool { return n > 1 })
@@ -63,7 +66,7 @@ func blockSize(meta *zarr.Array) uint32 {
 			return pageSize
 		}
 	}
-	return maxRequestSize
+	return largeBlockSize
 }
 
 // localRoot returns the store's directory or file, or "" if it is not local.

@@ -45,7 +45,7 @@ func TestAttributes(t *testing.T) {
 		}
 		seen[attr.Ino] = true
 	}
-	if tiled, rows := ro.stat("a.npy").Blksize, ro.stat("g/rows.npy").Blksize; tiled != 4096 || rows != 1<<20 {
+	if tiled, rows := ro.stat("a.npy").Blksize, ro.stat("g/rows.npy").Blksize; tiled != 4096 || rows != 128<<10 {
 		t.Errorf("block sizes are %d and %d", tiled, rows)
 	}
 	if space, err := rw.Statfs("a.raw"); err != nil || space.Bavail == 0 || space.Bsize == 0 {
