@@ -69,7 +69,8 @@ class Runner:
             flags = ["--rw", *self.flags, "--device", "gpu"]
             try:
                 mount = Mount(self.binary, home / "store", home, flags)
-            except MountError:
+            except MountError as error:
+                print(f"No GPU: {error}", flush=True)
                 return None
             with ExitStack() as stack:
                 stack.callback(mount.close)

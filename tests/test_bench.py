@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -21,16 +22,16 @@ def python(*args):
 
 
 @pytest.fixture
-def bench(zarrfs_bin, tmp_path):
+def data():
+    """In tmpfs, because the workloads are thousands of chunks that would each be synced."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
+        yield Path(directory)
+
+
+@pytest.fixture
+def bench(zarrfs_bin, data, tmp_path):
     def run(rows, devices):
-        options = [
-            "--zarrfs",
-            zarrfs_bin,
-            "--dir",
-            tmp_path / "data",
-            "--json",
-            tmp_path / "out.json",
-        ]
+        options = ["--zarrfs", zarrfs_bin, "--dir", data, "--json", tmp_path / "out.json"]
         options += ["--scale", SCALE, "--repeats", 1, "--rows", rows, "--devices", devices]
         done = python("bench", *options)
         assert (tmp_path / "out.json").exists(), done.stderr
@@ -39,23 +40,23 @@ def bench(zarrfs_bin, tmp_path):
     return run
 
 
-def test_every_row_that_needs_no_gpu_runs_and_is_drawn(bench, tmp_path):
+def test_every_row_that_needs_no_gpu_runs_and_is_drawn(bench, data, tmp_path):
     rows = [*"123456789", "slab", "cost"]
     done, report = bench(",".join(rows), "auto,cpu")
     assert report["failures"] == {}
     assert done.returncode == 0
     assert {line["row"] for line in report["lines"]} == set(rows)
-    assert not list((tmp_path / "data").glob("run-*"))
+    assert not list(data.glob("run-*"))
 
     drawn = python("bench.chart", tmp_path / "out.json", tmp_path / "chart.svg")
     assert drawn.returncode == 0, drawn.stderr
     assert "12 writers, seed x 20" in (tmp_path / "chart.svg").read_text()
 
 
-def test_one_wrong_element_fails_its_rows_and_no_others(bench, tmp_path):
+def test_one_wrong_element_fails_its_rows_and_no_others(bench, data):
     bench("1,3", "cpu")
     for copies in (1, 20):
-        array = zarr.open_array(tmp_path / "data" / f"scale-{SCALE}" / f"seed-{copies}.zarr")
+        array = zarr.open_array(data / f"scale-{SCALE}" / f"seed-{copies}.zarr")
         array[1, 2] = np.float32(7)
     done, report = bench("1,3,6", "cpu")
     assert done.returncode == 1

@@ -4,7 +4,7 @@ Without them these tests skip, or fail if ZARRFS_REQUIRE_GPU=1.
 """
 
 import errno
-import importlib
+import importlib.util
 import os
 import signal
 import subprocess
@@ -157,6 +157,19 @@ def test_expandable_segments(reads):
     )
     done = subprocess.run(**options, stdout=subprocess.PIPE, timeout=120, check=True)
     assert int(done.stdout) == reads.models["field"].view("u4").sum(dtype="u8")
+
+
+def test_jax(reads):
+    if importlib.util.find_spec("jax") is None:
+        pytest.skip("needs JAX for the GPU")
+    code = """if True:
+        import sys, jax, numpy, zarrfs
+        x = jax.dlpack.from_dlpack(zarrfs.open(sys.argv[1], "cuda")[3:9, ::2])
+        print(x.device.platform, numpy.asarray(x).view("u4").sum(dtype="u8"))
+    """
+    options = python_command(code, reads.path / "field.npy", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    done = subprocess.run(**options, stdout=subprocess.PIPE, timeout=120, check=True)
+    assert done.stdout == f"gpu {reads.models['field'][3:9, ::2].view('u4').sum(dtype='u8')}\n"
 
 
 def test_the_daemon_checks_the_buffer(reads):
