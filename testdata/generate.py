@@ -94,7 +94,7 @@ def values(dtype: Any, shape: tuple[int, ...] = SHAPE) -> Array:
             records[name] = values(dtype[name].base, shape + dtype[name].shape)
         return records
     if dtype.kind == "V" and dtype.type is np.void:
-        return values("uint8", (*shape, dtype.itemsize)).view(dtype).reshape(shape)
+        return np.asarray(values("uint8", (*shape, dtype.itemsize)).view(dtype).reshape(shape))
     by_kind = {"b": n % 3 == 0, "f": n / 7 - 3, "c": n / 7 - 1j * n, "i": n - 50}
     return np.asarray(by_kind.get(dtype.kind, n)).astype(dtype)
 

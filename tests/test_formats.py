@@ -56,6 +56,9 @@ def test_freshly_generated_fixtures(mount, tmp_path):
 def test_stores_from_tensorstore(mount, tmp_path):
     big = {"name": "bytes", "configuration": {"endian": "big"}}
     rotate = {"name": "transpose", "configuration": {"order": [2, 0, 1]}}
+    # Ahead of sharding, some versions of TensorStore apply the inverse of the order, against the
+    # specification and zarr-python. This order is its own inverse; testdata has one that is not.
+    reverse = {"name": "transpose", "configuration": {"order": [2, 1, 0]}}
 
     def sharded(*codecs, **more):
         configuration = {"chunk_shape": [1, 2, 4], "codecs": list(codecs), **more}
@@ -65,7 +68,7 @@ def test_stores_from_tensorstore(mount, tmp_path):
         [big, "gzip"],
         [rotate, big, "blosc", "crc32c"],
         [sharded(rotate, big, "zstd", index_location="start")],
-        [rotate, sharded(big)],
+        [reverse, sharded(big)],
         [sharded(sharded(big, "zstd"))],
     ]
     grid = {"name": "regular", "configuration": {"chunk_shape": [4, 4, 4]}}

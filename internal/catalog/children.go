@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,16 +10,9 @@ import (
 	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
-const (
-	// MaxSearch is how many directories are examined to learn whether one with no
-	// metadata leads to a node.
-	MaxSearch = 512
-	// searchBatch is how many of them are examined at once.
-	searchBatch = 16
-	// MaxWalk is the most nodes that one Walk visits. Links can make a few
-	// directories into billions of paths.
-	MaxWalk = 1 << 20
-)
+// MaxWalk is the most nodes that one Walk visits. Links can make a few
+// directories into billions of paths.
+const MaxWalk = 1 << 20
 
 // Children returns the nodes directly under a group, sorted by name. It reads
 // their metadata concurrently. It fails with store.ErrNoListing if neither the
@@ -110,69 +102,4 @@ func (c *Catalog) Walk(ctx context.Context, path string, visit func(*Node) error
 		pending = append(pending, children...)
 	}
 	return nil
-}
-
-// formatBelow returns the format of some node below path, or zero if it finds none.
-func (c *Catalog) formatBelow(ctx context.Context, path string) (int, error) {
-	s := search{Catalog: c}
-	format, err := s.below(ctx, path, MaxSearch)
-	if format == 0 && err == nil && s.gaveUp {
-		c.warnOnce(path, "a directory with no group metadata is not shown: a search of its top found no array")
-	}
-	return format, err
-}
-
-type search struct {
-	*Catalog
-	spent  int
-	gaveUp bool
-}
-
-// below examines directories until s.spent reaches limit. Each one that it
-// enters gets half of what is left, so that no large or endless tree hides its
-// neighbours.
-func (s *search) below(ctx context.Context, path string, limit int) (int, error) {
-	entries, err := s.list(ctx, path)
-	if errors.Is(err, store.ErrNoListing) {
-		entries, err = s.recall(ctx, ancestors(path), path)
-	}
-	if errors.Is(err, store.ErrNoListing) || slices.ContainsFunc(entries, isClaim) {
-		return 0, nil
-	}
-	if err != nil {
-		return 0, err
-	}
-	for batch := range slices.Chunk(directories(path, entries), searchBatch) {
-		if s.spent >= limit {
-			s.gaveUp = true
-			break
-		}
-		s.spent += len(batch)
-		if format, err := s.among(ctx, batch); format != 0 || err != nil {
-			return format, err
-		}
-		for _, dir := range batch {
-			format, err := s.below(ctx, dir, s.spent+(limit-s.spent)/2)
-			if format != 0 || err != nil {
-				return format, err
-			}
-		}
-	}
-	return 0, nil
-}
-
-// among returns the format of a node at one of the paths, or zero.
-func (s *search) among(ctx context.Context, paths []string) (int, error) {
-	formats, failures := make([]int, len(paths)), make([]error, len(paths))
-	err := each(ctx, len(paths), func(ctx context.Context, i int) error {
-		var d description
-		if d, failures[i] = s.describe(ctx, paths[i], 0); len(d) > 0 {
-			formats[i] = d.format()
-		}
-		return nil
-	})
-	if format := slices.Max(formats); format != 0 {
-		return format, nil
-	}
-	return 0, cmp.Or(append(failures, err)...)
 }

@@ -81,7 +81,7 @@ func (c *Catalog) design(ctx context.Context, path string, spec NewArray) (_ *Dr
 	if m.Err != nil {
 		return nil, fmt.Errorf("array %q: %w", path, m.Err)
 	}
-	return &Draft{Node: newNode(path, m, c.now()), doc: doc, weight: nodeCost + m.Footprint}, nil
+	return &Draft{Node: newNode(path, m, c.now()), doc: doc, weight: nodeCost + m.Footprint()}, nil
 }
 
 // checkVacant allows stray files and directories, and whatever lies beside a
@@ -100,7 +100,7 @@ func (c *Catalog) checkVacant(ctx context.Context, path string) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	if format, err := c.formatBelow(ctx, path); err != nil || format != 0 {
+	if format, err := c.ownFormatBelow(ctx, path); err != nil || format != 0 {
 		return cmp.Or(err, exists(path))
 	}
 	return nil

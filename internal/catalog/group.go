@@ -69,7 +69,7 @@ func (c *Catalog) checkPlace(ctx context.Context, path string, format int) (int,
 	if format = cmp.Or(format, around); format != 0 {
 		return format, nil
 	}
-	format, err := c.formatBelow(ctx, "")
+	format, err := c.ownFormatBelow(ctx, "")
 	return cmp.Or(format, 3), err
 }
 

@@ -98,7 +98,7 @@ func (c *Catalog) interpret(ctx context.Context, path string, d description, e *
 				"other readers see only fill values")
 		}
 	}
-	e.node, e.weight = newNode(path, m, d.modified()), nodeCost+m.Footprint
+	e.node, e.weight = newNode(path, m, d.modified()), nodeCost+m.Footprint()
 	return nil
 }
 

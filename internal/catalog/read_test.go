@@ -173,6 +173,18 @@ func TestAnUnreadableChildLeavesItsSiblings(t *testing.T) {
 	})
 }
 
+func TestAClosedDirectoryHindersNoOther(t *testing.T) {
+	f := inMemory(t, objects{"lost+found/x": ""})
+	f.faults.SetHook(func(_, key string) error {
+		if strings.Contains(key, "lost+found") {
+			return fs.ErrPermission
+		}
+		return nil
+	})
+	must(t, f.Discard(t.Context(), f.draft("", "data")))
+	f.put(objects{"top/lost+found/x": "", "top/z/a/zarr.json": arrayV3}).wantTree("~ lost+found! top~ top/lost+found! top/z~ top/z/a")
+}
+
 func TestAnOversizedDocument(t *testing.T) {
 	f := onDisk(t, objects{"a/.zarray": arrayV2, "a/.zattrs": "{}"})
 	must(t, os.Truncate(filepath.Join(f.backing.String(), "a/.zattrs"), 1<<40))

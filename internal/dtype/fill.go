@@ -22,7 +22,7 @@ func (t Type) ParseFill(raw json.RawMessage) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("fill value: %w", err)
 	}
-	return t.fill(v, string(raw))
+	return t.fill(v, strings.Trim(string(raw), `"`))
 }
 
 // ParseTypedFill is ParseFill for what a person types: 0, -1.5, NaN, true,

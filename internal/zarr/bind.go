@@ -58,7 +58,6 @@ func (m *Metadata) bind(d declaration, refusal error) (err error) {
 	}
 	a.layout = fmt.Sprint(d.runs, d.typ, canonical(d.codecs))
 	m.Array = a
-	m.Footprint += int64(len(a.Fill) + len(m.Summary.FillValue) + len(a.layout))
 	return a.checkSizes()
 }
 

@@ -160,6 +160,9 @@ func (p *parser) quoted(keep bool) (text string, err error) {
 	for ; end < len(p.text) && p.text[end] != '"'; end++ {
 		if p.text[end] == '\\' {
 			end, escaped = end+1, true
+		} else if c := p.text[end]; c < ' ' && c != '\n' && c != '\r' && c != '\t' {
+			p.at = end
+			return "", p.expected("an escape")
 		}
 	}
 	if end >= len(p.text) {

@@ -34,7 +34,7 @@ func TestRefusedJSON(t *testing.T) {
 		"": "empty", "\xff\xfe{\x00}\x00": "UTF-16", "[]": `expected "{"`, "<html>": "<html>",
 		"{\n\"a\": 1,\n}": "line 3", `{"a": 01}`: "expected", `{"a": 1.}`: "a value", `{"a": -}`: "a value",
 		`{"a": "b`: "ends", `{"a": "\`: "ends", `{"a": "\x"}`: "escapes", `{} {}`: "end of the document",
-		`{"a" 1}`: `":"`, `{"a": nan}`: "a value", "{\"a\": \x1b[0m}": `\x1b`,
+		"{\"a\": \"\x01\"}": "an escape", `{"a" 1}`: `":"`, `{"a": nan}`: "a value", "{\"a\": \x1b[0m}": `\x1b`,
 		`{"a":` + strings.Repeat("[", 1<<20):             "nests deeper",
 		`{"a":[` + strings.Repeat("0,", 2<<20) + "0]}":   "in memory",
 		"{" + strings.Repeat(" ", MaxDocumentSize) + "}": "limit of 64 MiB",

@@ -25,6 +25,9 @@ const (
 	// MaxParsedSize bounds the memory of one parsed document: about 1.3 million
 	// values. Consolidated metadata counts only by its keys.
 	MaxParsedSize = 64 << 20
+	// MaxFieldSize bounds the memory of a parsed data type, fill value or list of
+	// codecs, each of which is copied and read again.
+	MaxFieldSize = 2 << 20
 	// MaxNesting is how deeply JSON values may nest.
 	MaxNesting = 128
 	// MaxRank is the most dimensions, as in numpy 1 and TensorStore.
@@ -44,8 +47,6 @@ type Metadata struct {
 	Array            *Array // nil unless this is an array that can be read
 	Summary          Summary
 	Err              error
-	// Footprint estimates the bytes of memory that all this holds.
-	Footprint int64
 }
 
 // Summary is what people are told about an array, with the field names of
@@ -63,15 +64,17 @@ type Summary struct {
 	Error          string          `json:"error,omitempty"`
 }
 
-// parse reads one of the node's documents.
-func (m *Metadata) parse(text []byte, skip string) (Attributes, error) {
-	p := newParser(text)
-	members, err := p.document(skip)
-	if err != nil {
-		return nil, err
+// Footprint estimates the bytes of memory that the metadata holds.
+func (m Metadata) Footprint() int64 {
+	size := footprint(m.Attributes) + len(m.Summary.FillValue)
+	if rectilinear, ok := m.Summary.Chunks.(json.RawMessage); ok {
+		size += len(rectilinear)
 	}
-	m.Footprint += p.cost
-	return members, nil
+	if m.Array != nil {
+		// The grids, the type and the codecs grow with the text that describes them.
+		size += len(m.Array.Fill) + 6*len(m.Array.layout)
+	}
+	return int64(size)
 }
 
 // finish records the outcome of reading the named document. The first failure counts.
@@ -94,6 +97,35 @@ func Unreadable(document string, cause error) Metadata {
 	}
 	m.finish(document, cause)
 	return m
+}
+
+// checkFieldSizes refuses the first of the named members that exceeds MaxFieldSize.
+func checkFieldSizes(doc Attributes, names ...string) error {
+	for _, name := range names {
+		if footprint(doc.value(name)) > MaxFieldSize {
+			return fmt.Errorf("%s exceeds the limit of %d MiB in memory", name, MaxFieldSize>>20)
+		}
+	}
+	return nil
+}
+
+func footprint(v any) int {
+	size := valueCost
+	switch v := v.(type) {
+	case string:
+		size += len(v)
+	case json.Number:
+		size += len(v)
+	case []any:
+		for _, item := range v {
+			size += footprint(item)
+		}
+	case Attributes:
+		for _, member := range v {
+			size += memberCost + len(member.Name) + footprint(member.Value)
+		}
+	}
+	return size
 }
 
 func checkFormat(doc Attributes, want int64) error {

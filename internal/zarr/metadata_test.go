@@ -138,6 +138,15 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
+func TestHugeFieldsAreRefusedUnread(t *testing.T) {
+	huge := `:["` + strings.Repeat("x", MaxFieldSize) + `"]`
+	for _, text := range []string{v2(`"dtype"` + huge), v2(`"filters"` + huge), v3(`"fill_value"` + huge), v3(`"codecs"` + huge)} {
+		if err := parse(text).Err; err == nil || !strings.Contains(err.Error(), "limit of 2 MiB") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
 func TestBrokenAttributesFailTheArray(t *testing.T) {
 	m := ParseArrayV2([]byte(v2("")), []byte(`{"scale_factor": 0.`))
 	if m.Array != nil || !strings.HasPrefix(m.Summary.Error, ".zattrs: ") || !slices.Equal(m.Summary.Shape, []int64{5, 7}) {

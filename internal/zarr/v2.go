@@ -14,7 +14,7 @@ import (
 func ParseGroupV2(zgroup, zattrs []byte) Metadata {
 	m := Metadata{Format: 2, IsGroup: true}
 	m.readAttributesV2(zattrs)
-	doc, err := m.parse(zgroup, "")
+	doc, err := newParser(zgroup).document("")
 	if err == nil {
 		err = checkFormat(doc, 2)
 	}
@@ -27,7 +27,7 @@ func ParseGroupV2(zgroup, zattrs []byte) Metadata {
 func ParseArrayV2(zarray, zattrs []byte) Metadata {
 	m := Metadata{Format: 2, IsArray: true}
 	m.readAttributesV2(zattrs)
-	doc, err := m.parse(zarray, "")
+	doc, err := newParser(zarray).document("")
 	if err == nil {
 		err = m.readArrayV2(doc)
 	}
@@ -38,12 +38,15 @@ func ParseArrayV2(zarray, zattrs []byte) Metadata {
 func (m *Metadata) readAttributesV2(zattrs []byte) {
 	if zattrs != nil {
 		var err error
-		m.Attributes, err = m.parse(zattrs, "")
+		m.Attributes, err = newParser(zattrs).document("")
 		m.finish(AttributesV2, err)
 	}
 }
 
 func (m *Metadata) readArrayV2(doc Attributes) error {
+	if err := checkFieldSizes(doc, "dtype", "fill_value", "filters", "compressor"); err != nil {
+		return err
+	}
 	shape, shapeErr := sizes(doc, "shape")
 	chunks, chunksErr := sizes(doc, "chunks")
 	fortran, orderErr := orderV2(doc.value("order"), len(shape))

@@ -22,7 +22,7 @@ var (
 // ParseV3 reads a zarr.json.
 func ParseV3(text []byte) Metadata {
 	m := Metadata{Format: 3}
-	doc, err := m.parse(text, consolidatedV3)
+	doc, err := newParser(text).document(consolidatedV3)
 	if err == nil {
 		err = m.readNodeV3(doc)
 	}
@@ -34,12 +34,8 @@ func (m *Metadata) readNodeV3(doc Attributes) error {
 	kind := doc.value("node_type")
 	m.IsArray, m.IsGroup = kind == "array", kind == "group"
 	err := checkFormat(doc, 3)
-	attributes, isObject := doc.value("attributes").(Attributes)
-	// R and PHP write an empty object as an empty list.
-	if v := doc.value("attributes"); !isObject && v != nil && canonical(v) != "[]" {
-		err = cmp.Or(err, errors.New("attributes is not an object"))
-	}
-	m.Attributes = attributes
+	attributes, attributesErr := attributesV3(doc.value("attributes"))
+	m.Attributes, err = attributes, cmp.Or(err, attributesErr)
 	switch {
 	case m.IsArray:
 		return m.readArrayV3(doc, cmp.Or(err, checkUnderstood(doc, arrayFields)))
@@ -47,6 +43,15 @@ func (m *Metadata) readNodeV3(doc Attributes) error {
 		return cmp.Or(err, checkUnderstood(doc, nodeFields))
 	}
 	return cmp.Or(err, fmt.Errorf(`node_type is %s, not "array" or "group"`, show(kind)))
+}
+
+// attributesV3 accepts an empty list, as R writes an empty object.
+func attributesV3(v any) (Attributes, error) {
+	attributes, isObject := v.(Attributes)
+	if items, isList := v.([]any); isObject || v == nil || isList && len(items) == 0 {
+		return attributes, nil
+	}
+	return nil, errors.New("attributes is not an object")
 }
 
 // isOptional reports whether an extension allows itself to be ignored.
@@ -74,6 +79,9 @@ func extension(v any) (name string, config Attributes) {
 }
 
 func (m *Metadata) readArrayV3(doc Attributes, refusal error) error {
+	if err := checkFieldSizes(doc, "data_type", "fill_value", "codecs"); err != nil {
+		return err
+	}
 	shape, shapeErr := sizes(doc, "shape")
 	runs, gridErr := m.gridV3(doc.value("chunk_grid"))
 	keys, keysErr := keysV3(doc.value("chunk_key_encoding"))
