@@ -180,6 +180,15 @@ def test_safetensors(mounted):
     assert metadata == {"step": "7", "name": "é"}
 
 
+def test_new_ome_attributes_are_seen_at_the_next_open(tmp_path, mount):
+    write_image(tmp_path, "0.5")
+    header = mount(tmp_path).path / "0.nhdr"
+    assert "nanometer" in header.read_text()
+    document = tmp_path / "zarr.json"
+    document.write_text(document.read_text().replace("nanometer", "angstrom"))
+    assert "angstrom" in header.read_text()
+
+
 def test_last_element_beyond_4_gib(mounted):
     directory = mounted.path / "large"
     assert np.load(directory / "a.npy", mmap_mode="r")[-1, -1, -1] == 4242

@@ -8,13 +8,8 @@ package hdf5
 
 import "encoding/binary"
 
-const (
-	// MaxRank is the most dimensions of a dataset.
-	MaxRank = 32
-	// MaxEntries is the most links in a group, and the most attributes of an
-	// object: their index is a single B-tree leaf.
-	MaxEntries = 1<<16 - 1
-)
+// MaxRank is the most dimensions of a dataset.
+const MaxRank = 32
 
 // Address is an offset in the file.
 type Address int64
@@ -84,22 +79,23 @@ type Link struct {
 	Target Address
 }
 
-// Attribute is a named Value.
-type Attribute struct {
-	Name  string
-	Value Value
-}
-
 // Group writes a group. Names must be unique, non-empty and free of NUL.
+//
+// Links stay in the header however many they are, in the order given. To name
+// the target of a reference libhdf5 opens every link before it, so such targets
+// belong first, which dense storage would not allow.
 func (w *Writer) Group(links []Link, attributes []Attribute) Address {
 	const hasCharset, twoByteLength = 0x10, 0x01
-	entries := make([]entry, len(links))
-	for i, l := range links {
-		body := encoder{1, hasCharset | twoByteLength, utf8Charset}.u16(len(l.Name)).text(l.Name).at(l.Target)
-		entries[i] = entry{l.Name, body}
+	messages := encoder{}.message(msgLinkInfo, storage(Undefined, Undefined)).message(msgGroupInfo, []byte{0, 0})
+	for _, l := range links {
+		messages = messages.message(msgLink,
+			encoder{1, hasCharset | twoByteLength, utf8Charset}.u16(len(l.Name)).text(l.Name).at(l.Target))
 	}
-	return w.object(w.table(linkTable, entries).message(msgGroupInfo, []byte{0, 0}), attributes)
+	return w.object(messages, attributes)
 }
+
+// storage says where links or attributes are, if not in the object's header.
+func storage(heap, index Address) []byte { return encoder{0, 0}.at(heap).at(index) }
 
 // Dataset is an array whose elements lie in C order at Data, unless they are
 // the Value's own.
@@ -139,17 +135,7 @@ func fillValue(fill []byte) []byte {
 
 // object writes an object header with the given messages and attributes.
 func (w *Writer) object(messages encoder, attributes []Attribute) Address {
-	entries := make([]entry, len(attributes))
-	for i, a := range attributes {
-		data := w.data(a.Value)
-		space, kind := dataspace(a.Value.Shape), a.Value.Type.encoded
-		if len(data) == 0 {
-			space = nullDataspace
-		}
-		entries[i] = entry{a.Name, encoder{3, 0}.u16(len(a.Name) + 1).u16(len(kind)).u16(len(space)).u8(utf8Charset).
-			text(a.Name).u8(0).u8(kind...).u8(space...).u8(data...)}
-	}
-	messages = append(messages, w.table(attributeTable, entries)...)
+	messages = append(messages, w.attributes(attributes)...)
 	const version, fourByteSize = 2, 0x02
 	return w.put(encoder("OHDR").u8(version, fourByteSize).u32(len(messages)).u8(messages...).summed())
 }

@@ -19,7 +19,7 @@ import (
 
 // MaxAttributes is the most attributes of one group or variable. It leaves room
 // for those that the format adds.
-const MaxAttributes = hdf5.MaxEntries - 8
+const MaxAttributes = hdf5.MaxAttributes - 8
 
 // reserved names belong to HDF5, to netCDF-C or to this file.
 var reserved = []string{

@@ -38,23 +38,14 @@ type scope struct {
 // plan fills in a group and those below it.
 func (p *planner) plan(ctx context.Context, g *group) {
 	g.attributes = p.convertAttributes(g.node, withoutBookkeeping(view.GroupAttributes(g.node)), convertPlain)
-	links := len(g.groups)
-	seen := map[axis]bool{}
 	for _, n := range g.members {
 		if !n.IsArray {
 			continue
 		}
-		if links+1+hdf5.MaxRank > hdf5.MaxEntries {
-			p.omitted.Node(n, fmt.Errorf("the group has more than %d variables and dimensions", links))
-		} else if v, err := p.newVariable(ctx, n); err != nil {
+		if v, err := p.newVariable(ctx, n); err != nil {
 			p.omitted.Node(n, err)
 		} else {
 			g.variables = append(g.variables, v)
-			before := len(seen)
-			for _, a := range v.axes {
-				seen[a] = true
-			}
-			links += 1 + len(seen) - before
 		}
 	}
 	p.assignDimensions(g)
