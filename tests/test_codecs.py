@@ -30,7 +30,7 @@ class Case:
     dtype: str = "<f4"
     sizes: tuple = SMALL
     tensorstore: bool = False  # whether it has these codecs
-    zarr_python: bool = True
+    zarr_python: bool = True  # whether it reads them
     noise: bool = False
     extra: dict = field(default_factory=dict)
 
@@ -170,7 +170,7 @@ def shard_cases():
         "nested": [shards([16, 40], shards([8, 10], LITTLE, zstd))],
         "transposed": [flip, shards([4, 8], LITTLE, zstd)],
     }.items():
-        yield f"shards_{name}", Case(codecs, tensorstore=True)
+        yield f"shards_{name}", Case(codecs, tensorstore=True, zarr_python=name != "nested")
     yield "shards_wrapped", Case([shards([16, 20], LITTLE), zstd])
 
 

@@ -25,6 +25,7 @@ var refusals = []struct{ dtype, list, want string }{
 	{"<f4", `["bytes","\u001b[2J"]`, `unsupported codec "\x1b[2J"`},
 	{"|O", `[{"id":"pickle"}]`, `"pickle" is refused`},
 	{"|O", `[{"id":"zstd"}]`, "need a codec such as vlen-utf8"},
+	{"|O", `[{"name":"categorize","configuration":{"labels":[]}},"bytes"]`, "not supported for type |O"},
 	{"|O", `["bytes"]`, "need a codec such as vlen-utf8"},
 	{"<f4", `["vlen-utf8"]`, "not supported for type <f4"},
 	{"<f4", `[]`, "exactly one array-to-bytes"},

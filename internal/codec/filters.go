@@ -123,7 +123,7 @@ func (b *binder) quantize(p *params) error {
 func (b *binder) categorize(p *params) error {
 	p.require("labels")
 	labels, encoded := param[[]string](p, "labels", nil), p.numpyType("astype", byteType)
-	if b.Type.IsVariable() {
+	if b.Type.IsVariable() && !b.v3 {
 		return b.labelValues(labels, encoded)
 	}
 	decoded, _ := b.types(p, "dtype", "astype")

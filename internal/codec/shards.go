@@ -120,12 +120,15 @@ func (s *shardStage) eachChunk(src []byte, shape []int64, visit func(origin int6
 	if err != nil {
 		return err
 	}
-	shardStrides := strides(shape)
+	shardStrides, limit := strides(shape), s.Inner.EncodedLimit(s.ChunkShape)
 	for slot, e := range extents {
 		var chunk []byte
-		if e != Missing {
+		switch {
+		case e.Length > limit:
+			return fmt.Errorf("inner chunk %d has %d bytes, more than a sound one can", slot, e.Length)
+		case e != Missing:
 			chunk = src[e.Offset:][:e.Length]
-		} else if s.fill == nil {
+		case s.fill == nil:
 			return fmt.Errorf("inner chunk %d is missing, and the fill value has no encoded form", slot)
 		}
 		if err := visit(s.origin(slot, counts, shardStrides), chunk); err != nil {

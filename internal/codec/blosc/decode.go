@@ -18,7 +18,7 @@ var decoders = [...]func(dst, src []byte) (int, error){
 }
 
 // Decode writes the frame's Size bytes to the start of dst.
-func (f Frame) Decode(dst []byte) error {
+func (f *Frame) Decode(dst []byte) error {
 	var shuffled *scratch.Buffer
 	if f.Shuffle != NoShuffle {
 		shuffled = scratch.Get(min(f.BlockSize, f.Size))
@@ -44,7 +44,7 @@ func (f Frame) Decode(dst []byte) error {
 	return nil
 }
 
-func (f Frame) decompress(dst []byte, block int) error {
+func (f *Frame) decompress(dst []byte, block int) error {
 	streams, err := f.AppendStreams(make([]Stream, 0, maxSplits), block)
 	if err != nil {
 		return err

@@ -65,6 +65,9 @@ type Header struct {
 type Frame struct {
 	Header
 	bytes []byte
+	// unclaimed counts down the bytes that streams take. Were they allowed to
+	// share, a small frame could have one long stream read again for every block.
+	unclaimed int
 }
 
 // Stream is one separately compressed part of a block.
@@ -100,7 +103,7 @@ func Parse(src []byte) (Frame, error) {
 	if !h.fits(length) || !h.verbatim && src[1] != innerFormatVersion {
 		return Frame{}, errors.New("has an invalid header")
 	}
-	return Frame{Header: h, bytes: src[:length]}, nil
+	return Frame{Header: h, bytes: src[:length], unclaimed: length}, nil
 }
 
 func (h Header) fits(length int) bool {
@@ -131,8 +134,9 @@ func canSplit(blockSize, typeSize int) bool {
 	return typeSize <= maxSplits && blockSize/typeSize >= minStreamSize
 }
 
-// AppendStreams appends the streams of a block, which tile it in order.
-func (f Frame) AppendStreams(streams []Stream, block int) ([]Stream, error) {
+// AppendStreams appends the streams of a block, which tile it in order. It is
+// called at most once for each block.
+func (f *Frame) AppendStreams(streams []Stream, block int) ([]Stream, error) {
 	if f.verbatim {
 		return append(streams, Stream{Offset: headerSize, Bytes: f.bytes[headerSize:], Size: f.Size}), nil
 	}
@@ -146,6 +150,9 @@ func (f Frame) AppendStreams(streams []Stream, block int) ([]Stream, error) {
 			return nil, errors.New("lies outside the frame")
 		}
 		stored := f.bytes[at+4:][:number(f.bytes[at:])]
+		if f.unclaimed -= len(stored); f.unclaimed < 0 {
+			return nil, errors.New("overlaps another")
+		}
 		streams = append(streams, Stream{Offset: at + 4, Bytes: stored, Start: start, Size: size})
 		at += 4 + len(stored)
 	}

@@ -3,6 +3,7 @@ package compress
 import (
 	"errors"
 	"sync"
+	"weak"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -17,14 +18,21 @@ const (
 	// encoder holds about that much.
 	zstdWindow = 2 << 20
 	// maxThoroughEncoders bounds the encoders of the top levels, which hold 40 MB each.
-	maxThoroughEncoders = 4
+	maxThoroughEncoders = 3
 )
 
 var (
-	zstdDecoders     sync.Pool
-	zstdEncoders     [zstd.SpeedBestCompression + 1]sync.Pool
-	thoroughEncoders = make(chan struct{}, maxThoroughEncoders)
+	zstdDecoders sync.Pool
+	zstdEncoders [zstd.SpeedBestCompression]sync.Pool
+	// A sync.Pool would keep one of these for every thread.
+	thoroughEncoders = make(chan weak.Pointer[zstd.Encoder], maxThoroughEncoders)
 )
+
+func init() {
+	for range maxThoroughEncoders {
+		thoroughEncoders <- weak.Pointer[zstd.Encoder]{}
+	}
+}
 
 // DecodeZstd decodes one or more frames.
 func DecodeZstd(dst, src []byte) (int, error) {
@@ -60,24 +68,31 @@ func EncodeZstd(dst, src []byte, level int, checksum bool) ([]byte, error) {
 	if speed <= zstd.SpeedDefault && isNoise(src) {
 		return appendNoise(dst, src, checksum), nil
 	}
-	if speed == zstd.SpeedBestCompression {
-		thoroughEncoders <- struct{}{}
-		defer func() { <-thoroughEncoders }()
+	e, release, err := borrowZstdEncoder(speed)
+	defer release()
+	if err != nil {
+		return nil, err
 	}
-	e, ok := zstdEncoders[speed].Get().(*zstd.Encoder)
-	if !ok {
-		var err error
-		e, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(speed), zstd.WithEncoderConcurrency(1),
-			zstd.WithEncoderCRC(false), zstd.WithWindowSize(zstdWindow), zstd.WithLowerEncoderMem(true),
-			zstd.WithAllLitEntropyCompression(true), zstd.WithZeroFrames(true))
-		if err != nil {
-			return nil, err
-		}
-	}
-	defer zstdEncoders[speed].Put(e)
 	frame := scratch.Get(len(src) + len(src)>>8 + 64)
 	defer frame.Release()
 	return AdoptZstd(dst, e.EncodeAll(src, frame.Bytes[:0]), src, checksum)
+}
+
+// borrowZstdEncoder may wait for a thorough encoder to be released.
+func borrowZstdEncoder(speed zstd.EncoderLevel) (e *zstd.Encoder, release func(), err error) {
+	if speed == zstd.SpeedBestCompression {
+		e = (<-thoroughEncoders).Value()
+		release = func() { thoroughEncoders <- weak.Make(e) }
+	} else {
+		e, _ = zstdEncoders[speed].Get().(*zstd.Encoder)
+		release = func() { zstdEncoders[speed].Put(e) }
+	}
+	if e == nil {
+		e, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(speed), zstd.WithEncoderConcurrency(1),
+			zstd.WithEncoderCRC(false), zstd.WithWindowSize(zstdWindow), zstd.WithLowerEncoderMem(true),
+			zstd.WithAllLitEntropyCompression(true), zstd.WithZeroFrames(true))
+	}
+	return e, release, err
 }
 
 func zstdSpeed(level int) zstd.EncoderLevel {
