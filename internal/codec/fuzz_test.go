@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -28,6 +30,49 @@ func checkUntrusted(t *testing.T, c *Chain, src []byte, shape []int64) {
 		// Where Decode refuses, nothing is promised of a chunk that has no checksum.
 		if got, failed := execute(t, p, src); failed == nil && err == nil && !bytes.Equal(got, want) {
 			t.Error("the plan and Decode differ")
+		}
+	}
+}
+
+func TestMutatedVectors(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 1))
+	for _, v := range vectors(t) {
+		for range 30 {
+			damaged := bytes.Clone(v.Stored)
+			for range 1 + r.IntN(3) { // headers lie at the start, and indexes at the end
+				at := r.IntN(min(len(damaged), 1<<r.IntN(12)))
+				if r.IntN(4) == 0 {
+					at = len(damaged) - 1 - at
+				}
+				damaged[at] = []byte{0, 0xff, damaged[at] + 1, byte(r.Uint32())}[r.IntN(4)]
+			}
+			checkUntrusted(t, v.chain, damaged, v.Shape)
+		}
+	}
+}
+
+func TestRandomRoundTrips(t *testing.T) {
+	r := rand.New(rand.NewPCG(2, 2))
+	cnames := slices.Sorted(maps.Keys(bloscCompressors))
+	others := append([]string{`[{"id":"lzma","format":3,"filters":[{"id":33,"dict_size":4096}]}]`}, compressorLists...)
+	for i := range 480 {
+		list := fmt.Sprintf(`[{"id":"blosc","cname":%q,"clevel":%d,"shuffle":%d,"blocksize":%d}]`,
+			cnames[r.IntN(len(cnames))], r.IntN(10), r.IntN(4)-1, r.IntN(2)*r.IntN(3000))
+		if i%2 == 0 {
+			list = others[i/2%len(others)]
+		}
+		size := []int64{1, 2, 3, 4, 8, 16, 17, 200, 256}[r.IntN(9)]
+		v := vector{DType: fmt.Sprint("|V", size), Shape: []int64{1 + r.Int64N(1<<r.IntN(19))/size}, Filters: []byte(list)}
+		v.chain, v.Input = chainOf(v.DType, 1, list), randomBytes(r, size*v.Shape[0])
+		clear(v.Input[:r.IntN(2)*r.IntN(len(v.Input))])
+		var err error
+		if v.Stored, err = v.chain.Encode(nil, v.Input, v.Shape); err != nil {
+			t.Fatalf("%v: %v", v, err)
+		}
+		checkDecodes(t, v, v.chain, v.Stored, v.Shape, v.Input)
+		checkUntrusted(t, v.chain, v.Stored, v.Shape)
+		if _, ok := v.chain.Plan(v.Stored, v.Shape); ok != v.chain.Plannable() {
+			t.Errorf("%v: Plan says %v, against Plannable", v, ok)
 		}
 	}
 }

@@ -213,7 +213,7 @@ func TestTruncatedVectors(t *testing.T) {
 	}
 }
 
-func TestChecksummedVectorsSurviveNoFlip(t *testing.T) {
+func TestChecksummedVectorsNoticeFlips(t *testing.T) {
 	guarded := 0
 	for _, v := range vectors(t) {
 		if v.Values != nil || !v.chain.Checksummed(v.Stored) {

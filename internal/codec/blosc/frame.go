@@ -108,7 +108,7 @@ func Parse(src []byte) (Frame, error) {
 
 func (h Header) fits(length int) bool {
 	if h.verbatim {
-		return length == headerSize+h.Size
+		return h.TypeSize > 0 && length == headerSize+h.Size
 	}
 	return h.Format <= Zstd && h.TypeSize > 0 && h.Size <= MaxSize && h.BlockSize > 0 && h.tableEnd() <= length
 }

@@ -27,6 +27,10 @@ func TestDamagedFrames(t *testing.T) {
 		{"invalid header", func(frame []byte) { frame[2] |= flagVerbatim }},
 		{"invalid header", func(frame []byte) { frame[2] |= 7 << formatShift }},
 		{"invalid header", func(frame []byte) { frame[3] = 0 }},
+		{"invalid header", func(frame []byte) {
+			frame[2], frame[3] = flagVerbatim, 0
+			put(4, len(frame)-headerSize)(frame)
+		}},
 		{"invalid header", put(8, 0)},
 		{"invalid header", put(8, 1)},
 		{"cut short", put(12, len(sound)+1)},
