@@ -24,9 +24,10 @@ type sighting struct {
 
 // share is what one stream may keep in the cache.
 type share struct {
-	slab   int64 // bytes of the slab that it is reading
-	window int64 // bytes ahead of that
-	demand int64 // the cache size at which every stream keeps whole slabs
+	streams int   // that divide the cache
+	slab    int64 // bytes of the slab that it is reading
+	window  int64 // bytes ahead of that
+	demand  int64 // the cache size at which every stream keeps whole slabs
 }
 
 // report notes where a stream is, and returns its share. Streams in the same
@@ -51,7 +52,7 @@ func (c *census) report(s *stream, slab, cacheBytes int64) share {
 		}
 	}
 	slices.Sort(sizes)
-	left, mine := cacheBytes/2, share{slab: math.MaxInt64}
+	left, mine := cacheBytes/2, share{streams: len(sizes), slab: math.MaxInt64}
 	for i, size := range sizes {
 		if even := left / int64(len(sizes)-i); size > even {
 			mine.slab, size = min(mine.slab, even), even

@@ -65,6 +65,7 @@ func TestStrictKeepsUnsummedChunksOnTheCPU(t *testing.T) {
 // neighbours in the batch never may.
 func TestDamageStaysInItsChunk(t *testing.T) {
 	onDevices(t, func(t *testing.T, cfg Config) {
+		cfg.GPU.Deadline = time.Second // damage can make nvCOMP loop for ever
 		rng, e := rand.New(rand.NewPCG(5, 5)), newEngine(t, cfg)
 		for name, codec := range gpuCodecs {
 			f := newFixture(t, rowsOf(codec), nil)
@@ -81,6 +82,7 @@ func TestDamageStaysInItsChunk(t *testing.T) {
 				mustNotice := truncate || strings.Contains("zstd gzip zlib", name)
 				checkAroundDamage(t, f, f.open(t, e), bad, mustNotice)
 				f.damage(t, bad, func([]byte) []byte { return sound })
+				t.Logf("%s: %+v", name, e.GPUStatus())
 				if e.gpu != nil && e.gpu.Wait(t.Context()) != nil {
 					e = newEngine(t, cfg) // the damage killed too many workers
 				}

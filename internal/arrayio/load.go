@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/cache"
-	"github.com/zarrfs/zarrfs/internal/codec"
-	"github.com/zarrfs/zarrfs/internal/gpu"
 )
 
 // failureMemory is how long a failed load answers for its chunk. After an EIO
@@ -35,7 +33,7 @@ type load struct {
 	fetch
 	entry *entry
 	need  int64
-	onGPU bool
+	route route
 	spill *spill // of the chunk's slab, or nil
 	// abandoned is set for read-ahead, which claims its entry only when it
 	// starts, so that a waiting reader can overtake it.
@@ -75,7 +73,7 @@ func (a *Array) run(set []*load) {
 		switch {
 		case err != nil || l.err != nil || l.missing:
 			a.publish(l, errors.Join(err, l.err))
-		case l.onGPU && a.decodeOnGPU(l):
+		case a.wantsGPU(l) && a.decodeOnGPU(l):
 		default:
 			a.publish(l, contain(func() error { return a.decodeOnCPU(l) }))
 		}
@@ -108,8 +106,9 @@ func (a *Array) admit(set []*load) []*load {
 			a.end(l)
 		case a.reuse(l):
 		default:
-			// A chunk that failed before might crash the GPU's worker.
-			l.onGPU = l.onGPU && l.entry.Value.err == nil
+			if l.entry.Value.err != nil {
+				l.route = cpuOnly // it might crash the GPU's worker
+			}
 			l.abandoned, l.buf = nil, e.cache.Alloc(room(l.size))
 			loads = append(loads, l)
 		}
@@ -147,56 +146,6 @@ func (a *Array) decodeOnCPU(l *load) error {
 	l.buf = e.cache.Alloc(room(l.size))
 	e.cfg.Stats.BytesDecodedCPU.Add(l.size)
 	return a.Meta.Codec.Decode(l.buf.Bytes[:l.size:l.size], l.data, l.shape)
-}
-
-// decodeOnGPU reports whether the GPU has taken over the load.
-func (a *Array) decodeOnGPU(l *load) bool {
-	e := a.engine
-	job, ok := a.gpuJob(l.buf, l.data, l.shape)
-	if !ok || !e.gpuReady() || e.cfg.Device == Auto && !suitsGPU(job.Plan) {
-		return false
-	}
-	e.gpu.Decode(job, func(err error) {
-		if err != nil {
-			a.retryOnCPU(l)
-			return
-		}
-		e.cfg.Stats.BytesDecodedGPU.Add(l.size)
-		e.cfg.Stats.BytesDownloaded.Add(l.size)
-		if l.entry.Key.Hi == 0 {
-			a.publish(l, nil)
-		} else {
-			// Cutting and spilling a band is too slow for the GPU's goroutine, and
-			// the queue's may all be waiting for this load's share of transit.
-			go a.publish(l, nil)
-		}
-	})
-	return true
-}
-
-// retryOnCPU starts again from the store, because the GPU may have overwritten
-// the encoded bytes.
-func (a *Array) retryOnCPU(l *load) {
-	a.engine.cache.Free(l.buf)
-	a.engine.transit.give(l.transit)
-	l.buf, l.transit, l.onGPU = nil, 0, false
-	a.queue.push(func() { a.run([]*load{l}) }, true)
-}
-
-// gpuJob describes a fetched chunk to the GPU, if the GPU can take it.
-func (a *Array) gpuJob(buf *cache.Buffer, data []byte, shape []int64) (job gpu.Job, ok bool) {
-	_, inArena := buf.Offset()
-	if !inArena || len(data) == 0 || &data[0] != &buf.Bytes[0] {
-		return job, false
-	}
-	var plan codec.Plan
-	_ = contain(func() error { // a panic leaves ok false, and the CPU then reports the chunk
-		if !a.engine.cfg.Strict || a.Meta.Codec.Checksummed(data) {
-			plan, ok = a.Meta.Codec.Plan(data, shape)
-		}
-		return nil
-	})
-	return gpu.Job{Buffer: buf, Length: int64(len(data)), Plan: plan}, ok
 }
 
 // publish ends a load with its error, as missing, or with the chunk in l.buf.

@@ -32,6 +32,13 @@ func (q *queue) push(task func(), urgent bool) {
 	}
 }
 
+// backlog returns how many urgent tasks have not started.
+func (q *queue) backlog() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.urgent)
+}
+
 func (q *queue) work() {
 	for task := q.pop(); task != nil; task = q.pop() {
 		task()

@@ -2,7 +2,6 @@ package arrayio
 
 import (
 	"github.com/zarrfs/zarrfs/internal/cache"
-	"github.com/zarrfs/zarrfs/internal/codec"
 )
 
 // Read-ahead works on steps: one chunk's part of one band. Steps are ordered as
@@ -25,26 +24,7 @@ const (
 	farWindow = 256 << 20
 	// maxSteps bounds the bookkeeping for tiny chunks.
 	maxSteps = 4096
-	// gpuLead is how far ahead in the file a chunk must lie for Auto to give it
-	// to the GPU, whose batches take tens of milliseconds.
-	gpuLead = 48 << 20
 )
-
-// longestStream is the most that Auto gives the GPU in one stream. A stream is
-// decoded serially, and a longer one would outlast the window.
-var longestStream = map[codec.Format]int64{codec.Zstd: 8 << 20, codec.LZ4: 2 << 20, codec.Deflate: 1 << 20}
-
-func suitsGPU(plan codec.Plan) bool {
-	compressed := false
-	for _, s := range plan.Streams {
-		if s.Format != codec.Stored {
-			if compressed = true; s.DstLen > longestStream[s.Format] {
-				return false
-			}
-		}
-	}
-	return compressed
-}
 
 // window is a stream's read-ahead, in steps.
 type window struct {
@@ -109,7 +89,7 @@ func (s *stream) queue(from, to int64) int64 {
 		if first += row * slabs.rowBytes; first >= limit {
 			break
 		}
-		l := &load{abandoned: &s.closed, onGPU: e.cfg.Device == GPU || first-s.pos >= gpuLead}
+		l := &load{abandoned: &s.closed, route: s.routeFor(first - s.pos)}
 		l.chunk = slab*slabs.chunks + from%slabs.chunks
 		l.need = a.needed(l.chunk, s.since)
 		band := slabs.bandAt(row, s.height)

@@ -169,7 +169,7 @@ func (a *Array) demand(ctx context.Context, b *batch, in band) (int64, error) {
 	for i, entry := range entries {
 		if entry.Claim() {
 			e.cache.Retain(entry)
-			l := &load{entry: entry, need: b.needs[i], onGPU: e.cfg.Device == GPU, spill: in.spill}
+			l := &load{entry: entry, need: b.needs[i], route: in.route, spill: in.spill}
 			l.chunk = entry.Key.Chunk
 			loads = append(loads, l)
 		}

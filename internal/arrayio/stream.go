@@ -45,6 +45,7 @@ type stream struct {
 type band struct {
 	rows   rows
 	spill  *spill
+	route  route
 	length int64 // how much of the read lies in the band
 }
 
@@ -99,7 +100,7 @@ func (s *stream) advance(off, length int64) band {
 	if forward {
 		s.prepare(at.slab, s.consumed+length)
 	}
-	b := band{length: length, rows: a.slabs.bandAt(at.row, s.height)}
+	b := band{length: length, route: s.routeFor(0), rows: a.slabs.bandAt(at.row, s.height)}
 	if b.rows.hi > 0 {
 		first, height := a.slabs.extent(at.slab)
 		b.length = min(length, first+b.rows.end(height)*a.slabs.rowBytes-off)

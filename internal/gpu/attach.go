@@ -52,7 +52,7 @@ func (a *Attachment) Place(job Job) error { return a.do(wire.Decode, job, 0) }
 func (a *Attachment) Download(job Job, off int64) error { return a.do(wire.Download, job, off) }
 
 func (a *Attachment) do(op wire.Op, job Job, at int64) error {
-	t := newTask(op, job, nil)
+	t := newTask(op, job)
 	t.job.Target, t.job.At = a.id, at
 	_, err := a.session.do(t)
 	return err

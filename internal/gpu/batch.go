@@ -19,27 +19,34 @@ const (
 	// maxBatchJobs bounds the size of a request.
 	maxBatchJobs = 4096
 
-	defaultDeadline = 20 * time.Second
+	// Damaged zstd can make nvCOMP loop for ever. A sound batch takes under 0.1 s.
+	defaultDeadline = 5 * time.Second
 	// slowestStream, in bytes a second, extends the deadline for long streams. It
 	// is a tenth of what gzip reaches on an H100.
 	slowestStream = 1 << 20
 )
 
 type task struct {
-	op     wire.Op
-	job    wire.Job
-	buffer *cache.Buffer
-	done   func(sizes []int64, err error)
+	op      wire.Op
+	job     wire.Job
+	buffers []*cache.Buffer
+	done    func(sizes []int64, err error)
 }
 
-func newTask(op wire.Op, job Job, done func([]int64, error)) *task {
-	offset, inArena := job.Buffer.Offset()
+func newTask(op wire.Op, job Job) *task {
+	t := &task{op: op}
+	t.job = wire.Job{Offset: t.use(job.Buffer), Length: job.Length, Room: int64(len(job.Buffer.Bytes)), Plan: job.Plan, Places: job.Places}
+	return t
+}
+
+// use notes that the GPU will touch a buffer, and returns its place in the arena.
+func (t *task) use(buf *cache.Buffer) int64 {
+	offset, inArena := buf.Offset()
 	if !inArena {
 		panic("gpu: a job's buffer is outside the arena")
 	}
-	return &task{op: op, buffer: job.Buffer, done: done, job: wire.Job{
-		Offset: offset, Length: job.Length, Room: int64(len(job.Buffer.Bytes)), Plan: job.Plan, Places: job.Places,
-	}}
+	t.buffers = append(t.buffers, buf)
+	return offset
 }
 
 func (t *task) bytes() int64 { return max(t.job.Length, t.job.Plan.Size) }
@@ -160,9 +167,12 @@ func (s *session) runBatch(d *device, lane *socket, batch []*task) {
 		for _, stream := range t.job.Plan.Streams {
 			longest = max(longest, stream.SrcLen, stream.DstLen)
 		}
-		// Pinned pages can no longer be merged into huge ones.
-		first, last := t.job.Offset/wire.Segment, (t.job.Offset+t.job.Room)/wire.Segment
-		d.arena.Prepare(first*wire.Segment, (last+1-first)*wire.Segment)
+		// Whole segments are pinned, and pinned pages cannot become huge ones.
+		for _, buf := range t.buffers {
+			offset, _ := buf.Offset()
+			first, last := offset/wire.Segment, (offset+int64(len(buf.Bytes)))/wire.Segment
+			d.arena.Prepare(first*wire.Segment, (last+1-first)*wire.Segment)
+		}
 	}
 	reply, err := s.call(lane, request, d.cfg.Deadline+time.Duration(longest/slowestStream)*time.Second)
 	lost := errors.Is(err, ErrWorkerLost)
@@ -172,8 +182,10 @@ func (s *session) runBatch(d *device, lane *socket, batch []*task) {
 		if i < len(reply.Sizes) {
 			sizes = reply.Sizes[i]
 		}
-		if lost && s.end.stuck {
-			t.buffer.Abandon()
+		for _, buf := range t.buffers {
+			if lost && s.end.stuck {
+				buf.Abandon()
+			}
 		}
 		t.done(sizes, err)
 	}

@@ -132,16 +132,20 @@ func (c *Client) Status() Status {
 	return c.main.status
 }
 
-// Decode replaces the job's input with the decoded chunk, and calls done exactly
-// once. done must not block, and may be called before Decode returns.
-func (c *Client) Decode(job Job, done func(error)) {
-	c.main.current.Load().submit(newTask(wire.Decode, job, func(_ []int64, err error) { done(err) }))
+// Decode copies length bytes from skip in the job's decoded chunk to an arena
+// buffer, which may be the job's own. It calls done exactly once. done must not
+// block, and may be called before Decode returns.
+func (c *Client) Decode(job Job, out *cache.Buffer, skip, length int64, done func(error)) {
+	t := newTask(wire.Decode, job)
+	t.job.Output = wire.Output{Skip: skip, Length: int64(len(out.Bytes[:length])), Offset: t.use(out)}
+	t.done = func(_ []int64, err error) { done(err) }
+	c.main.current.Load().submit(t)
 }
 
 // Compress replaces the job's input with its Plan's streams, which share one
 // format, compressed and packed. It returns their sizes.
 func (c *Client) Compress(job Job) ([]int64, error) {
-	sizes, err := c.main.current.Load().do(newTask(wire.Compress, job, nil))
+	sizes, err := c.main.current.Load().do(newTask(wire.Compress, job))
 	if err == nil && len(sizes) != len(job.Plan.Streams) {
 		err = errors.New("the compressed streams are larger than the chunk")
 	}

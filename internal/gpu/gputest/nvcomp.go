@@ -38,7 +38,9 @@ func (c *compressor) Alignments(f codec.Format, compress bool) (input, output in
 
 func (c *compressor) ScratchSize(b cuda.Batch) (int64, error) { return 3 * b.Total, nil }
 
-func (c *compressor) Bound(_ codec.Format, size int64) (int64, error) { return size + size/64 + 64, nil }
+func (c *compressor) Bound(_ codec.Format, size int64) (int64, error) {
+	return size + size/64 + 64, nil
+}
 
 func (c *compressor) Run(b cuda.Batch, on cuda.Stream) error {
 	s, ok := on.(*stream)

@@ -53,8 +53,8 @@ type Op uint8
 
 // The operations.
 const (
-	// Decode replaces each job's input with its decoded chunk or, if the job has
-	// a Target, copies its Places there.
+	// Decode copies part of each job's decoded chunk to its Output or, if the job
+	// has a Target, copies its Places there.
 	Decode Op = iota
 	// Compress replaces each job's input with its Plan's streams, compressed and
 	// packed.
@@ -72,9 +72,16 @@ const (
 type Job struct {
 	Offset, Length, Room int64
 	Plan                 codec.Plan
+	Output               Output
 	Target               uint64
 	Places               []grid.Piece
 	At                   int64
+}
+
+// Output asks for Length bytes from Skip in a decoded chunk, at Offset in the
+// arena. They may overwrite the job's input.
+type Output struct {
+	Skip, Length, Offset int64
 }
 
 // Request is a batch, or a change of targets.

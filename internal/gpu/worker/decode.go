@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"errors"
 	"hash/adler32"
 	"slices"
 
@@ -127,10 +126,8 @@ func (d *decoding) finish(plan codec.Plan, at cuda.Ptr) cuda.Ptr {
 
 func (d *decoding) deliver(job wire.Job, chunk cuda.Ptr) error {
 	if job.Target == 0 {
-		if job.Plan.Size > job.Room {
-			return errors.New("a chunk is larger than its buffer")
-		}
-		d.downloads = append(d.downloads, func() error { return d.host.download(d.stream, job.Offset, job.Plan.Size, chunk) })
+		out := job.Output
+		d.downloads = append(d.downloads, func() error { return d.host.download(d.stream, out.Offset, out.Length, chunk.Add(out.Skip)) })
 		return nil
 	}
 	to := d.targets.get(job.Target)

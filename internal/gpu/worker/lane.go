@@ -8,6 +8,9 @@ import (
 	"github.com/zarrfs/zarrfs/internal/grid"
 )
 
+// smallLane serves a mount that reads little.
+const smallLane = 16 << 20
+
 var errTooLarge = refuse("a chunk needs more GPU memory than its share of --gpu-memory")
 
 // lane runs one batch at a time, in one allocation that grows up to its limit.
@@ -64,8 +67,12 @@ func (l *lane) prepare(build func(*program) error) (*program, error) {
 		if need > l.limit {
 			return nil, errTooLarge
 		}
-		// Freeing stalls every lane, so growth takes few, large steps.
-		if err := l.resize(min(l.limit, max(4*need, 64<<20))); err != nil {
+		// Freeing stalls every lane, so there are only two sizes.
+		size := l.limit
+		if need <= smallLane {
+			size = min(size, smallLane)
+		}
+		if err := l.resize(size); err != nil {
 			return nil, err
 		}
 	}

@@ -37,7 +37,7 @@ func (w *worker) selfTest() (err error) {
 			return err
 		}
 		plan, _ := chain.Plan(encoded, shape)
-		job := wire.Job{Length: int64(copy(h.mem, encoded)), Room: size, Plan: plan}
+		job := wire.Job{Length: int64(copy(h.mem, encoded)), Plan: plan, Output: wire.Output{Length: size}}
 		if err := l.decode([]wire.Job{job}); err != nil {
 			return fmt.Errorf("decoding %s: %w", spec.Name, err)
 		}

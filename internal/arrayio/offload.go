@@ -1,0 +1,124 @@
+package arrayio
+
+import (
+	"github.com/zarrfs/zarrfs/internal/cache"
+	"github.com/zarrfs/zarrfs/internal/codec"
+	"github.com/zarrfs/zarrfs/internal/gpu"
+)
+
+// A GPU batch takes tens of milliseconds, and a core decodes one chunk sooner.
+// So Auto gives the GPU only work whose latency is hidden or would be worse on
+// the CPU. Rows 1 to 4, 7 and 9 of the benchmark test these rules.
+const (
+	// gpuLead is how far ahead of its reader, in the file, a chunk is far enough.
+	gpuLead = 48 << 20
+	// gpuStreams is how many sequential streams leave no core to spare.
+	gpuStreams = 3
+	// gpuBacklog is how many bytes, for each core, can be waiting before the CPU
+	// takes longer than a batch.
+	gpuBacklog = 6 << 20
+)
+
+// route says where a load would be decoded under Auto.
+type route uint8
+
+const (
+	cpuUnlessBusy route = iota
+	gpuIfSuited
+	cpuOnly // under any device
+)
+
+func (s *stream) routeFor(lead int64) route {
+	if lead >= gpuLead || s.share.streams >= gpuStreams {
+		return gpuIfSuited
+	}
+	return cpuUnlessBusy
+}
+
+func (a *Array) wantsGPU(l *load) bool {
+	e := a.engine
+	if l.route == cpuOnly || !e.gpuReady() {
+		return false
+	}
+	return e.cfg.Device == GPU || l.route == gpuIfSuited || int64(a.queue.backlog())*l.size > gpuBacklog*int64(e.cores)
+}
+
+// longestStream is the most that Auto gives the GPU in one stream. A stream is
+// decoded serially, and a longer one would outlast the window.
+var longestStream = map[codec.Format]int64{codec.Zstd: 8 << 20, codec.LZ4: 2 << 20, codec.Deflate: 1 << 20}
+
+func suitsGPU(plan codec.Plan) bool {
+	compressed := false
+	for _, s := range plan.Streams {
+		if s.Format != codec.Stored {
+			if compressed = true; s.DstLen > longestStream[s.Format] {
+				return false
+			}
+		}
+	}
+	return compressed
+}
+
+// decodeOnGPU reports whether the GPU has taken over the load.
+func (a *Array) decodeOnGPU(l *load) bool {
+	e := a.engine
+	job, ok := a.gpuJob(l.buf, l.data, l.shape)
+	if !ok || e.cfg.Device == Auto && !suitsGPU(job.Plan) {
+		return false
+	}
+	// Only a band comes back, unless the rest is to be spilled.
+	var band *cache.Buffer
+	out, skip, size := l.buf, int64(0), l.size
+	if l.entry.Key.Hi > 0 && l.spill == nil {
+		skip, size = a.slabs.bandOf(l.entry.Key, l.shape)
+		if band = e.cache.TryAlloc(size); band == nil {
+			return false
+		}
+		out = band
+	}
+	e.gpu.Decode(job, out, skip, size, func(err error) {
+		if err != nil {
+			e.cache.Free(band)
+			a.retryOnCPU(l)
+			return
+		}
+		e.cfg.Stats.BytesDecodedGPU.Add(l.size)
+		e.cfg.Stats.BytesDownloaded.Add(size)
+		switch {
+		case band != nil:
+			a.finish(l, content{stamp: l.stamp, skip: skip}, band)
+		case l.spill == nil:
+			a.publish(l, nil)
+		default:
+			// Spilling is too slow for the GPU's goroutine, and the queue's may all
+			// be waiting for this load's share of transit.
+			go a.publish(l, nil)
+		}
+	})
+	return true
+}
+
+// retryOnCPU starts again from the store, because the GPU may have overwritten
+// the encoded bytes.
+func (a *Array) retryOnCPU(l *load) {
+	a.engine.cache.Free(l.buf)
+	a.engine.transit.give(l.transit)
+	l.buf, l.transit, l.route = nil, 0, cpuOnly
+	a.queue.push(func() { a.run([]*load{l}) }, true)
+}
+
+// gpuJob describes a fetched chunk to the GPU, if the GPU can take it.
+func (a *Array) gpuJob(buf *cache.Buffer, data []byte, shape []int64) (job gpu.Job, ok bool) {
+	_, inArena := buf.Offset()
+	if !inArena || len(data) == 0 || &data[0] != &buf.Bytes[0] {
+		return job, false
+	}
+	var plan codec.Plan
+	_ = contain(func() error { // a panic leaves ok false, and the CPU then reports the chunk
+		if !a.engine.cfg.Strict || a.Meta.Codec.Checksummed(data) {
+			plan, ok = a.Meta.Codec.Plan(data, shape)
+		}
+		return nil
+	})
+	return gpu.Job{Buffer: buf, Length: int64(len(data)), Plan: plan}, ok
+}
