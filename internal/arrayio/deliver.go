@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -22,7 +23,7 @@ const (
 	maxPlacing = 2048
 	// deliveryBytes is how much a delivery has in flight. More fills the GPU no
 	// better, and has to be pinned first.
-	deliveryBytes = 512 << 20
+	deliveryBytes = 1 << 30
 	// maxStaged is the most that passes through the host in one piece.
 	maxStaged = 16 << 20
 )
@@ -63,14 +64,11 @@ func (r *Reader) Deliver(ctx context.Context, dst gpu.Foreign, boxes []grid.Box,
 	return err
 }
 
-func (e *Engine) attach(ctx context.Context, buffer gpu.Foreign) (*gpu.Attachment, error) {
-	switch {
-	case e.gpu != nil:
-		return e.gpu.Attach(ctx, buffer)
-	case e.gpuMissing != nil:
-		return nil, e.gpuMissing
+func (e *Engine) needGPU() error {
+	if e.gpu != nil || e.gpuMissing != nil {
+		return e.gpuMissing
 	}
-	return nil, fmt.Errorf("%w: the store is mounted with --device cpu", gpu.ErrUnavailable)
+	return fmt.Errorf("%w: the store is mounted with --device cpu", gpu.ErrUnavailable)
 }
 
 // delivery is one attempt at a Deliver call.
@@ -80,7 +78,7 @@ type delivery struct {
 	unsaved     Unsaved
 	decodeOnGPU bool
 
-	target   *gpu.Attachment
+	target   func() (*gpu.Attachment, error)
 	inFlight budget
 	fetchers chan struct{}
 }
@@ -94,10 +92,19 @@ type part struct {
 
 func (d *delivery) run(ctx context.Context, dst gpu.Foreign) (err error) {
 	a := d.array
-	if d.target, err = a.engine.attach(ctx, dst); err != nil {
+	if err := a.engine.needGPU(); err != nil {
 		return err
 	}
-	defer d.target.Close()
+	// Opening the buffer takes milliseconds, during which the first chunks are fetched.
+	d.target = sync.OnceValues(func() (*gpu.Attachment, error) { return a.engine.gpu.Attach(ctx, dst) })
+	go d.target() //nolint:errcheck // whoever calls it next gets the result
+	defer func() {
+		if target, failure := d.target(); failure == nil {
+			target.Close()
+		} else {
+			err = failure
+		}
+	}()
 	d.inFlight, d.fetchers = newBudget(deliveryBytes), make(chan struct{}, a.queue.limit)
 
 	byChunk, count, base := map[int64][]part{}, 0, int64(0)
@@ -192,7 +199,11 @@ func (d *delivery) decodeAndPlace(ctx context.Context, chunk int64, parts []part
 		}
 		job.Places = append(job.Places, p.Piece)
 	}
-	err := d.target.Place(job)
+	target, err := d.target()
+	if err != nil {
+		return false, err
+	}
+	err = target.Place(job)
 	if err == nil && !f.missing {
 		e.cfg.Stats.BytesDecodedGPU.Add(size)
 	}
@@ -217,6 +228,10 @@ func (d *delivery) fetchChunk(ctx context.Context, chunk, size int64) (fetch, *c
 
 // upload reads a box that lies within a part on the host, and places it.
 func (d *delivery) upload(ctx context.Context, box grid.Box, of part) error {
+	target, err := d.target()
+	if err != nil {
+		return err
+	}
 	e, itemSize := d.array.engine, d.array.Meta.Type.Size
 	size := grid.Volume(box.Shape) * itemSize
 	buf := e.cache.TryAlloc(size)
@@ -224,7 +239,6 @@ func (d *delivery) upload(ctx context.Context, box grid.Box, of part) error {
 		return fmt.Errorf("%w to stage %d bytes for the GPU", errNoRoom, size)
 	}
 	defer e.cache.Free(buf)
-	var err error
 	if d.unsaved != nil {
 		err = d.unsaved.ReadBox(ctx, d.Reader, buf.Bytes, box)
 	} else {
@@ -238,7 +252,7 @@ func (d *delivery) upload(ctx context.Context, box grid.Box, of part) error {
 	job := storedJob(buf, size)
 	job.Places = []grid.Piece{piece}
 	e.cfg.Stats.BytesUploaded.Add(size)
-	return d.target.Place(job)
+	return target.Place(job)
 }
 
 // storedJob is a job whose first size bytes need no decoding.
@@ -250,7 +264,10 @@ func storedJob(buf *cache.Buffer, size int64) gpu.Job {
 // Collect copies the bytes of another process's GPU buffer to the host, and
 // passes them to use in order, in parts. A part is valid only during its call.
 func (e *Engine) Collect(ctx context.Context, src gpu.Foreign, use func(part []byte, off int64) error) error {
-	source, err := e.attach(ctx, src)
+	if err := e.needGPU(); err != nil {
+		return err
+	}
+	source, err := e.gpu.Attach(ctx, src)
 	if err != nil {
 		return err
 	}

@@ -30,21 +30,32 @@ func (c *Cache[V]) TryAlloc(size int64) *Buffer {
 	if at.size > c.arena.Size() {
 		return nil
 	}
-	c.mu.Lock()
-	off, ok := c.arena.take(at.size)
-	if !ok && c.evict(at.size) {
-		off, ok = c.arena.take(at.size)
-	}
-	c.mu.Unlock()
+	off, ok := c.take(at.size)
 	if !ok {
 		return nil
 	}
 	at.off = off
-	c.churn.Add(at.size)
 	c.arena.Prepare(at.off, at.size)
 	b := &Buffer{Bytes: c.arena.mem[off : off+size : off+size], at: at}
 	b.refs.Store(1)
 	return b
+}
+
+func (c *Cache[V]) take(size int64) (off int64, ok bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.churn.Add(size)
+	if off, ok = c.spares.take(size, now); ok {
+		return off, true
+	}
+	c.spares.release(c.arena, now-c.arena.Size()/8)
+	if off, ok = c.arena.take(size); ok {
+		return off, true
+	}
+	if !c.evict(size) {
+		c.spares.release(c.arena, now)
+	}
+	return c.arena.take(size)
 }
 
 // Alloc is TryAlloc with the heap as a last resort, so that it never waits and
@@ -60,17 +71,19 @@ func (c *Cache[V]) Alloc(size int64) *Buffer {
 
 // Free drops a reference to a buffer, which may be nil.
 func (c *Cache[V]) Free(b *Buffer) {
-	if b != nil {
+	if c.drop(b) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.free(b)
+		if !c.spares.keep(b.at, c.Churn()) {
+			c.arena.give(b.at)
+		}
 	}
 }
 
-// free returns the size of the free span that results, if any.
-func (c *Cache[V]) free(b *Buffer) int64 {
+// drop reports whether that was the last reference to a span of the arena.
+func (c *Cache[V]) drop(b *Buffer) bool {
 	if b == nil || b.refs.Add(-1) > 0 || b.at.size == 0 {
-		return 0
+		return false
 	}
 	if b.refs.Load() < 0 {
 		panic("cache: a buffer was freed twice")
@@ -82,5 +95,5 @@ func (c *Cache[V]) free(b *Buffer) int64 {
 			copy(mem[n:], mem[:n])
 		}
 	}
-	return c.arena.give(b.at)
+	return true
 }

@@ -56,8 +56,9 @@ type Cache[V any] struct {
 	arena *Arena
 	churn atomic.Int64
 
-	mu  sync.Mutex
-	lru *simplelru.LRU[Key, *Entry[V]]
+	mu     sync.Mutex
+	lru    *simplelru.LRU[Key, *Entry[V]]
+	spares spares
 	// oversize is the only entry whose buffer may be on the heap. Keeping one
 	// lets a chunk larger than the arena be read in small pieces.
 	oversize *Entry[V]
@@ -149,10 +150,10 @@ func (c *Cache[V]) remove(e *Entry[V]) int64 {
 		return 0
 	}
 	c.lru.Remove(e.Key)
-	if e.refs.Add(-1) > 0 {
+	if e.refs.Add(-1) > 0 || !c.drop(e.Buffer) {
 		return 0
 	}
-	return c.free(e.Buffer)
+	return c.arena.give(e.Buffer.at)
 }
 
 // evict removes the oldest idle entries until a span of the given size is free.
@@ -181,7 +182,7 @@ func (c *Cache[V]) Purge() {
 func (c *Cache[V]) Used() int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.arena.used
+	return c.arena.used - c.spares.bytes
 }
 
 // Churn returns the total of all allocations: a clock by which entries age.

@@ -15,7 +15,7 @@ const (
 	linger = time.Millisecond
 	// expansion is the device memory that a batch needs for each decoded byte:
 	// input, output, a second output for kernels, and zstd's scratch.
-	expansion = 7
+	expansion = 6
 	// maxBatchJobs bounds the size of a request.
 	maxBatchJobs = 4096
 

@@ -18,8 +18,9 @@ import (
 
 const (
 	// Lanes is how many batches run at once, so that the uploads, kernels and
-	// downloads of different batches overlap.
-	Lanes = 4
+	// downloads of different batches overlap. A batch takes about 10 ms whatever
+	// its size, and eight lanes beat four by a tenth in the benchmark's deliveries.
+	Lanes = 8
 	// Files is how many descriptors a worker inherits.
 	Files = 2 + Lanes
 	// Segment is the unit in which the arena is pinned.

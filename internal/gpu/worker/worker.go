@@ -24,7 +24,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/gpu/wire"
 )
 
-// By default batches take a sixteenth of the GPU and no more than this, which
+// By default batches take a twelfth of the GPU and no more than this, which
 // leaves the rest to a training job.
 const maxDefaultMemory = 6 << 30
 
@@ -102,7 +102,7 @@ func (w *worker) open(setup wire.Setup) wire.Hello {
 		return wire.Hello{Findings: []wire.Finding{{Subject: "GPU", Detail: detail}}}
 	}
 	if setup.Memory == 0 {
-		setup.Memory = min(device.Memory/16, maxDefaultMemory)
+		setup.Memory = min(device.Memory/12, maxDefaultMemory)
 	}
 	w.laneBytes = setup.Memory / wire.Lanes
 	detail := fmt.Sprintf("%s, %s; decodes zstd, LZ4 and deflate", device.Name, humanize.IBytes(uint64(device.Memory)))
