@@ -45,7 +45,8 @@ def _mounted(binary: str, store: str) -> Iterator[tuple[Path, float]]:
         path = Path(home, "mnt")
         path.mkdir()
         start = time.perf_counter()
-        subprocess.run([binary, "mount", store, path, "--log-file", f"{home}/log"], check=True)
+        log = ["--log-file", f"{home}/log", "--log-level", "error"]
+        subprocess.run([binary, "mount", store, path, *log], check=True)
         try:
             yield path, time.perf_counter() - start
         finally:

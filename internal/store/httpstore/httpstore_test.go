@@ -2,7 +2,6 @@ package httpstore
 
 import (
 	"bytes"
-	"compress/gzip"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -22,6 +21,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/klauspost/compress/gzip"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -99,7 +99,7 @@ var habits = map[string]habit{
 	},
 	"compresses unasked": func(w http.ResponseWriter, r *http.Request, data []byte) {
 		var packed bytes.Buffer
-		z := gzip.NewWriter(&packed)
+		z, _ := gzip.NewWriterLevel(&packed, gzip.StatelessCompression)
 		_, _ = z.Write(data)
 		_ = z.Close()
 		w.Header().Set("Content-Encoding", "gzip")

@@ -6,7 +6,6 @@
 package s3store
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -85,7 +84,6 @@ func newStore(ctx context.Context, o Options) (*Store, error) {
 			c.BaseEndpoint = &o.Endpoint
 		}
 		s.amazon = c.BaseEndpoint == nil
-		c.Region = cmp.Or(c.Region, firstRegion)
 		c.HTTPClient, c.Retryer, c.Logger = s.http, aws.NopRetryer{}, logging.Nop{}
 		c.RetryMaxAttempts = 0
 		c.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
@@ -99,7 +97,7 @@ func newStore(ctx context.Context, o Options) (*Store, error) {
 }
 
 func loadConfig(ctx context.Context, anonymous bool) (aws.Config, error) {
-	options := []func(*config.LoadOptions) error{config.WithLogger(logging.Nop{})}
+	options := []func(*config.LoadOptions) error{config.WithDefaultRegion(firstRegion), config.WithLogger(logging.Nop{})}
 	if anonymous {
 		options = append(options, config.WithCredentialsProvider(aws.AnonymousCredentials{}))
 	}

@@ -24,7 +24,7 @@ const awkwardKey = "odd/é 温度 🌡+%41&?#;=\"'<a>"
 func sampleObjects() map[string][]byte {
 	return map[string][]byte{
 		"zarr.json": []byte("{}"),
-		"a/big":     Noise(200_000),
+		"a/big":     Noise(70_000),
 		"a/c/0":     []byte("0123456789"),
 		"a/empty":   {},
 		"a.b":       []byte("sorts between a and a/"),

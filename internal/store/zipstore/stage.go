@@ -145,6 +145,7 @@ func (s *Store) edit(ctx context.Context, key string, ifVersion store.Version, a
 		if err := s.takeLease(ctx); err != nil {
 			return err
 		}
+		defer s.idleLease()
 	}
 	if err := s.refresh(); err != nil {
 		return err

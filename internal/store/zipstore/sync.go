@@ -29,33 +29,42 @@ const (
 // lease runs out so that a writer that never syncs blocks nobody.
 type lease struct {
 	lock  *diskfile.Lock
-	timer *time.Timer
+	timer *time.Timer // nil while a call is using the lease
 }
 
-func (s *Store) takeLease(ctx context.Context) error {
-	if s.lease.lock != nil {
-		s.lease.timer.Reset(leaseTime)
-		return nil
+// takeLease must be followed by idleLease or dropLease.
+func (s *Store) takeLease(ctx context.Context) (err error) {
+	s.lease.stopTimer()
+	if s.lease.lock == nil {
+		s.lease.lock, err = diskfile.Acquire(ctx, s.path)
 	}
-	lock, err := diskfile.Acquire(ctx, s.path)
-	if err != nil {
-		return err
-	}
-	s.lease = lease{lock, time.AfterFunc(leaseTime, func() {
+	return err
+}
+
+func (s *Store) idleLease() {
+	var timer *time.Timer
+	timer = time.AfterFunc(leaseTime, func() {
 		s.writing.Lock()
 		defer s.writing.Unlock()
-		if s.lease.lock == lock {
+		if s.lease.timer == timer {
 			s.dropLease()
 		}
-	})}
-	return nil
+	})
+	s.lease.timer = timer
 }
 
 func (s *Store) dropLease() {
+	s.lease.stopTimer()
 	if s.lease.lock != nil {
-		s.lease.timer.Stop()
 		s.lease.lock.Release()
-		s.lease = lease{}
+		s.lease.lock = nil
+	}
+}
+
+func (l *lease) stopTimer() {
+	if l.timer != nil {
+		l.timer.Stop()
+		l.timer = nil
 	}
 }
 
