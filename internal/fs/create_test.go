@@ -212,6 +212,25 @@ func TestStagedFiles(t *testing.T) {
 	}
 }
 
+func TestHolesOfAStagedFileAreZeros(t *testing.T) {
+	const size = 5 << 20
+	d := newDisk(t)
+	d.put("a/.zarray", `{"zarr_format": 2, "shape": [5242880], "chunks": [1000000], "dtype": "|u1", "order": "C",
+		"fill_value": 42, "filters": null, "compressor": null}`)
+	r := d.mount()
+	for _, offsets := range [][]int64{{70000, 3 << 20}, {0, size - 3}, nil} {
+		f, want := r.open("tmp", truncating), make([]byte, size)
+		must(t, f.Truncate(size))
+		for _, off := range offsets {
+			f.write([]byte("abc"), off)
+			copy(want[off:], "abc")
+		}
+		f.close()
+		must(t, r.Rename("tmp", "a.raw"))
+		d.mount(readOnly).want("a.raw", want)
+	}
+}
+
 func TestFailedRenameKeepsTheStagedFile(t *testing.T) {
 	for _, name := range []string{"a", "new"} {
 		d, r, _ := smallRig(t)
