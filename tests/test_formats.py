@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import ml_dtypes
+import netCDF4
 import numpy as np
 import pytest
 import tensorstore as ts
@@ -84,6 +85,17 @@ def test_stores_from_tensorstore(mount, tmp_path):
     path = mount(tmp_path).path
     for i in range(len(forms)):
         assert_same(np.load(path / f"no group/{i}.npy"), want)
+
+
+def test_shuffled_stores_from_netcdf_c(mount, tmp_path):
+    modes, want = ("nczarr", "zarr"), values("f4", (50,))
+    for mode in modes:
+        with netCDF4.Dataset(f"file://{tmp_path}/{mode}#mode={mode},file", "w") as dataset:
+            dataset.createDimension("x", len(want))
+            dataset.createVariable("v", "f4", ("x",), zlib=True, shuffle=True)[:] = want
+    path = mount(tmp_path).path
+    for mode in modes:
+        assert_same(np.load(path / mode / "v.npy"), want)
 
 
 FILLS = [

@@ -194,6 +194,20 @@ func TestTheCodecSaysWhatAnObjectIs(t *testing.T) {
 	}
 }
 
+func TestShuffleWithNoElementSize(t *testing.T) {
+	zarray := []byte(v2(`"shape":[3],"chunks":[3],"filters":[{"id":"shuffle","elementsize":0}]`))
+	for attributes, want := range map[string]string{`{}`: "abcABC", `{"_ARRAY_DIMENSIONS":["x"],"_nczarr_array":{}}`: "aAbBcC"} {
+		got := make([]byte, 6)
+		err := ParseArrayV2(zarray, []byte(attributes)).Array.Codec.Decode(got, []byte("abcABC"), []int64{3})
+		if err != nil || string(got) != want {
+			t.Errorf("%s: got %s, %v", attributes, got, err)
+		}
+	}
+	if m := ParseArrayV2(zarray, []byte(`{"_ARRAY_DIMENSIONS":["x"]}`)); !strings.Contains(m.Summary.Error, "ambiguous") {
+		t.Errorf("got %v", m.Err)
+	}
+}
+
 func TestAWrappedShardIsOneChunk(t *testing.T) {
 	a := array(t, v3(`"codecs":[`+sharding("[1,1]", bytesCodec)+`,"crc32c"]`))
 	if a.Sharding != nil || !slices.Equal(a.Chunks.Largest(), []int64{2, 3}) {

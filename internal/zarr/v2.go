@@ -10,6 +10,9 @@ import (
 	"github.com/zarrfs/zarrfs/internal/dtype"
 )
 
+// dimensionsV2 is the attribute in which xarray and netCDF-C name the dimensions.
+const dimensionsV2 = "_ARRAY_DIMENSIONS"
+
 // ParseGroupV2 reads a .zgroup, and a .zattrs unless that is nil.
 func ParseGroupV2(zgroup, zattrs []byte) Metadata {
 	m := Metadata{Format: 2, IsGroup: true}
@@ -51,6 +54,7 @@ func (m *Metadata) readArrayV2(doc Attributes) error {
 	chunks, chunksErr := sizes(doc, "chunks")
 	fortran, orderErr := orderV2(doc.value("order"), len(shape))
 	keys, keysErr := keysV2(doc.value("dimension_separator"))
+	shuffleErr := resolveShuffle(doc, m.Attributes)
 	filters, compressor, codecsErr := codecsV2(doc)
 	all := slices.Clone(filters)
 	if compressor != nil {
@@ -60,11 +64,11 @@ func (m *Metadata) readArrayV2(doc Attributes) error {
 	m.Summary.Chunks, m.Summary.Codecs = chunks, specNames(all)
 	return m.bind(declaration{
 		shape: shape, runs: regularRuns(chunks), typ: typ, fill: doc.value("fill_value"), keys: keys,
-		names:  m.Attributes.value("_ARRAY_DIMENSIONS"),
+		names:  m.Attributes.value(dimensionsV2),
 		codecs: []any{fortran, field[[]any](doc, "filters"), doc.value("compressor")},
 		chain:  func(e codec.Element) (*codec.Chain, error) { return codec.NewV2(e, fortran, filters, compressor) },
 	}, cmp.Or(checkFormat(doc, 2), doc.require("shape", "chunks", "dtype"),
-		shapeErr, chunksErr, orderErr, keysErr, codecsErr, typeErr))
+		shapeErr, chunksErr, orderErr, keysErr, codecsErr, typeErr, shuffleErr))
 }
 
 func specNames(specs []codec.Spec) []string {
