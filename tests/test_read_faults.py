@@ -183,3 +183,9 @@ def test_credentials_stay_private(stalling_server, mount):
     for text in [json.dumps(mounted.status()), *(place.read_text() for place in places)]:
         assert address in text
         assert "hunter2" not in text
+
+
+def test_a_mistyped_url_is_pointed_out(stalling_server, mount):
+    address, _ = stalling_server
+    assert "looks empty" in mount(f"http://{address}/typo").stderr
+    assert "looks empty" not in mount(f"http://{address}/healthy").stderr

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"runtime"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -15,6 +16,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/daemon"
 	"github.com/zarrfs/zarrfs/internal/fs"
+	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/locate"
 	"github.com/zarrfs/zarrfs/internal/writeback"
 )
@@ -71,6 +73,9 @@ func (s *stack) mount(ctx context.Context, log *slog.Logger) (err error) {
 	if err != nil {
 		return withCode(exitStore, err)
 	}
+	if !o.Writable && s.looksEmpty(ctx) {
+		log.Warn("found nothing at the top of the store, so the mount looks empty; is the location right?")
+	}
 	s.server, err = s.Mount(o.dir, fs.MountOptions{Source: locate.Redact(o.location), AllowOther: o.allowOther})
 	if err != nil {
 		return withCode(exitMount, fmt.Errorf("cannot mount: %w", daemon.ExplainMountFailure(err, o.dir, o.allowOther)))
@@ -79,6 +84,18 @@ func (s *stack) mount(ctx context.Context, log *slog.Logger) (err error) {
 		s.metrics.Start(s.Status)
 	}
 	return nil
+}
+
+// looksEmpty is true of a mistyped URL, which cannot be refused: arrays below it
+// might still open by name.
+func (s *stack) looksEmpty(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second) // a long listing is not empty
+	defer cancel()
+	if root, err := s.catalog.Lookup(ctx, ""); err != nil || root.Format != 0 || root.IsArray {
+		return false
+	}
+	entries, err := s.catalog.Store().List(ctx, "")
+	return errors.Is(err, store.ErrNoListing) || err == nil && len(entries) == 0
 }
 
 func (s *stack) Wait() { s.server.Wait() }
