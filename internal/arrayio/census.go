@@ -60,8 +60,10 @@ func (c *census) report(s *stream, slab, cacheBytes int64) share {
 		left -= size
 		mine.demand = min(mine.demand+2*sizes[i], math.MaxInt64/2)
 	}
-	// Read-ahead also gets some of what the slabs leave unused.
-	mine.window = (cacheBytes/4 + left/2) / int64(len(sizes))
+	// Read-ahead also gets most of what the slabs leave unused. When they leave
+	// nothing it stays well short of its quarter: a cyclic scan that overflows an
+	// LRU at all misses every time.
+	mine.window = (cacheBytes/8 + left*3/4) / int64(len(sizes))
 	return mine
 }
 

@@ -2,7 +2,7 @@
 // the GPU, caches them, and reads ahead.
 //
 // The cache is divided by agreement, not by walls: half for the slabs that
-// streams are reading, about a quarter for their read-ahead, and a quarter for
+// streams are reading, and up to a quarter each for their read-ahead and for
 // chunks in transit.
 //
 // Only the CPU declares a chunk corrupt. Whatever the GPU refuses, doubts or

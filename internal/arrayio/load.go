@@ -92,14 +92,18 @@ func (a *Array) admit(set []*load) []*load {
 			continue
 		}
 		l.shape, l.size = a.geometry(l.chunk)
-		wanted, total = append(wanted, l), total+l.size
+		// A band's chunk takes room beside the band, rather than becoming the entry.
+		if l.transit = l.size; l.entry.Key.Hi > 0 {
+			l.transit *= 2
+		}
+		wanted, total = append(wanted, l), total+l.transit
 	}
 	// Taking the whole set's share at once cannot deadlock. It fails only at
 	// Close, and then so does the fetch.
 	granted, _ := e.transit.take(e.ctx, total)
 	loads := wanted[:0]
 	for _, l := range wanted {
-		l.transit = min(l.size, granted)
+		l.transit = min(l.transit, granted)
 		granted -= l.transit
 		switch {
 		case l.abandoned != nil && !l.entry.Claim():

@@ -21,7 +21,7 @@ const (
 	censusEvery = 8 << 20
 	// maxPasses is how often a local slab may be decoded before spilling it once
 	// is cheaper. A remote slab is spilled rather than downloaded twice.
-	maxPasses = 3
+	maxPasses, maxGPUPasses = 3, 6
 )
 
 // stream is a run of nearby reads on one handle. The Reader's mutex guards it.
@@ -163,7 +163,7 @@ func (s *stream) spillOf(slab int64) *spill {
 		return sp
 	}
 	first, _ := a.slabs.extent(slab)
-	if slab < s.slab || !s.sequential() && s.start != first || s.passes() <= maxPasses && !a.remote {
+	if slab < s.slab || !s.sequential() && s.start != first || s.passes() <= a.affordablePasses() {
 		return nil
 	}
 	if s.spills == nil {
@@ -171,6 +171,16 @@ func (s *stream) spillOf(slab int64) *spill {
 	}
 	s.spills[slab] = a.spills.acquire(a, slab)
 	return s.spills[slab]
+}
+
+func (a *Array) affordablePasses() int64 {
+	switch {
+	case a.remote:
+		return 1
+	case a.engine.gpuReady() && a.Meta.Codec.Plannable():
+		return maxGPUPasses
+	}
+	return maxPasses
 }
 
 // dropSpills lets go of the spills of the slabs before the given one.
