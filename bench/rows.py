@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bench.gpu_jobs import Crops, ToGPU
 from bench.jobs import Dd, Element, Job, Load, Mapped, Readers, Save, SaveNew, Writers
@@ -195,11 +195,14 @@ def _gpu_share(run: Runner) -> Lines:
 
 
 def _delivered(run: Runner, job: Job, target: float, *rivals: str) -> Lines:
-    ours = run.median(job, run.devices[0])
-    yield Line(
-        job.name, "bytes copied to the host", ours.status["bytes_downloaded"], 0, at_most=True
-    )
-    yield _faster(run, job, ours, target, *rivals)
+    """Time requests on one mount, as a training job makes them. None can reuse another's chunks."""
+    first, *later = run.on_one_mount(job, run.devices[0])
+    final = later[-1].status
+    if final["bytes_decoded_gpu"] != (1 + len(later)) * first.status["bytes_decoded_gpu"]:
+        raise AssertionError("a later request did not decode as much as the first")
+    yield Line(job.name, "bytes copied to the host", final["bytes_downloaded"], 0, at_most=True)
+    line = _faster(run, job, middle(later), target, *rivals)
+    yield replace(line, detail=f"{line.detail}; the mount's first request {_pace(job, first)}")
 
 
 def _deliver(run: Runner) -> Lines:

@@ -1,7 +1,8 @@
 """Times jobs, and remembers the samples so that rows can share them.
 
-Every zarrfs sample has a fresh mount. A round mounts once for each device and then times them in
-turn, while nothing else runs. Checks, unmounts and the next round's mounts overlap.
+Every zarrfs sample that uses the cache has a fresh mount. A round mounts once for each device and
+then times them in turn, while nothing else runs. Checks, unmounts and the next round's
+mounts overlap.
 """
 
 from __future__ import annotations
@@ -94,6 +95,18 @@ class Runner:
         side = dict.fromkeys(others, repeats or self.side_repeats)
         self._run_mounts(job, {first: repeats or self.repeats} | side)
         return self.median(job, first, repeats)
+
+    def on_one_mount(self, job: Job, device: str) -> list[Sample]:
+        """Run the job once more than usual on a single mount, and return every run in order."""
+        runs = []
+        with self.mounted(job, device) as mount:
+            for _ in range(1 + self.repeats):
+                sample, result = self._time_mount(job, mount)
+                job.check(result, mount.store, mount.path, thorough=False)
+                runs.append(sample)
+                del result
+        self._samples_of(job)[device] += runs[1:]
+        return runs
 
     @contextmanager
     def mounted(self, job: Job, device: str) -> Iterator[Mount]:

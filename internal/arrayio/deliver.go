@@ -105,7 +105,8 @@ func (d *delivery) run(ctx context.Context, dst gpu.Foreign) (err error) {
 			err = failure
 		}
 	}()
-	d.inFlight, d.fetchers = newBudget(deliveryBytes), make(chan struct{}, a.queue.limit)
+	// Fetching on every core would keep the GPU's lanes waiting for one.
+	d.inFlight, d.fetchers = newBudget(deliveryBytes), make(chan struct{}, a.queue.limit*3/4)
 
 	byChunk, count, base := map[int64][]part{}, 0, int64(0)
 	for _, box := range d.boxes {

@@ -8,8 +8,9 @@ import (
 // a front-to-back read first needs them, and a stream keeps a window of them
 // queued or cached beyond the furthest that it has needed.
 //
-//   - The window grows in proportion to what the stream has read, so a short
-//     read wastes little. It stops at what hides the decoder's latency, or at
+//   - The window grows with the square of what the stream has read. A scan soon
+//     has all of it, while the few megabytes that the kernel reads around a page
+//     fault earn little. It stops at what hides the decoder's latency, or at
 //     the stream's share of the cache.
 //   - It is refilled a quarter at a time, which makes the GPU's batches.
 //   - Read-ahead never blocks a reader. Its loads wait behind urgent ones, and a
@@ -17,7 +18,11 @@ import (
 //   - Unread entries age in the LRU while finished ones are fresh, so the window
 //     is touched again whenever an eighth of the cache has turned over.
 const (
-	windowGrowth = 8
+	// breakEven is where the window equals what has been read.
+	breakEven = 4 << 20
+	// remoteGrowth is the least ratio of window to bytes read where each step of
+	// growth costs a round trip.
+	remoteGrowth = 16
 	minWindow    = 32 << 20
 	// farWindow covers a GPU batch's latency, or a remote store's, at the rate
 	// of one reader (rows 1 and 2 of the benchmark).
@@ -61,12 +66,15 @@ func (s *stream) windowSteps() int64 {
 	a, e := s.array, s.array.engine
 	stepBytes := a.slabs.entryBytes(a.slabs.bandAt(0, s.height))
 	enough := max(minWindow, 2*int64(e.cores)*stepBytes, min(a.slabs.bytes, e.cfg.CacheBytes))
-	growth := int64(windowGrowth)
+	read := min(s.consumed-sequentialAfter, 1<<30)
+	earned := read * read / breakEven
 	if a.remote || e.gpuReady() && a.Meta.Codec.Plannable() {
-		enough, growth = max(enough, farWindow), 2*growth
+		enough = max(enough, farWindow)
 	}
-	earned := ceilDiv(min(s.consumed-sequentialAfter, enough)*growth, stepBytes)
-	steps := min(earned, min(enough, s.share.window)/stepBytes, maxSteps)
+	if a.remote {
+		earned = max(earned, remoteGrowth*read)
+	}
+	steps := min(ceilDiv(earned, stepBytes), min(enough, s.share.window)/stepBytes, maxSteps)
 	if s.passes() > 1 {
 		// Two bands of one chunk in flight would both decode it.
 		steps = min(steps, a.slabs.chunks)

@@ -19,9 +19,10 @@ const (
 	bandsAfter = 128 << 10
 	// censusEvery is how much a stream reads between updates of its share.
 	censusEvery = 8 << 20
-	// maxPasses is how often a local slab may be decoded before spilling it once
-	// is cheaper. A remote slab is spilled rather than downloaded twice.
-	maxPasses, maxGPUPasses = 3, 6
+	// A local slab may be decoded this often before it is spilled instead: more
+	// with more cores, since the scratch disk does not get faster with them. A
+	// remote slab is spilled rather than downloaded twice.
+	minPasses, maxPasses = 3, 8
 )
 
 // stream is a run of nearby reads on one handle. The Reader's mutex guards it.
@@ -178,9 +179,9 @@ func (a *Array) affordablePasses() int64 {
 	case a.remote:
 		return 1
 	case a.engine.gpuReady() && a.Meta.Codec.Plannable():
-		return maxGPUPasses
+		return maxPasses
 	}
-	return maxPasses
+	return min(max(minPasses, int64(a.engine.cores)/2), maxPasses)
 }
 
 // dropSpills lets go of the spills of the slabs before the given one.

@@ -28,14 +28,14 @@ func TestSequentialReadsRunAheadAndRandomOnesDoNot(t *testing.T) {
 	// Two streams take turns on one handle.
 	e = newEngine(t, Config{})
 	r = f.open(t, e)
-	for off := 0; off < 2<<20; off += 128 << 10 {
+	for off := 0; off < 4<<20; off += 128 << 10 {
 		f.scan(t, r, off, off+128<<10)
 		f.scan(t, r, 12<<20+off, 12<<20+off+128<<10)
 	}
 	e.loads.Wait()
 	before := decoded(e)
 	r.Close()
-	for _, off := range []int{4 << 20, 16 << 20} {
+	for _, off := range []int{5 << 20, 17 << 20} {
 		if f.scan(t, reopen(t, r.array), off, off+4096); decoded(e) != before {
 			t.Errorf("offset %d had not been read ahead", off)
 		}

@@ -12,7 +12,7 @@ import (
 const (
 	// A batch takes about as long as its longest stream, however many it has. So
 	// a free lane waits this long for the rest of a burst, unless it is full.
-	linger = time.Millisecond
+	linger = 500 * time.Microsecond
 	// expansion is the device memory that a batch needs for each decoded byte:
 	// input, output, a second output for kernels, and zstd's scratch.
 	expansion = 6

@@ -55,7 +55,8 @@ func Reexec(variable string) Launcher {
 		// This path holds even after the binary has been upgraded.
 		p := &child{cmd: exec.Command("/proc/self/exe", "gpu-worker")} //nolint:noctx // the session kills it
 		p.cmd.Args[0] = "zarrfs"
-		p.cmd.Env = append(os.Environ(), variable+"=1")
+		// By default CUDA has eight queues, and streams that share one wait for each other.
+		p.cmd.Env = append(os.Environ(), variable+"=1", fmt.Sprint("CUDA_DEVICE_MAX_CONNECTIONS=", wire.Lanes))
 		p.cmd.ExtraFiles, p.cmd.Stderr, p.cmd.WaitDelay = files, &p.stderr, time.Second
 		// Ctrl-C is for the mount, which still needs the worker while it saves.
 		p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

@@ -19,8 +19,8 @@ import (
 const (
 	// Lanes is how many batches run at once, so that the uploads, kernels and
 	// downloads of different batches overlap. A batch takes about 10 ms whatever
-	// its size, and eight lanes beat four by a tenth in the benchmark's deliveries.
-	Lanes = 8
+	// its size, so the benchmark's deliveries gain a quarter over four lanes.
+	Lanes = 12
 	// Files is how many descriptors a worker inherits.
 	Files = 2 + Lanes
 	// Segment is the unit in which the arena is pinned.
