@@ -1,8 +1,8 @@
 """Read stores from a loopback server that delays every request, beside TensorStore; time mounts.
 
 Each workload is read front to back by one reader of a cold mount, and whole by TensorStore at its
-best request limit. It is then read again while 5% of the requests fail. The exit status is 1 if
-any byte is wrong; a missed target is only reported.
+best request limit; the fastest run of each counts. It is then read again while 5% of the requests
+fail. The exit status is 1 if any byte is wrong; a missed target is only reported.
 """
 
 from __future__ import annotations
@@ -45,8 +45,9 @@ def _mounted(binary: str, store: str) -> Iterator[tuple[Path, float]]:
         path = Path(home, "mnt")
         path.mkdir()
         start = time.perf_counter()
-        log = ["--log-file", f"{home}/log", "--log-level", "error"]
-        subprocess.run([binary, "mount", store, path, *log], check=True)
+        command = [binary, "mount", store, str(path), "--log-file", f"{home}/log"]
+        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+            raise SystemExit(done.stderr)
         try:
             yield path, time.perf_counter() - start
         finally:
@@ -85,7 +86,8 @@ def _compare(binary: str, server: Server, data: Dataset, repeats: int) -> None:
         + [_read_tensorstore(url, data, limit) for limit in _REQUEST_LIMITS]
         for _ in range(repeats)
     ]
-    ours, *theirs = (data.nbytes / 1e6 / statistics.median(s) for s in zip(*runs, strict=True))
+    # Not the median: TensorStore 0.1.65 now and then makes a run's requests one at a time.
+    ours, *theirs = (data.nbytes / 1e6 / min(s) for s in zip(*runs, strict=True))
     server.faults.clear()
     server.failure_rate = _FAILURE_RATE
     flaky = data.nbytes / 1e6 / _read_zarrfs(binary, url, data)
@@ -159,7 +161,7 @@ def main() -> None:
     add("--workloads", nargs="*", choices=WORKLOADS, default=["seed", "field", "volume"])
     add("--scale", type=float, default=1.0, help="fraction of the data")
     add("--delay", type=float, default=0.03, help="seconds added to a request (default: 0.03)")
-    add("--repeats", type=int, default=5, help="runs whose median counts (default: 5)")
+    add("--repeats", type=int, default=5, help="runs of each measurement (default: 5)")
     add("--arrays", type=int, default=10_000, help="in the group whose mount is timed")
     add("--dir", default="/dev/shm", help="takes the workloads while they are measured")
     options = parser.parse_args()
