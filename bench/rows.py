@@ -195,7 +195,10 @@ def _gpu_share(run: Runner) -> Lines:
 
 
 def _delivered(run: Runner, job: Job, target: float, *rivals: str) -> Lines:
-    """Time requests on one mount, as a training job makes them. None can reuse another's chunks."""
+    """Time requests on one mount, as a training job makes them.
+
+    Each decodes all of its chunks. After the first, their stored bytes are in the mount's cache.
+    """
     first, *later = run.on_one_mount(job, run.devices[0])
     final = later[-1].status
     if final["bytes_decoded_gpu"] != (1 + len(later)) * first.status["bytes_decoded_gpu"]:

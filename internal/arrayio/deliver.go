@@ -1,6 +1,7 @@
 package arrayio
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,10 +20,10 @@ import (
 const (
 	// maxParts bounds the bookkeeping of a delivery: larger ones go in rounds.
 	maxParts = 1 << 15
-	// maxPlacing bounds a delivery's goroutines, which mostly wait for batches.
+	// maxPlacing bounds their goroutines, which mostly wait for batches.
 	maxPlacing = 2048
-	// deliveryBytes is how much a delivery has in flight. More fills the GPU no
-	// better, and has to be pinned first.
+	// deliveryBytes is how much all deliveries have in flight, which fills the
+	// GPU's lanes.
 	deliveryBytes = 1 << 30
 	// maxStaged is the most that passes through the host in one piece.
 	maxStaged = 16 << 20
@@ -78,9 +79,7 @@ type delivery struct {
 	unsaved     Unsaved
 	decodeOnGPU bool
 
-	target   func() (*gpu.Attachment, error)
-	inFlight budget
-	fetchers chan struct{}
+	target func() (*gpu.Attachment, error)
 }
 
 // part is one box's share of one chunk.
@@ -105,8 +104,6 @@ func (d *delivery) run(ctx context.Context, dst gpu.Foreign) (err error) {
 			err = failure
 		}
 	}()
-	// Fetching on every core would keep the GPU's lanes waiting for one.
-	d.inFlight, d.fetchers = newBudget(deliveryBytes), make(chan struct{}, a.queue.limit*3/4)
 
 	byChunk, count, base := map[int64][]part{}, 0, int64(0)
 	for _, box := range d.boxes {
@@ -128,21 +125,53 @@ func (d *delivery) run(ctx context.Context, dst gpu.Foreign) (err error) {
 // round returns only when the GPU has stopped writing, even if ctx ends.
 func (d *delivery) round(ctx context.Context, byChunk map[int64][]part) error {
 	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.SetLimit(maxPlacing)
-	for _, chunk := range slices.Sorted(maps.Keys(byChunk)) {
+	// Each task is a few chunks, which a remote shard can serve in one request.
+	inFlight := d.array.engine.delivering
+	weight := max(d.array.slabs.chunkBytes, deliveryBytes/maxPlacing)
+	for chunks := range slices.Chunk(slices.Sorted(maps.Keys(byChunk)), int(max(1, inFlight.size/32/weight))) {
+		held, err := inFlight.take(ctx, weight*int64(len(chunks)))
 		tasks.Go(func() error {
-			return contain(func() error { return d.deliver(ctx, chunk, byChunk[chunk]) })
+			defer inFlight.give(held)
+			if err != nil {
+				return err
+			}
+			return contain(func() error { return d.deliver(ctx, chunks, byChunk) })
 		})
+		if err != nil {
+			break
+		}
 	}
 	return tasks.Wait()
 }
 
-func (d *delivery) deliver(ctx context.Context, chunk int64, parts []part) error {
-	if d.decodeOnGPU && (d.unsaved == nil || !d.unsaved.Touches(chunk)) {
-		if done, err := d.decodeAndPlace(ctx, chunk, parts); done || err != nil {
-			return err
+// deliver caches chunks as they are stored, so that a job which comes back to
+// them pays only for the GPU's work.
+func (d *delivery) deliver(ctx context.Context, chunks []int64, byChunk map[int64][]part) error {
+	a, c := d.array, d.array.engine.cache
+	var placing errgroup.Group
+	defer placing.Wait() //nolint:errcheck // only a panic gets here with it running
+	spawn := func(place func() error) { placing.Go(func() error { return contain(place) }) }
+	b := &batch{entries: make([]*entry, len(chunks))}
+	for _, chunk := range chunks {
+		if d.decodeOnGPU && (d.unsaved == nil || !d.unsaved.Touches(chunk)) {
+			b.add(grid.Piece{Chunk: chunk}, cache.Key{Encoded: true, Array: a.id, Chunk: chunk}, a.needed(chunk, d.since))
+		} else {
+			spawn(func() error { return d.throughHost(ctx, chunk, byChunk[chunk]) })
 		}
 	}
+	err := a.visit(ctx, b, band{}, func(p grid.Piece, e *entry) {
+		c.Retain(e)
+		spawn(func() error {
+			if done, err := d.decodeAndPlace(e, byChunk[p.Chunk]); done || err != nil {
+				return err
+			}
+			return d.throughHost(ctx, p.Chunk, byChunk[p.Chunk])
+		})
+	})
+	return cmp.Or(placing.Wait(), err)
+}
+
+func (d *delivery) throughHost(ctx context.Context, chunk int64, parts []part) error {
 	// Staging buffers are held while the cache loads, so they have a limit of
 	// their own rather than a share of transit, which the load needs.
 	e := d.array.engine
@@ -167,64 +196,38 @@ func (e *Engine) stagingBytes() int64 {
 	return min(maxStaged, e.cfg.CacheBytes/8/int64(cap(e.stagers)))
 }
 
-// decodeAndPlace reports whether the chunk was delivered without the host
-// decoding it.
-func (d *delivery) decodeAndPlace(ctx context.Context, chunk int64, parts []part) (bool, error) {
+// decodeAndPlace releases an encoded chunk's entry, and reports whether the chunk
+// was delivered without the host decoding it.
+func (d *delivery) decodeAndPlace(encoded *entry, parts []part) (bool, error) {
 	a, e := d.array, d.array.engine
-	shape, size := a.geometry(chunk)
-	for _, b := range []budget{d.inFlight, e.transit} {
-		held, err := b.take(ctx, size)
-		if err != nil {
-			return false, err
-		}
-		defer b.give(held)
+	defer e.cache.Release(encoded)
+	var job gpu.Job
+	var ok bool
+	missing := encoded.Buffer == nil
+	shape, size := a.geometry(encoded.Key.Chunk)
+	if !missing {
+		job, ok = a.gpuJob(encoded.Buffer, encoded.Buffer.Bytes[:encoded.Value.length], shape)
+	} else if fill := e.cache.TryAlloc(a.Meta.Type.Size); fill != nil {
+		defer e.cache.Free(fill)
+		job, ok, size = storedJob(fill, int64(copy(fill.Bytes, a.Meta.Fill))), true, 0
 	}
-	f, buf := d.fetchChunk(ctx, chunk, size)
-	defer e.cache.Free(buf)
-	if f.err != nil {
-		return false, a.ChunkError(chunk, f.err)
-	}
-	if buf == nil {
-		return false, nil
-	}
-	job, ok := a.gpuJob(buf, f.data, shape)
-	if f.missing {
-		job, ok = storedJob(buf, int64(copy(buf.Bytes, a.Meta.Fill))), true
-	}
-	if !ok {
-		return false, nil
+	target, err := d.target()
+	if err != nil || !ok {
+		return false, err
 	}
 	for _, p := range parts {
-		if f.missing {
+		if missing {
 			p.Piece = p.FromElement(a.Meta.Type.Size)
 		}
 		job.Places = append(job.Places, p.Piece)
 	}
-	target, err := d.target()
-	if err != nil {
+	switch err = target.Place(job); {
+	case errors.Is(err, gpu.ErrWorkerLost):
 		return false, err
-	}
-	err = target.Place(job)
-	if err == nil && !f.missing {
+	case err == nil:
 		e.cfg.Stats.BytesDecodedGPU.Add(size)
 	}
-	if errors.Is(err, gpu.ErrWorkerLost) {
-		return false, err
-	}
 	return err == nil, nil
-}
-
-// fetchChunk fetches nothing if the arena has no room. The caller frees the buffer.
-func (d *delivery) fetchChunk(ctx context.Context, chunk, size int64) (fetch, *cache.Buffer) {
-	d.fetchers <- struct{}{}
-	defer func() { <-d.fetchers }()
-	a, f := d.array, fetch{chunk: chunk}
-	buf := a.engine.cache.TryAlloc(room(size))
-	if buf != nil {
-		f.into = buf.Bytes
-		a.fetch(ctx, a.needed(chunk, d.since), &f)
-	}
-	return f, buf
 }
 
 // upload reads a box that lies within a part on the host, and places it.

@@ -56,6 +56,21 @@ func TestADeliveryDecodesOnlyWhatItTouches(t *testing.T) {
 	}
 }
 
+func TestADeliveryFetchesAgainOnlyWhatChanged(t *testing.T) {
+	fake := new(gputest.GPU)
+	f, e := newFixture(t, square, nil), newEngine(t, Config{Device: GPU, GPU: fake.Config()})
+	server := f.makeRemote()
+	first := f.open(t, e)
+	deliver(t, fake, 0, f, first, wholeSquare)
+	before := server.Calls(storetest.OpGet)
+	if deliver(t, fake, 0, f, reopen(t, first.array), wholeSquare); server.Calls(storetest.OpGet) != before {
+		t.Error("unchanged chunks were fetched again")
+	}
+	f.scanAll(t, first)
+	f.rewrite(t, 2, func(chunk int64) bool { return chunk == 1 })
+	deliver(t, fake, 0, f, reopen(t, first.array), wholeSquare)
+}
+
 func TestADeliverySurvivesTheGPUsFaults(t *testing.T) {
 	for _, fault := range []gputest.Fault{gputest.Crash, gputest.WrongByte} {
 		var calls atomic.Int64

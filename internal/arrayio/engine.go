@@ -70,6 +70,7 @@ type Engine struct {
 	decoders      chan struct{} // one token for each core
 	stagers       chan struct{} // one token for each buffer on its way to a program's GPU memory
 	wanted        budget        // chunks that readers are waiting for
+	delivering    budget        // chunks on their way to programs' GPU memory
 	transit       budget        // chunks being fetched or decoded
 }
 
@@ -83,15 +84,16 @@ func NewEngine(cfg Config) (*Engine, error) {
 	}
 	cores := runtime.NumCPU()
 	e := &Engine{
-		cfg:      cfg,
-		cores:    cores,
-		indexes:  newIndexCache(),
-		local:    &queue{limit: max(cores, 8)}, // a "local" directory may be on a network
-		remote:   &queue{limit: remoteRequests},
-		decoders: make(chan struct{}, cores),
-		stagers:  make(chan struct{}, 2*cores),
-		wanted:   newBudget(cfg.CacheBytes / 2),
-		transit:  newBudget(cfg.CacheBytes / 4),
+		cfg:        cfg,
+		cores:      cores,
+		indexes:    newIndexCache(),
+		local:      &queue{limit: max(cores, 8)}, // a "local" directory may be on a network
+		remote:     &queue{limit: remoteRequests},
+		decoders:   make(chan struct{}, cores),
+		stagers:    make(chan struct{}, 2*cores),
+		wanted:     newBudget(cfg.CacheBytes / 2),
+		delivering: newBudget(min(deliveryBytes, cfg.CacheBytes/4)),
+		transit:    newBudget(cfg.CacheBytes / 4),
 	}
 	if cfg.Device == GPU || cfg.Device == Auto {
 		e.gpuMissing = e.startGPU()

@@ -18,6 +18,7 @@ const failureMemory = time.Second
 type content struct {
 	stamp
 	skip     int64 // bytes of the chunk that precede a band's buffer
+	length   int64 // of an encoded chunk; zero if it did not fit its buffer
 	err      error
 	failedAt time.Time
 }
@@ -71,7 +72,7 @@ func (a *Array) run(set []*load) {
 	err := contain(func() error { a.fetch(a.engine.ctx, need, fetches...); return nil })
 	for _, l := range loads {
 		switch {
-		case err != nil || l.err != nil || l.missing:
+		case err != nil || l.err != nil || l.missing || l.entry.Key.Encoded:
 			a.publish(l, errors.Join(err, l.err))
 		case a.wantsGPU(l) && a.decodeOnGPU(l):
 		default:
@@ -152,6 +153,8 @@ func (a *Array) decodeOnCPU(l *load) error {
 	return a.Meta.Codec.Decode(l.buf.Bytes[:l.size:l.size], l.data, l.shape)
 }
 
+func startsAt(data []byte, buf *cache.Buffer) bool { return len(data) > 0 && &data[0] == &buf.Bytes[0] }
+
 // publish ends a load with its error, as missing, or with the chunk in l.buf.
 func (a *Array) publish(l *load, err error) {
 	c := content{stamp: l.stamp}
@@ -160,6 +163,10 @@ func (a *Array) publish(l *load, err error) {
 	case err != nil:
 		c.checked, c.err, c.failedAt = max(c.checked, l.need), a.ChunkError(l.chunk, err), time.Now()
 	case l.missing:
+	case l.entry.Key.Encoded:
+		if buf, l.buf = l.buf, nil; startsAt(l.data, buf) {
+			c.length = int64(len(l.data))
+		}
 	case l.entry.Key.Hi == 0:
 		buf, l.buf = l.buf, nil
 	default:

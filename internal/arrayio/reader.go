@@ -79,7 +79,7 @@ func (r *Reader) Stored(ctx context.Context, chunk int64) ([]byte, error) {
 	return f.data, nil
 }
 
-// batch is pieces that are still to be copied, in parallel slices.
+// batch is pieces that are still to be served, in parallel slices.
 type batch struct {
 	pieces  []grid.Piece
 	keys    []cache.Key
@@ -88,6 +88,10 @@ type batch struct {
 }
 
 var batches = sync.Pool{New: func() any { return &batch{entries: make([]*entry, maxBatch)} }}
+
+func (b *batch) add(piece grid.Piece, key cache.Key, need int64) {
+	b.pieces, b.keys, b.needs = append(b.pieces, piece), append(b.keys, key), append(b.needs, need)
+}
 
 func (b *batch) keep(n int) { b.pieces, b.keys, b.needs = b.pieces[:n], b.keys[:n], b.needs[:n] }
 
@@ -98,26 +102,25 @@ func (r *Reader) gather(ctx context.Context, p []byte, pieces iter.Seq[grid.Piec
 	b.keep(0)
 	// A batch holds its chunks until the last has been copied.
 	most := int(min(maxBatch, max(1, a.engine.cfg.CacheBytes/8/a.slabs.entryBytes(in.rows))))
+	use := func(piece grid.Piece, e *entry) { a.copyPiece(p, piece, e) }
 	for piece := range pieces {
-		b.pieces = append(b.pieces, piece)
-		b.keys = append(b.keys, a.keyOf(piece.Chunk, in.rows))
-		b.needs = append(b.needs, a.needed(piece.Chunk, r.since))
-		if len(b.pieces) == most {
-			if err := a.copyBatch(ctx, p, b, in); err != nil {
+		if b.add(piece, a.keyOf(piece.Chunk, in.rows), a.needed(piece.Chunk, r.since)); len(b.pieces) == most {
+			if err := a.visit(ctx, b, in, use); err != nil {
 				return err
 			}
 		}
 	}
-	return a.copyBatch(ctx, p, b, in)
+	return a.visit(ctx, b, in, use)
 }
 
 func (a *Array) keyOf(chunk int64, of rows) cache.Key {
 	return cache.Key{Array: a.id, Chunk: chunk, Lo: of.lo, Hi: of.hi}
 }
 
-// copyBatch empties the batch into p. A load that was already under way may
-// prove too old for this reader, and its piece then takes a second round.
-func (a *Array) copyBatch(ctx context.Context, p []byte, b *batch, in band) error {
+// visit empties the batch, calling use with each piece and its loaded entry. A
+// load that was already under way may prove too old for this reader, and its
+// piece then takes a second round.
+func (a *Array) visit(ctx context.Context, b *batch, in band, use func(grid.Piece, *entry)) error {
 	c := a.engine.cache
 	for len(b.pieces) > 0 {
 		entries := b.entries[:len(b.keys)]
@@ -133,8 +136,10 @@ func (a *Array) copyBatch(ctx context.Context, p []byte, b *batch, in band) erro
 			case e.Value.checked < b.needs[i]:
 				b.pieces[again], b.keys[again], b.needs[again] = b.pieces[i], b.keys[i], b.needs[i]
 				again++
+			case e.Value.err != nil:
+				err = e.Value.err
 			default:
-				err = a.copyPiece(p, b.pieces[i], e)
+				use(b.pieces[i], e)
 			}
 			c.Release(e)
 			entries[i] = nil
@@ -190,15 +195,11 @@ func await(ctx context.Context, e *entry) error {
 	}
 }
 
-func (a *Array) copyPiece(p []byte, piece grid.Piece, e *entry) error {
-	switch {
-	case e.Value.err != nil:
-		return e.Value.err
-	case e.Buffer == nil:
+func (a *Array) copyPiece(p []byte, piece grid.Piece, e *entry) {
+	if e.Buffer == nil {
 		piece.Fill(p, a.Meta.Fill)
-	default:
-		piece.ChunkOff -= e.Value.skip
-		piece.Gather(p, e.Buffer.Bytes)
+		return
 	}
-	return nil
+	piece.ChunkOff -= e.Value.skip
+	piece.Gather(p, e.Buffer.Bytes)
 }

@@ -19,11 +19,13 @@ import (
 // 500 bytes each.
 const maxEntries = 1 << 17
 
-// Key names a decoded chunk, or the rows from Lo up to Hi of one.
+// Key names a decoded chunk, the rows from Lo up to Hi of one, or a chunk as it
+// is stored.
 type Key struct {
-	Array  uint64
-	Chunk  int64
-	Lo, Hi int64
+	Encoded bool
+	Array   uint64
+	Chunk   int64
+	Lo, Hi  int64
 }
 
 // Entry is one key's value, loaded at most once. Whoever wins Claim owns Value

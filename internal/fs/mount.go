@@ -16,8 +16,10 @@ import (
 const (
 	maxRequestSize = 1 << 20
 	maxBackground  = 64
-	// readAheadKiB lets one cached reader or mapping keep many requests in flight.
-	readAheadKiB = 32768
+	// readAheadKiB lets one cached reader or mapping keep several requests in flight.
+	// In the benchmark's rows 1 and 2 it beats 32 MiB by a tenth, and it is also what
+	// the kernel reads around each page fault.
+	readAheadKiB = 4096
 )
 
 // MountOptions are the choices that only a kernel mount has.

@@ -45,7 +45,7 @@ func (c *Client) Attach(ctx context.Context, f Foreign) (*Attachment, error) {
 }
 
 // Place decodes and verifies the job's chunk in the worker's own memory, and
-// only then copies the job's Places into the buffer.
+// only then copies the job's Places into the buffer. It only reads job.Buffer.
 func (a *Attachment) Place(job Job) error { return a.do(wire.Decode, job, 0) }
 
 // Download copies job.Length bytes at off in the buffer to job.Buffer.
