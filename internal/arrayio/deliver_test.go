@@ -107,7 +107,7 @@ func TestBadDeliveriesAreRefused(t *testing.T) {
 		t.Error("a refused buffer was written or left open")
 	}
 	f.damage(t, 2, func(b []byte) []byte { b[len(b)-1]++; return b })
-	if err := r.Deliver(t.Context(), fake.Export(mem, 0), wholeSquare, nil); !errors.As(err, new(*ChunkError)) {
+	if err := reopen(t, r.array).Deliver(t.Context(), fake.Export(mem, 0), wholeSquare, nil); !errors.As(err, new(*ChunkError)) {
 		t.Errorf("a corrupt chunk gave %v", err)
 	}
 	onCPU := f.open(t, newEngine(t, Config{Device: CPU}))

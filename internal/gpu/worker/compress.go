@@ -21,14 +21,14 @@ type compression struct {
 
 func (l *lane) compress(jobs []wire.Job) ([][]int64, error) {
 	var c *compression
-	p, err := l.prepare(func(p *program) error {
+	err := l.run(func(p *program) error {
 		c = &compression{program: p, jobs: jobs, sizes: make([][]int64, len(jobs))}
 		return c.build()
 	})
 	if err != nil {
 		return nil, err
 	}
-	return c.sizes, p.run()
+	return c.sizes, nil
 }
 
 func (c *compression) build() error {

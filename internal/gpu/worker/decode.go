@@ -36,7 +36,7 @@ type decoding struct {
 }
 
 func (l *lane) decode(jobs []wire.Job) error {
-	p, err := l.prepare(func(p *program) error {
+	return l.run(func(p *program) error {
 		d := &decoding{program: p, guardAt: p.reserve(int64(len(guard)))}
 		p.then(func() error { return p.stream.Upload(d.guardAt, guard) })
 		for _, job := range jobs {
@@ -46,10 +46,6 @@ func (l *lane) decode(jobs []wire.Job) error {
 		}
 		return d.emit()
 	})
-	if err != nil {
-		return err
-	}
-	return p.run()
 }
 
 // guarded returns a new region with a guard on each side.

@@ -8,26 +8,20 @@ import (
 	"github.com/zarrfs/zarrfs/internal/grid"
 )
 
-// smallLane serves a mount that reads little.
-const smallLane = 16 << 20
-
-var errTooLarge = refuse("a chunk needs more GPU memory than its share of --gpu-memory")
-
-// lane runs one batch at a time, in one allocation that grows up to its limit.
+// lane runs one batch at a time.
 type lane struct {
 	*worker
-	host        *host
-	stream      cuda.Stream
-	base        cuda.Ptr
-	size, limit int64
+	host   *host
+	memory *memory
+	stream cuda.Stream
 }
 
-func (w *worker) newLane(h *host, limit int64) (*lane, error) {
+func (w *worker) newLane(h *host, m *memory) (*lane, error) {
 	if err := w.driver.Bind(); err != nil {
 		return nil, err
 	}
 	stream, err := w.driver.NewStream()
-	return &lane{worker: w, host: h, stream: stream, limit: limit}, err
+	return &lane{worker: w, host: h, memory: m, stream: stream}, err
 }
 
 // serve runs a batch, in halves if it does not fit. Nothing is still running
@@ -51,52 +45,30 @@ func (l *lane) serve(op wire.Op, jobs []wire.Job) (sizes [][]int64, err error) {
 	return append(sizes, more...), err
 }
 
-// prepare builds a program that fits the lane's memory. Programs hold addresses,
-// so it is built again if the memory has to grow.
-func (l *lane) prepare(build func(*program) error) (*program, error) {
-	for {
-		p := &program{lane: l, next: l.base}
-		if err := build(p); err != nil {
-			return nil, refusal{err}
-		}
-		p.seal()
-		need := int64(p.next - l.base)
-		if need <= l.size {
-			return p, nil
-		}
-		if need > l.limit {
-			return nil, errTooLarge
-		}
-		// Freeing stalls every lane, so there are only two sizes.
-		size := l.limit
-		if need <= smallLane {
-			size = min(size, smallLane)
-		}
-		if err := l.resize(size); err != nil {
-			return nil, err
-		}
-	}
-}
-
-func (l *lane) resize(size int64) (err error) {
-	if l.size > 0 {
-		if err := l.driver.Free(l.base); err != nil {
-			return err
-		}
-		l.memory.Add(-l.size)
-		l.base, l.size = 0, 0
-	}
-	if size == 0 {
-		return nil
-	}
-	if l.base, err = l.driver.Alloc(size); errors.Is(err, cuda.ErrOutOfMemory) {
-		return refusal{err}
-	} else if err != nil {
+// run builds a program twice: once to learn its size, and again at its address.
+func (l *lane) run(build func(*program) error) error {
+	p, err := l.assemble(0, build)
+	if err != nil {
 		return err
 	}
-	l.size = size
-	l.memory.Add(size)
-	return nil
+	at, err := l.memory.borrow(int64(p.next))
+	if err != nil {
+		return err
+	}
+	defer l.memory.giveBack(at)
+	if p, err = l.assemble(at, build); err != nil {
+		return err
+	}
+	return p.execute()
+}
+
+func (l *lane) assemble(at cuda.Ptr, build func(*program) error) (*program, error) {
+	p := &program{lane: l, next: at}
+	if err := build(p); err != nil {
+		return nil, refusal{err}
+	}
+	p.seal()
+	return p, nil
 }
 
 func (l *lane) download(jobs []wire.Job) error {

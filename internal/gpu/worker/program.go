@@ -12,7 +12,7 @@ import (
 // little beyond an input.
 const padding = 256
 
-// program is a batch laid out in a lane's memory: regions for data, then one
+// program is a batch laid out in device memory: regions for data, then one
 // table that holds every kernel's operations and goes up in a single copy.
 type program struct {
 	*lane
@@ -62,7 +62,7 @@ func (p *program) seal() { p.tableAt = p.reserve(int64(len(p.table))) }
 
 func (p *program) then(s step) { p.steps = append(p.steps, s) }
 
-func (p *program) run() error {
+func (p *program) execute() error {
 	if err := p.stream.Upload(p.tableAt, p.table); err != nil {
 		return err
 	}

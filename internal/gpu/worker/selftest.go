@@ -13,14 +13,14 @@ import (
 // selfTest decodes a chunk of each format. That shows that this driver, GPU and
 // nvCOMP work together, and loads their kernels before a reader is waiting.
 func (w *worker) selfTest() (err error) {
-	const size, laneLimit = 4096, 256 << 20
+	const size, budget = 4096, 1 << 30
 	want := bytes.Repeat([]byte("zarrfs tests its GPU. "), size)[:size]
 	h := &host{mem: make([]byte, 2*size)}
-	l, err := w.newLane(h, laneLimit)
+	l, err := w.newLane(h, newMemory(w.driver, budget))
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, l.resize(0)) }()
+	defer func() { err = errors.Join(err, l.memory.free()) }()
 	for _, spec := range []codec.Spec{
 		{Name: "zstd", Config: []byte(`{"level":1,"checksum":true}`)},
 		{Name: "gzip", Config: []byte(`{"level":1}`)},

@@ -13,7 +13,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
@@ -39,8 +38,7 @@ type worker struct {
 	driver     cuda.Driver
 	compressor cuda.Compressor
 	host       *host
-	laneBytes  int64
-	memory     atomic.Int64
+	memory     *memory
 	targets    targets
 }
 
@@ -104,18 +102,18 @@ func (w *worker) open(setup wire.Setup) wire.Hello {
 	if setup.Memory == 0 {
 		setup.Memory = min(device.Memory/12, maxDefaultMemory)
 	}
-	w.laneBytes = setup.Memory / wire.Lanes
+	w.memory = newMemory(w.driver, setup.Memory)
 	detail := fmt.Sprintf("%s, %s; decodes zstd, LZ4 and deflate", device.Name, humanize.IBytes(uint64(device.Memory)))
 	return wire.Hello{
 		Findings: []wire.Finding{{Subject: "GPU", OK: true, Detail: detail}},
-		Name:     device.Name, Devices: device.UUIDs, LaneBytes: w.laneBytes,
+		Name:     device.Name, Devices: device.UUIDs, LaneBytes: setup.Memory / wire.Lanes,
 	}
 }
 
 func (w *worker) serveLane(conn wire.Conn) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	l, err := w.newLane(w.host, w.laneBytes)
+	l, err := w.newLane(w.host, w.memory)
 	w.serve(conn, func(r wire.Request) ([][]int64, error) {
 		if err != nil {
 			return nil, err
@@ -131,7 +129,7 @@ func (w *worker) serve(conn wire.Conn, handle func(wire.Request) ([][]int64, err
 			return
 		}
 		sizes, err := handle(request)
-		reply := wire.Reply{Sizes: sizes, MemoryBytes: w.memory.Load(), PinnedBytes: w.host.pinned.Load()}
+		reply := wire.Reply{Sizes: sizes, MemoryBytes: w.memory.allocated.Load(), PinnedBytes: w.host.pinned.Load()}
 		if err != nil {
 			reply.Err, reply.Fatal = err.Error(), !errors.As(err, new(refusal))
 		}
