@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/bits"
 	"slices"
 
 	"github.com/zarrfs/zarrfs/internal/codec"
@@ -14,9 +15,9 @@ import (
 const (
 	// A remote request costs about as much as this many bytes of a gap.
 	maxGap = 128 << 10
-	// Merged ranges pass through the heap, up to remoteRequests at a time, and
-	// only small ones gain from merging.
-	maxMerged = 1 << 20
+	// maxMerged is the longest range that serves several chunks. Beyond it a request
+	// costs little beside its bytes, and parallel ones are faster.
+	maxMerged = 8 << 20
 	// maxShardRetries is how often a shard may be replaced between reading its
 	// index and reading its chunks.
 	maxShardRetries = 32
@@ -118,7 +119,7 @@ func neighbours(sorted []*fetch) (n int, whole codec.Extent) {
 	for n = 1; n < len(sorted); n++ {
 		next := sorted[n].extent
 		length := max(whole.Length, next.Offset+next.Length-whole.Offset)
-		if next.Offset > whole.Offset+whole.Length+maxGap || length > 2*maxMerged {
+		if next.Offset > whole.Offset+whole.Length+maxGap || length > maxMerged {
 			break
 		}
 		whole.Length = length
@@ -130,6 +131,11 @@ func (a *Array) fetchRange(ctx context.Context, object int64, version store.Vers
 	request := store.Request{Offset: whole.Offset, Length: whole.Length, If: version}
 	if len(fetches) == 1 {
 		request.Buffer = fetches[0].into
+	} else {
+		// A few sizes, so that the cache can reuse them.
+		merged := a.engine.cache.Alloc(1 << bits.Len64(uint64(whole.Length-1)))
+		defer a.engine.cache.Free(merged)
+		request.Buffer = merged.Bytes
 	}
 	data, _, err := a.Store.Get(ctx, a.key(object), request)
 	if errors.Is(err, store.ErrChanged) || errors.Is(err, store.ErrNotFound) {
@@ -175,7 +181,7 @@ func (a *Array) confirm(chunk int64, old stamp, need int64) (stamp, bool) {
 func groups[T any](a *Array, items []T, chunkOf func(T) int64) [][]T {
 	most := 1
 	if a.remote && a.Meta.Sharding != nil {
-		most = int(max(1, min(2*maxMerged, a.engine.transit.size/4)/a.slabs.chunkBytes))
+		most = int(max(1, min(maxMerged, a.engine.transit.size/4)/a.slabs.chunkBytes))
 	}
 	var sets [][]T
 	open := map[int64]int{} // from an object to its latest set

@@ -75,8 +75,10 @@ func (a *Array) run(set []*load) {
 		case err != nil || l.err != nil || l.missing || l.entry.Key.Encoded:
 			a.publish(l, errors.Join(err, l.err))
 		case a.wantsGPU(l) && a.decodeOnGPU(l):
+		case len(loads) > 1:
+			go a.publishFromCPU(l) // the load's share of transit bounds these
 		default:
-			a.publish(l, contain(func() error { return a.decodeOnCPU(l) }))
+			a.publishFromCPU(l)
 		}
 	}
 }
@@ -140,6 +142,10 @@ func (a *Array) reuse(l *load) bool {
 		a.finish(l, content{stamp: stamp, skip: skip}, band)
 	}
 	return band != nil
+}
+
+func (a *Array) publishFromCPU(l *load) {
+	a.publish(l, contain(func() error { return a.decodeOnCPU(l) }))
 }
 
 func (a *Array) decodeOnCPU(l *load) error {

@@ -66,7 +66,9 @@ func appendNoise(dst, src []byte, checksum bool) []byte {
 	e := noiseEncoders.Get()
 	defer noiseEncoders.Put(e)
 	e.Reset()
-	dst = slices.Grow(dst, len(src)+len(src)>>10+maxBlockSize/2)
+	// Room for raw blocks. Asking for the coder's worst case as well would move
+	// every chunk out of the buffer that its caller sized for it.
+	dst = slices.Grow(dst, len(src)+len(src)>>10+64)
 	dst = appendFrameHeader(dst, []byte{blockWindow}, len(src), checksum)
 	for at := 0; at < len(src); at += maxBlockSize {
 		block, head := src[at:min(at+maxBlockSize, len(src))], len(dst)
