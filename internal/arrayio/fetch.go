@@ -144,7 +144,8 @@ func (a *Array) fetchRange(ctx context.Context, object int64, version store.Vers
 	a.engine.cfg.Stats.BytesFetched.Add(int64(len(data)))
 	for _, f := range fetches {
 		if f.data, f.err = data, err; err == nil && len(fetches) > 1 {
-			f.data = append(f.into[:0], data[f.extent.Offset-whole.Offset:][:f.extent.Length]...)
+			f.data = f.into[:0]
+			f.data = append(f.data, data[f.extent.Offset-whole.Offset:][:f.extent.Length]...)
 		}
 	}
 	return nil

@@ -79,7 +79,7 @@ func TestDamageStaysInItsChunk(t *testing.T) {
 					b[rng.IntN(len(b))] ^= 1 << rng.IntN(8)
 					return b
 				})
-				mustNotice := truncate || strings.Contains("zstd gzip zlib", name)
+				mustNotice := truncate || name == "zstd" || name == "gzip" || name == "zlib"
 				checkAroundDamage(t, f, f.open(t, e), bad, mustNotice)
 				f.damage(t, bad, func([]byte) []byte { return sound })
 				t.Logf("%s: %+v", name, e.GPUStatus())
