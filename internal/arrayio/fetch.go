@@ -170,7 +170,11 @@ func (a *Array) confirm(chunk int64, old stamp, need int64) (stamp, bool) {
 		return index.stamp, index.version == old.version
 	}
 	now := a.clock.Load()
-	info, err := a.Store.Stat(a.engine.ctx, a.key(object))
+	var info store.Info
+	err := contain(func() (err error) {
+		info, err = a.Store.Stat(a.engine.ctx, a.key(object))
+		return err
+	})
 	if errors.Is(err, store.ErrNotFound) {
 		info.Version, err = store.Absent, nil
 	}

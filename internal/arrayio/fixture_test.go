@@ -57,8 +57,7 @@ func list(values []int64) []byte {
 	return text
 }
 
-// newFixture stores compressible noise, except in the chunks that missing names.
-func newFixture(t *testing.T, l layout, missing func(chunk int64) bool) *fixture {
+func (l layout) parse(t *testing.T) *zarr.Array {
 	t.Helper()
 	if l.codecs == "" {
 		l.codecs = little + "," + zstdSummed
@@ -72,7 +71,13 @@ func newFixture(t *testing.T, l layout, missing func(chunk int64) bool) *fixture
 		"chunk_grid":{"name":"regular","configuration":{"chunk_shape":%s}},"chunk_key_encoding":{"name":"default"},"codecs":[%s]}`,
 		list(l.shape), l.dtype, list(l.chunks), l.codecs))
 	storetest.Must(t, parsed.Err)
-	f := &fixture{store: memstore.New(), meta: parsed.Array}
+	return parsed.Array
+}
+
+// newFixture stores compressible noise, except in the chunks that missing names.
+func newFixture(t *testing.T, l layout, missing func(chunk int64) bool) *fixture {
+	t.Helper()
+	f := &fixture{store: memstore.New(), meta: l.parse(t)}
 	f.rewrite(t, 1, missing)
 	return f
 }

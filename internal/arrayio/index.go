@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/zarrfs/zarrfs/internal/codec"
+	"github.com/zarrfs/zarrfs/internal/codec/scratch"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -23,8 +25,22 @@ type shardIndex struct {
 	stamp
 	extents []codec.Extent // nil for a missing shard
 	err     error
+	endedAt time.Time
 	done    chan struct{}
 	slots   int64 // charged to the cache
+}
+
+// staleFor lets a failure stand for a while, or each chunk of a damaged shard
+// would read the index again.
+func (x *shardIndex) staleFor(need int64) bool {
+	select {
+	case <-x.done:
+		if x.err != nil && time.Since(x.endedAt) > failureMemory {
+			return true
+		}
+	default:
+	}
+	return x.checked < need
 }
 
 type indexKey struct {
@@ -37,10 +53,12 @@ type indexCache struct {
 	mu    sync.Mutex
 	lru   *simplelru.LRU[indexKey, *shardIndex]
 	slots int64
+
+	reading budget // of slots, because decoding an index takes three times its size
 }
 
 func newIndexCache() *indexCache {
-	c := new(indexCache)
+	c := &indexCache{reading: newBudget(maxIndexSlots)}
 	var err error
 	if c.lru, err = simplelru.NewLRU(maxIndexes, func(_ indexKey, x *shardIndex) { c.slots -= x.slots }); err != nil {
 		panic(err)
@@ -52,7 +70,7 @@ func newIndexCache() *indexCache {
 func (c *indexCache) getOrAdd(key indexKey, need int64, fresh *shardIndex) *shardIndex {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if x, ok := c.lru.Get(key); ok && x.checked >= need {
+	if x, ok := c.lru.Get(key); ok && !x.staleFor(need) {
 		return x
 	}
 	c.lru.Remove(key) // Add would replace it without the callback
@@ -86,8 +104,7 @@ func (a *Array) index(ctx context.Context, object, need int64) (*shardIndex, err
 		e.loads.Go(func() {
 			defer close(x.done)
 			if x.err = contain(func() error { return a.readIndex(x, object, counts) }); x.err != nil {
-				x.err = fmt.Errorf("index: %w", x.err)
-				e.indexes.drop(key, x)
+				x.err, x.endedAt = fmt.Errorf("index: %w", x.err), time.Now()
 			}
 		})
 	}
@@ -100,8 +117,15 @@ func (a *Array) index(ctx context.Context, object, need int64) (*shardIndex, err
 }
 
 func (a *Array) readIndex(x *shardIndex, object int64, counts []int64) error {
-	sharding := a.Meta.Sharding
-	request := store.Request{Length: sharding.IndexSize(counts), FromEnd: !sharding.IndexAtStart}
+	sharding, reading := a.Meta.Sharding, a.engine.indexes.reading
+	held, err := reading.take(a.engine.ctx, x.slots)
+	if err != nil {
+		return err
+	}
+	defer reading.give(held)
+	room := scratch.Get(int(sharding.IndexSize(counts)))
+	defer room.Release()
+	request := store.Request{Length: int64(len(room.Bytes)), FromEnd: !sharding.IndexAtStart, Buffer: room.Bytes}
 	data, info, err := a.Store.Get(a.engine.ctx, a.key(object), request)
 	if errors.Is(err, store.ErrNotFound) {
 		x.version = store.Absent

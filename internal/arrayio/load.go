@@ -29,7 +29,9 @@ func (c *content) staleFor(need int64) bool {
 
 type entry = cache.Entry[content]
 
-// load fills one cache entry, to which it holds a reference.
+// load fills one cache entry, to which it holds a reference. Read-ahead takes its
+// reference only when it starts: it may wait for as long as readers keep the queue
+// busy, and must not keep a chunk that they have finished with from being evicted.
 type load struct {
 	fetch
 	entry *entry
@@ -90,8 +92,8 @@ func (a *Array) admit(set []*load) []*load {
 	var wanted []*load
 	var total int64
 	for _, l := range set {
-		if l.abandoned != nil && (l.abandoned.Load() || e.ctx.Err() != nil || l.entry.Claimed()) {
-			a.end(l)
+		if l.abandoned != nil && (l.abandoned.Load() || e.ctx.Err() != nil || l.entry.Claimed() || !e.cache.Retain(l.entry)) {
+			e.loads.Done()
 			continue
 		}
 		l.shape, l.size = a.geometry(l.chunk)

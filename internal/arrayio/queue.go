@@ -7,9 +7,12 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
+// maxLater is how many tasks that are not urgent may wait before read-ahead pauses.
+const maxLater = 1 << 15
+
 // queue runs tasks on a limited number of goroutines, urgent ones first. The
 // goroutines exist only while there is work. Its length is bounded by the
-// readers' batches and the streams' windows.
+// readers' batches and by maxLater.
 type queue struct {
 	limit int
 
@@ -37,6 +40,13 @@ func (q *queue) backlog() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return len(q.urgent)
+}
+
+// crowded reports whether work that is not urgent should be put off.
+func (q *queue) crowded() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.later) >= maxLater
 }
 
 func (q *queue) work() {

@@ -57,7 +57,7 @@ func (s *stream) readAhead() {
 		s.queued, s.touchedAt = 0, churn
 	}
 	from, to := max(s.queued, s.needed), min(s.needed+steps, a.Meta.Chunks.Len()*s.passes())
-	if to-from >= max(1, steps/4) || to > from && to < s.needed+steps {
+	if due := to-from >= max(1, steps/4) || to > from && to < s.needed+steps; due && !a.queue.crowded() {
 		s.queued = s.queue(from, to)
 	}
 }
@@ -110,11 +110,10 @@ func (s *stream) queue(from, to int64) int64 {
 	e.cache.Acquire(keys, entries, func(i int, c *content) bool { return c.checked < loads[i].need })
 	wanted := loads[:0]
 	for i, l := range loads {
-		if l.entry = entries[i]; l.entry.Claimed() {
-			e.cache.Release(l.entry)
-		} else {
+		if l.entry = entries[i]; !l.entry.Claimed() {
 			wanted = append(wanted, l)
 		}
+		e.cache.Release(l.entry)
 	}
 	a.start(wanted, false)
 	return from

@@ -121,35 +121,49 @@ func (a *Array) keyOf(chunk int64, of rows) cache.Key {
 // load that was already under way may prove too old for this reader, and its
 // piece then takes a second round.
 func (a *Array) visit(ctx context.Context, b *batch, in band, use func(grid.Piece, *entry)) error {
-	c := a.engine.cache
 	for len(b.pieces) > 0 {
-		entries := b.entries[:len(b.keys)]
-		c.Acquire(b.keys, entries, func(i int, c *content) bool { return c.staleFor(b.needs[i]) })
-		held, err := a.demand(ctx, b, in)
-		again := 0
-		for i, e := range entries {
-			if err == nil {
-				err = await(ctx, e)
-			}
-			switch {
-			case err != nil:
-			case e.Value.checked < b.needs[i]:
-				b.pieces[again], b.keys[again], b.needs[again] = b.pieces[i], b.keys[i], b.needs[i]
-				again++
-			case e.Value.err != nil:
-				err = e.Value.err
-			default:
-				use(b.pieces[i], e)
-			}
-			c.Release(e)
-			entries[i] = nil
-		}
-		a.engine.wanted.give(held)
-		if err != nil {
+		if err := a.visitOnce(ctx, b, in, use); err != nil {
 			return err
 		}
-		b.keep(again)
 	}
+	return nil
+}
+
+// visitOnce gives back what it holds even after a panic, which the mount survives.
+func (a *Array) visitOnce(ctx context.Context, b *batch, in band, use func(grid.Piece, *entry)) error {
+	c, entries := a.engine.cache, b.entries[:len(b.keys)]
+	c.Acquire(b.keys, entries, func(i int, c *content) bool { return c.staleFor(b.needs[i]) })
+	defer func() {
+		for _, e := range entries {
+			if e != nil {
+				c.Release(e)
+			}
+		}
+		clear(entries)
+	}()
+	held, err := a.demand(ctx, b, in)
+	if err != nil {
+		return err
+	}
+	defer a.engine.wanted.give(held)
+	again := 0
+	for i, e := range entries {
+		if err := await(ctx, e); err != nil {
+			return err
+		}
+		switch {
+		case e.Value.checked < b.needs[i]:
+			b.pieces[again], b.keys[again], b.needs[again] = b.pieces[i], b.keys[i], b.needs[i]
+			again++
+		case e.Value.err != nil:
+			return e.Value.err
+		default:
+			use(b.pieces[i], e)
+		}
+		entries[i] = nil
+		c.Release(e)
+	}
+	b.keep(again)
 	return nil
 }
 

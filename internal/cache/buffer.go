@@ -3,7 +3,13 @@ package cache
 import (
 	"sync/atomic"
 	"testing"
+
+	"github.com/zarrfs/zarrfs/internal/codec/scratch"
 )
+
+// maxPrepared is the largest buffer that is made resident before it is used. The
+// chunk that a larger one is for may prove to be missing, or a few bad bytes.
+const maxPrepared = 32 << 20
 
 // poison makes tests overwrite freed memory, so that a use after release shows
 // as wrong bytes.
@@ -11,9 +17,10 @@ var poison = testing.Testing()
 
 // Buffer is memory with counted references. Its contents start undefined.
 type Buffer struct {
-	Bytes []byte
-	at    span // empty for heap memory
-	refs  atomic.Int32
+	Bytes   []byte
+	at      span // empty if outside is set
+	outside *scratch.Buffer
+	refs    atomic.Int32
 }
 
 // Offset returns the buffer's place in the arena, if it has one.
@@ -35,7 +42,9 @@ func (c *Cache[V]) TryAlloc(size int64) *Buffer {
 		return nil
 	}
 	at.off = off
-	c.arena.Prepare(at.off, at.size)
+	if size <= maxPrepared {
+		c.arena.Prepare(at.off, at.size)
+	}
 	b := &Buffer{Bytes: c.arena.mem[off : off+size : off+size], at: at}
 	b.refs.Store(1)
 	return b
@@ -58,12 +67,13 @@ func (c *Cache[V]) take(size int64) (off int64, ok bool) {
 	return c.arena.take(size)
 }
 
-// Alloc is TryAlloc with the heap as a last resort, so that it never waits and
-// cannot deadlock. Callers bound how much they hold at once.
+// Alloc is TryAlloc with memory outside the arena as a last resort, so that it
+// never waits and cannot deadlock. Callers bound how much they hold at once.
 func (c *Cache[V]) Alloc(size int64) *Buffer {
 	b := c.TryAlloc(size)
 	if b == nil {
-		b = &Buffer{Bytes: make([]byte, size)}
+		outside := scratch.Get(int(size))
+		b = &Buffer{Bytes: outside.Bytes[:size:size], outside: outside}
 		b.refs.Store(1)
 	}
 	return b
@@ -82,11 +92,15 @@ func (c *Cache[V]) Free(b *Buffer) {
 
 // drop reports whether that was the last reference to a span of the arena.
 func (c *Cache[V]) drop(b *Buffer) bool {
-	if b == nil || b.refs.Add(-1) > 0 || b.at.size == 0 {
+	if b == nil || b.refs.Add(-1) > 0 {
 		return false
 	}
 	if b.refs.Load() < 0 {
 		panic("cache: a buffer was freed twice")
+	}
+	if b.outside != nil {
+		b.outside.Release()
+		return false
 	}
 	if poison {
 		mem := c.arena.mem[b.at.off:][:b.at.size]

@@ -61,8 +61,8 @@ type Cache[V any] struct {
 	mu     sync.Mutex
 	lru    *simplelru.LRU[Key, *Entry[V]]
 	spares spares
-	// oversize is the only entry whose buffer may be on the heap. Keeping one
-	// lets a chunk larger than the arena be read in small pieces.
+	// oversize is the only entry whose buffer may be outside the arena. Keeping
+	// one lets a chunk larger than the arena be read in small pieces.
 	oversize *Entry[V]
 }
 
@@ -103,6 +103,9 @@ func (c *Cache[V]) add(key Key, old *Entry[V]) *Entry[V] {
 		if e.Value, e.Buffer = old.Value, old.Buffer; e.Buffer != nil {
 			e.Buffer.refs.Add(1)
 		}
+		if c.oversize == old {
+			c.oversize = e
+		}
 		c.remove(old)
 	}
 	c.lru.Add(key, e)
@@ -120,20 +123,32 @@ func (c *Cache[V]) Finish(e *Entry[V], value V, buf *Buffer) {
 		c.Free(e.Buffer)
 	}
 	e.Value, e.Buffer = value, buf
-	if buf != nil && buf.at.size == 0 {
-		c.mu.Lock()
-		if c.oversize != nil {
-			c.remove(c.oversize)
-		}
-		c.oversize = e
-		c.mu.Unlock()
+	if buf != nil && buf.outside != nil {
+		c.keepOversize(e)
 	}
 	e.ready.Store(true)
 	close(e.done)
 }
 
-// Retain adds a reference to an entry that the caller already holds.
-func (c *Cache[V]) Retain(e *Entry[V]) { e.refs.Add(1) }
+func (c *Cache[V]) keepOversize(e *Entry[V]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.oversize != nil && c.oversize != e {
+		c.remove(c.oversize)
+	}
+	c.oversize = e
+}
+
+// Retain adds a reference to an entry, unless it has been evicted and nobody
+// holds it.
+func (c *Cache[V]) Retain(e *Entry[V]) bool {
+	for refs := e.refs.Load(); refs > 0; refs = e.refs.Load() {
+		if e.refs.CompareAndSwap(refs, refs+1) {
+			return true
+		}
+	}
+	return false
+}
 
 // Release drops a reference.
 func (c *Cache[V]) Release(e *Entry[V]) {

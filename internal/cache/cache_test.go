@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 func newCache(t *testing.T, size int64, shared bool) *Cache[int] {
@@ -132,5 +134,27 @@ func TestMixedSizesNeverOverlap(t *testing.T) {
 	whole := c.TryAlloc(4 << 20)
 	if c.Free(whole); whole == nil {
 		t.Error("the free spans did not join up again")
+	}
+}
+
+func TestAHugeBufferTakesNoMemoryUntilItIsUsed(t *testing.T) {
+	c := newCache(t, 1<<30, true)
+	buf := c.Alloc(1 << 29)
+	defer c.Free(buf)
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(c.arena.File().Fd()), &stat); err != nil || stat.Blocks > 0 {
+		t.Errorf("the arena has %d blocks: %v", stat.Blocks, err)
+	}
+}
+
+func TestAnEvictedEntryCannotBeRetained(t *testing.T) {
+	c := newCache(t, 1<<20, false)
+	e, _ := get(c, 1, 100)
+	if c.Release(e); !c.Retain(e) {
+		t.Fatal("a listed entry was refused")
+	}
+	c.Release(e)
+	if c.Purge(); c.Retain(e) {
+		t.Error("a freed entry was revived")
 	}
 }

@@ -3,7 +3,6 @@ package compress
 import (
 	"bytes"
 	"encoding/binary"
-	"io"
 	"math"
 	"math/bits"
 
@@ -22,8 +21,11 @@ type LZMA struct {
 	Dictionary int // the most that readers expect an encoder to use
 }
 
-func decodingDictionary(dst []byte) int {
-	return min(max(len(dst), lzma.MinDictCap), math.MaxInt32)
+// decodingDictionary is no larger than what the stored bytes could decode to.
+func decodingDictionary(dst []byte, stored int) int {
+	// The longest match, of 273 bytes, takes 14 decisions of at least 0.022 bits.
+	const maxRatio = 1 << 13
+	return min(max(min(len(dst), stored*maxRatio), lzma.MinDictCap), math.MaxInt32)
 }
 
 func (c LZMA) encodingDictionary(src []byte) int {
@@ -43,7 +45,7 @@ func DecodeAlone(dst, src []byte) (int, error) {
 }
 
 func decodeVersion1(dst, src []byte, properties byte, size uint64) (int, error) {
-	header := binary.LittleEndian.AppendUint32([]byte{properties}, uint32(decodingDictionary(dst)))
+	header := binary.LittleEndian.AppendUint32([]byte{properties}, uint32(decodingDictionary(dst, len(src))))
 	header = binary.LittleEndian.AppendUint64(header, size)
 	r, err := lzma.NewReader(bytes.NewReader(append(header, src...)))
 	if err != nil {
@@ -75,8 +77,8 @@ func (c LZMA) DecodeRaw(dst, src []byte) (int, error) {
 }
 
 // decodeVersion2 leaves input just past the end of the stream.
-func (c LZMA) decodeVersion2(dst []byte, input io.Reader) (int, error) {
-	r, err := lzma.Reader2Config{DictCap: decodingDictionary(dst)}.NewReader2(input)
+func (c LZMA) decodeVersion2(dst []byte, input *bytes.Reader) (int, error) {
+	r, err := lzma.Reader2Config{DictCap: decodingDictionary(dst, input.Len())}.NewReader2(input)
 	if err != nil {
 		return 0, truncated(err)
 	}

@@ -6,6 +6,8 @@ import (
 	"math/bits"
 	"slices"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -20,14 +22,15 @@ var pools [bits.UintSize << stepBits]sync.Pool
 
 // Buffer is borrowed memory. Its first contents are arbitrary.
 type Buffer struct {
-	Bytes []byte
-	home  *sync.Pool
+	Bytes  []byte
+	home   *sync.Pool
+	mapped []byte
 }
 
 // Get lends a buffer of n bytes. The caller releases it.
 func Get(n int) *Buffer {
-	if n > maxPooled {
-		return &Buffer{Bytes: make([]byte, n)}
+	if n >= maxPooled {
+		return getMapped(n)
 	}
 	last := max(n, minPooled) - 1
 	shift := bits.Len(uint(last)) - 1 - stepBits
@@ -41,10 +44,27 @@ func Get(n int) *Buffer {
 	return b
 }
 
+// getMapped lends memory that costs only what is written to it. The heap clears
+// whatever it reuses, so there a tiny stored chunk that is declared to be huge
+// would make all of its size resident.
+func getMapped(n int) *Buffer {
+	mem, err := unix.Mmap(-1, 0, n, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if err != nil {
+		return &Buffer{Bytes: make([]byte, n)}
+	}
+	_ = unix.Madvise(mem, unix.MADV_HUGEPAGE) // only for speed
+	return &Buffer{Bytes: mem, mapped: mem}
+}
+
 // Release ends the loan. It does nothing to a nil Buffer.
 func (b *Buffer) Release() {
-	if b != nil && b.home != nil {
+	switch {
+	case b == nil:
+	case b.home != nil:
 		b.home.Put(b)
+	case b.mapped != nil:
+		_ = unix.Munmap(b.mapped) // it fails only for what is not a mapping
+		*b = Buffer{}
 	}
 }
 

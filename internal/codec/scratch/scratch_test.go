@@ -1,6 +1,9 @@
 package scratch
 
-import "testing"
+import (
+	"runtime"
+	"testing"
+)
 
 func TestSizeClasses(t *testing.T) {
 	for base := 2; base <= 4<<20; base *= 2 {
@@ -11,5 +14,16 @@ func TestSizeClasses(t *testing.T) {
 			}
 			b.Release()
 		}
+	}
+}
+
+func TestAHugeBufferIsNotOnTheHeap(t *testing.T) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	b := Get(1 << 30)
+	b.Bytes[1<<30-1] = 1
+	b.Release()
+	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 1<<20 {
+		t.Errorf("took %d bytes of the heap", after.TotalAlloc-before.TotalAlloc)
 	}
 }
