@@ -13,7 +13,7 @@ def main() -> int:
         action, package, test = event["Action"], event.get("Package", ""), event.get("Test", "")
         if "Output" in event and test:
             output[package, test] += event["Output"]
-        elif "Output" in event:
+        elif "Output" in event and event["Output"] != "PASS\n":
             print(event["Output"], end="", flush=True)
         elif action in ("pass", "fail", "skip") and test:
             said = output.pop((package, test), "")
