@@ -195,17 +195,18 @@ def _gpu_share(run: Runner) -> Lines:
 
 
 def _delivered(run: Runner, job: Job, target: float, *rivals: str) -> Lines:
-    """Time requests on one mount, as a training job makes them.
+    """Time requests with a cold cache on a mount that is in use, as a training job's is.
 
-    Each decodes all of its chunks. After the first, their stored bytes are in the mount's cache.
+    A mount's first requests also pay for pinning its cache.
     """
-    first, *later = run.on_one_mount(job, run.devices[0])
-    final = later[-1].status
-    if final["bytes_decoded_gpu"] != (1 + len(later)) * first.status["bytes_decoded_gpu"]:
-        raise AssertionError("a later request did not decode as much as the first")
-    yield Line(job.name, "bytes copied to the host", final["bytes_downloaded"], 0, at_most=True)
-    line = _faster(run, job, middle(later), target, *rivals)
-    yield replace(line, detail=f"{line.detail}; the mount's first request {_pace(job, first)}")
+    first, cold, again = run.on_one_mount(job, run.devices[0])
+    if cold[-1].status["bytes_fetched"] < 0.99 * (1 + len(cold)) * first.status["bytes_fetched"]:
+        raise AssertionError("the cache was not cold")
+    crossed = again.status["bytes_downloaded"]
+    yield Line(job.name, "bytes copied to the host", crossed, 0, at_most=True)
+    line = _faster(run, job, middle(cold), target, *rivals)
+    others = f"a new mount {_pace(job, first)}; a warm cache {_pace(job, again)}"
+    yield replace(line, detail=f"{line.detail}; {others}")
 
 
 def _deliver(run: Runner) -> Lines:

@@ -15,7 +15,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -96,17 +96,27 @@ class Runner:
         self._run_mounts(job, {first: repeats or self.repeats} | side)
         return self.median(job, first, repeats)
 
-    def on_one_mount(self, job: Job, device: str) -> list[Sample]:
-        """Run the job once more than usual on a single mount, and return every run in order."""
+    def on_one_mount(self, job: Job, device: str) -> tuple[Sample, list[Sample], Sample]:
+        """Run the job on a single mount, in which the dataset has many names.
+
+        Return the mount's first run, those on names that it had not read, and a repeat of the last.
+        """
+        names = [str(n) for n in range(1 + self.repeats)]
         runs = []
-        with self.mounted(job, device) as mount:
-            for _ in range(1 + self.repeats):
-                sample, result = self._time_mount(job, mount)
-                job.check(result, mount.store, mount.path, thorough=False)
-                runs.append(sample)
-                del result
-        self._samples_of(job)[device] += runs[1:]
-        return runs
+        with self._scratch() as home:
+            for name in names:
+                (home / "store" / name).mkdir(parents=True)
+                (home / "store" / name / "array").symlink_to(job.prepare(home))
+            mount = Mount(self.binary, home / "store", home, [*self.flags, "--device", device])
+            with closing(mount):
+                for name in [*names, names[-1]]:
+                    sample, result = self._time_mount(job, mount, name)
+                    job.check(result, mount.store, mount.path, thorough=False)
+                    runs.append(sample)
+                    del result
+        first, *cold, again = runs
+        self._samples_of(job)[device] += cold
+        return first, cold, again
 
     @contextmanager
     def mounted(self, job: Job, device: str) -> Iterator[Mount]:
@@ -185,10 +195,10 @@ class Runner:
                 ]
             _wait(finishing)
 
-    def _time_mount(self, job: Job, mount: Mount) -> tuple[Sample, Any]:
+    def _time_mount(self, job: Job, mount: Mount, group: str = "") -> tuple[Sample, Any]:
         with mount.deadline(self.timeout):
             before = mount.cpu_seconds()
-            sample, result = _timed(job, lambda: job.with_files(mount.path))
+            sample, result = _timed(job, lambda: job.with_files(mount.path / group))
             sample.cpu_seconds += mount.cpu_seconds() - before
             sample.peak_bytes, sample.status = mount.peak_bytes(), mount.status()
         return sample, result
