@@ -27,6 +27,7 @@ const (
 	nodeKey keyKind = iota
 	indexKey
 	listingKey
+	namingKey
 	warningKey
 )
 
@@ -51,6 +52,7 @@ type entry struct {
 	undecided, nested bool
 
 	index index
+	named bool // a group's arrays name their dimensions
 }
 
 func (e *entry) answer(path string) (*Node, error) {

@@ -20,7 +20,7 @@ const (
 )
 
 // consolidate enters a new node in every copy above it.
-func (c *Catalog) consolidate(ctx context.Context, path string, doc zarr.Document, isArray bool) error {
+func (c *Catalog) consolidate(ctx context.Context, path string, docs []zarr.Document, isArray bool) error {
 	return c.editCopies(ctx, path, func(copied *zarr.Consolidated, group string) error {
 		// zarr-python cannot open a copy in which a node has no parent.
 		for _, above := range ancestors(path)[len(ancestors(group))+1:] {
@@ -32,7 +32,7 @@ func (c *Catalog) consolidate(ctx context.Context, path string, doc zarr.Documen
 		if isArray {
 			copied.Remove(relative(group, path))
 		}
-		return copied.Set(relative(group, path), []zarr.Document{doc})
+		return copied.Set(relative(group, path), docs)
 	})
 }
 

@@ -96,6 +96,13 @@ func (c *Catalog) isAbsent(ctx context.Context, err error) bool {
 // in v2, any attributes. It is empty if there is no node.
 type description []document
 
+func descriptionOf(docs []zarr.Document) (d description) {
+	for _, doc := range docs {
+		d = append(d, document{Document: doc})
+	}
+	return d
+}
+
 // describe fetches a node's own documents. likely is its probable format.
 func (c *Catalog) describe(ctx context.Context, path string, likely int) (description, error) {
 	var docs []document

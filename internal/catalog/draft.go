@@ -29,7 +29,7 @@ type NewArray struct {
 type Draft struct {
 	Node *Node
 
-	doc    zarr.Document
+	docs   []zarr.Document // the one that makes it an array is first
 	weight int64
 	claim  *claim
 
@@ -73,15 +73,19 @@ func (c *Catalog) design(ctx context.Context, path string, spec NewArray) (_ *Dr
 	if t.Format, err = c.checkPlace(ctx, path, t.Format); err != nil {
 		return nil, err
 	}
+	if t.Dimensions, err = c.dimensionsFor(ctx, path, len(spec.Shape)); err != nil {
+		return nil, err
+	}
 	doc, err := t.NewArray(spec.Shape, spec.Type, spec.Fortran)
 	if err != nil {
 		return nil, fmt.Errorf("array %q: %w", path, err)
 	}
-	m := description{{Document: doc}}.parse()
+	docs := append([]zarr.Document{doc}, t.Companions()...)
+	m := descriptionOf(docs).parse()
 	if m.Err != nil {
 		return nil, fmt.Errorf("array %q: %w", path, m.Err)
 	}
-	return &Draft{Node: newNode(path, m, c.now()), doc: doc, weight: nodeCost + m.Footprint()}, nil
+	return &Draft{Node: newNode(path, m, c.now()), docs: docs, weight: nodeCost + m.Footprint()}, nil
 }
 
 // checkVacant allows stray files and directories, and whatever lies beside a
@@ -118,10 +122,10 @@ func (c *Catalog) Publish(ctx context.Context, d *Draft) (*Node, error) {
 		}
 		d.visible = true
 		c.cache.set(key{nodeKey, d.Node.Path}, entry{
-			asOf: c.now(), node: d.Node, weight: d.weight, digest: description{{Document: d.doc}}.digest(),
+			asOf: c.now(), node: d.Node, weight: d.weight, digest: descriptionOf(d.docs).digest(),
 		})
 	}
-	if err := c.consolidate(ctx, d.Node.Path, d.doc, true); err != nil {
+	if err := c.consolidate(ctx, d.Node.Path, d.docs, true); err != nil {
 		return nil, err
 	}
 	if err := d.claim.release(ctx, false); err != nil {
@@ -149,12 +153,17 @@ func (c *Catalog) reveal(ctx context.Context, d *Draft) error {
 	switch {
 	case err != nil:
 		return err
-	case len(found) > 0 && bytes.Equal(found[0].Text, d.doc.Text):
+	case len(found) > 0 && bytes.Equal(found[0].Text, d.docs[0].Text):
 		return nil // an earlier attempt got further than it knew
 	case len(found) > 0:
 		return exists(path)
 	}
-	if _, err = c.store.Put(ctx, store.Join(path, d.doc.Name), store.Absent, d.doc.Text); errors.Is(err, store.ErrChanged) {
+	for _, doc := range d.docs[1:] {
+		if _, err := c.store.Put(ctx, store.Join(path, doc.Name), store.Any, doc.Text); err != nil {
+			return err
+		}
+	}
+	if _, err = c.store.Put(ctx, store.Join(path, d.docs[0].Name), store.Absent, d.docs[0].Text); errors.Is(err, store.ErrChanged) {
 		return exists(path)
 	}
 	return err

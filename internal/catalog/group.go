@@ -121,7 +121,7 @@ func (c *Catalog) putGroup(ctx context.Context, path string, format int) error {
 	} else if err != nil {
 		return err
 	}
-	return c.consolidate(ctx, path, doc, false)
+	return c.consolidate(ctx, path, []zarr.Document{doc}, false)
 }
 
 func (c *Catalog) clearStaleClaim(ctx context.Context, path string) error {

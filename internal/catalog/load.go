@@ -87,6 +87,9 @@ func (c *Catalog) interpret(ctx context.Context, path string, d description, e *
 	if m.IsGroup && m.Err != nil {
 		c.warnOnce(path, "a group's metadata cannot be read; its children still can", "error", m.Err)
 	}
+	if m.Array != nil && m.Caveat != "" {
+		c.warnOnce(path, m.Caveat)
+	}
 	if m.Array != nil && m.Array.Nested() != nil {
 		layout, err := c.findLayout(ctx, path, m.Array)
 		if err != nil {

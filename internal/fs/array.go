@@ -27,7 +27,14 @@ const (
 
 func isEditable(k *view.Kind) bool { return k.Name == rawKind || k.Name == npyKind }
 
-var errDeleted = refuse(syscall.ESTALE, "the array was deleted")
+// lookInterval is how long an open file may go on reading a local array that
+// another program has removed or replaced.
+const lookInterval = 20 * time.Millisecond
+
+var (
+	errDeleted  = refuse(syscall.ESTALE, "the array was deleted")
+	errOutlived = refuse(syscall.ESTALE, "another program has removed the array, or changed its type, grid or codecs")
+)
 
 // elements is an edit.Body that can also be read.
 type elements interface {
@@ -46,6 +53,9 @@ type array struct {
 	drafted  atomic.Bool                     // the store has no metadata for it yet
 	deleted  atomic.Bool
 	replaced atomic.Bool  // by a new array, which must not get its unsaved bytes
+	outlived atomic.Bool  // the latest look found it removed or replaced
+	looked   atomic.Int64 // when that was, as a time.Duration since the mount began
+	maker    *file        // the .npy file that it was made from, if in this mount
 	writing  sync.RWMutex // shared by writes, so that drop can wait for them
 
 	// These are guarded by fs.arrays.mu.
@@ -60,6 +70,7 @@ type array struct {
 func (f *FS) newArray(n *catalog.Node) *array {
 	a := &array{fs: f, stored: f.cfg.Engine.Open(f.cfg.Catalog.Store(), n.Path, n.Array), files: map[string]*file{}}
 	a.modified.Store(f.started.UnixNano())
+	a.looked.Store(-int64(lookInterval))
 	return a
 }
 
@@ -196,10 +207,34 @@ func (a *array) readAt(ctx context.Context, r *arrayio.Reader, p []byte, off int
 	} else {
 		err = r.ReadAt(ctx, p, off)
 	}
-	if a.deleted.Load() {
-		return errDeleted // Its missing chunks would read as fill values.
+	return a.vouch(ctx, err)
+}
+
+// vouch follows a read. If the array is gone, missing chunks may have passed for
+// fill values, and another array's chunks for its own.
+func (a *array) vouch(ctx context.Context, readErr error) error {
+	switch {
+	case a.deleted.Load():
+		return errDeleted
+	case (readErr == nil || ctx.Err() == nil) && a.isOutlived(ctx):
+		return errOutlived
 	}
-	return err
+	return readErr
+}
+
+// isOutlived never asks a server: cached reads must not wait for one.
+func (a *array) isOutlived(ctx context.Context) bool {
+	now, last := int64(time.Since(a.fs.started)), a.looked.Load()
+	if !a.outlived.Load() && (now-last < int64(lookInterval) || a.drafted.Load() ||
+		a.stored.Store.Traits().Remote || !a.looked.CompareAndSwap(last, now)) {
+		return false
+	}
+	node, err := a.fs.cfg.Catalog.Refresh(ctx, a.stored.Path)
+	// Unreadable metadata proves nothing: it may be half rewritten.
+	outlived := errors.Is(err, store.ErrNotFound) ||
+		err == nil && node.Err == nil && (node.Array == nil || !a.stored.Meta.SameLayout(node.Array))
+	a.outlived.Store(outlived)
+	return outlived
 }
 
 // backlog returns the number of unsaved bytes, and the latest commit's failure.

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -12,7 +14,9 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/fs/edit"
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/kinds"
 	"github.com/zarrfs/zarrfs/internal/zarr"
 )
@@ -79,14 +83,14 @@ func (d *dirNode) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (
 
 func (d *dirNode) lookup(ctx context.Context, name string) (node, error) {
 	path := store.Join(d.path, name)
-	if file := d.fs.pending.get(path); file != nil {
+	if file := d.fs.pending.get(path); file != nil && !d.displace(ctx, file, name) {
 		return &fileNode{file: file}, nil
 	}
 	switch e, err := d.resolve(ctx, name); {
 	case err != nil:
 		return nil, err
 	case e.node == nil:
-		return nil, errNoEntry
+		return d.fs.sweeps.find(ctx, d.path).remnant(d.fs, name)
 	case e.kind == nil:
 		return d.fs.newDir(e.node), nil
 	case isEditable(e.kind):
@@ -94,6 +98,24 @@ func (d *dirNode) lookup(ctx context.Context, name string) (node, error) {
 	default:
 		built, err := d.fs.viewOf(ctx, e, path)
 		return &viewNode{fs: d.fs, built: built}, err
+	}
+}
+
+// displace gives a staged file another name if a view has come to own its name.
+// It would otherwise take the writes that are meant for the array.
+func (d *dirNode) displace(ctx context.Context, staged *file, name string) bool {
+	isView := func(name string) bool {
+		e, _ := d.resolve(ctx, name) // A staged file outlasts the store's failures.
+		return e.kind != nil
+	}
+	mayBeView := slices.ContainsFunc(d.fs.kinds, func(k view.Kind) bool { return strings.HasSuffix(name, "."+k.Name) })
+	if staged.Status().Phase != edit.Staged || !mayBeView || !isView(name) {
+		return false
+	}
+	for free := "_" + name; ; free = "_" + free {
+		if !isView(free) && d.fs.pending.shift(store.Join(d.path, name), store.Join(d.path, free), staged) {
+			return true
+		}
 	}
 }
 
@@ -120,7 +142,9 @@ func (d *dirNode) Readdir(ctx context.Context) (stream gofs.DirStream, errno sys
 		for _, name := range slices.Sorted(maps.Keys(ids)) {
 			list = append(list, fuse.DirEntry{Name: name, Mode: ids[name].Mode, Ino: ids[name].Ino})
 		}
-		stream = gofs.NewListDirStream(list)
+		if stream = gofs.NewListDirStream(list); d.fs.cfg.AllowDelete {
+			stream = d.fs.sweeps.add(ctx, d.path, list)
+		}
 		return nil
 	})
 	return stream, errno
@@ -157,7 +181,10 @@ func (d *dirNode) list(ctx context.Context) (map[string]gofs.StableAttr, error) 
 		}
 	}
 	for name, file := range d.fs.pending.in(d.path) {
-		ids[name] = file.id
+		if _, taken := ids[name]; taken {
+			d.displace(ctx, file, name)
+		}
+		ids[filepath.Base(file.name())] = file.id
 	}
 	return ids, nil
 }

@@ -44,6 +44,7 @@ func (f *FS) drafter(path string, file *file) edit.DraftFunc {
 			entry:  entry,
 			layout: reorder.Layout{Type: info.Type, Shape: info.Shape, Fortran: info.Fortran},
 		}
+		d.maker = file
 		d.drafted.Store(true)
 		d.modified.Store(file.modified.Load())
 		if d.layout.IsNative() {

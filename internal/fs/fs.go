@@ -10,7 +10,8 @@
 //
 // The kernel serialises changes to a directory. Lock order: an edit.File's lock,
 // array.writing, source.mu, a table's, then array.mu. Only the first two are held
-// across I/O.
+// across I/O. A rename takes its source's array.writing before all of these, but
+// never the locks of that array's files.
 package fs
 
 import (
@@ -74,6 +75,7 @@ type FS struct {
 
 	arrays   arrayTable
 	pending  pendingTable
+	sweeps   sweepTable
 	built    *lru.Cache[viewKey, *builtView]
 	logged   *lru.Cache[string, struct{}]
 	retries  *lru.Cache[retry, uint64] // the generation that was refused

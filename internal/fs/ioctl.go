@@ -149,13 +149,5 @@ func (r *reading) deliver(ctx context.Context, dst gpu.Foreign, boxes *ioctl.Pac
 	if w := r.array.unsaved.Load(); w != nil {
 		unsaved = w
 	}
-	return r.unlessDeleted(r.reader.Deliver(ctx, dst, boxes.Boxes(), unsaved))
-}
-
-// unlessDeleted fails a read whose missing chunks may have passed for fill values.
-func (r *reading) unlessDeleted(err error) error {
-	if r.array.deleted.Load() {
-		return errDeleted
-	}
-	return err
+	return r.array.vouch(ctx, r.reader.Deliver(ctx, dst, boxes.Boxes(), unsaved))
 }

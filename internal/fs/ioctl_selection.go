@@ -31,7 +31,7 @@ func (s *boxSelection) ReadAt(ctx context.Context, p []byte, off int64) (int, er
 		return 0, err
 	}
 	p = p[:max(0, min(int64(len(p)), s.boxes.Size()-off))]
-	return len(p), s.from.unlessDeleted(s.boxes.ReadAt(ctx, p, off, s.readBox))
+	return len(p), s.from.array.vouch(ctx, s.boxes.ReadAt(ctx, p, off, s.readBox))
 }
 
 // readBox runs on a goroutine of its own, beyond the request's recovery.

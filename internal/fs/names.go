@@ -60,26 +60,30 @@ type namer struct {
 	recent recentListing
 }
 
-// listingLifetime is how long a directory that another program gives a view's
-// name may take to displace that view.
-const listingLifetime = time.Minute
+// How long after a listing a directory that another program gives a view's name
+// may take to displace that view: about as long as "ls -l" could take.
+const (
+	remoteListingLifetime = time.Minute
+	localLifetimePerChild = 2 * time.Millisecond
+)
 
-// recentListing is the directories that a listing of a remote store found. There
-// each failed search costs round trips, and a long listing would make thousands.
+// recentListing is the directories that a listing found. A failed search for one
+// is most of what a lookup costs, and a long listing would make thousands.
 type recentListing struct {
-	at          time.Time
+	until       time.Time
 	directories map[string]bool
 }
 
 func (l recentListing) lacks(name string) bool {
-	return time.Since(l.at) < listingLifetime && !l.directories[name]
+	return time.Now().Before(l.until) && !l.directories[name]
 }
 
 func (f *FS) rememberDirectories(path string, children []*catalog.Node) {
+	lifetime := remoteListingLifetime
 	if !f.cfg.Catalog.Store().Traits().Remote {
-		return
+		lifetime = min(lifetime, time.Duration(len(children))*localLifetimePerChild)
 	}
-	listing := recentListing{time.Now(), map[string]bool{}}
+	listing := recentListing{time.Now().Add(lifetime), map[string]bool{}}
 	for _, child := range children {
 		if !child.IsArray {
 			listing.directories[child.Name()] = true

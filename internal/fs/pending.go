@@ -77,6 +77,22 @@ func (t *pendingTable) move(from, to string, f *file) (replaced *file) {
 	return replaced
 }
 
+// shift is move, unless another file has the new name.
+func (t *pendingTable) shift(from, to string, f *file) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.files[from] != f {
+		return true // Another request was first.
+	}
+	if t.find(to) != nil {
+		return false
+	}
+	delete(t.files, from)
+	t.files[to] = f
+	f.path.Store(&to)
+	return true
+}
+
 func (t *pendingTable) all() map[string]*file {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -23,9 +23,17 @@ func (f *FS) newIdentity(inode uint64) gofs.StableAttr {
 	return gofs.StableAttr{Mode: syscall.S_IFREG, Ino: inode, Gen: f.generation.Add(1)}
 }
 
+// threadOf returns who made a request: zero for all outside our PID namespace.
+func threadOf(ctx context.Context) uint32 {
+	if caller, ok := fuse.FromContext(ctx); ok {
+		return caller.Pid
+	}
+	return 0
+}
+
 // retry is one thread's attempt to open one file.
 type retry struct {
-	thread uint32 // zero for all threads outside our PID namespace
+	thread uint32
 	inode  uint64
 }
 
@@ -33,10 +41,7 @@ type retry struct {
 // one thread. The kernel retries only once, and by then the file is no older
 // than the call, however quickly another program keeps changing it.
 func (f *FS) outdated(ctx context.Context, id gofs.StableAttr, changed bool) error {
-	attempt := retry{inode: id.Ino}
-	if caller, ok := fuse.FromContext(ctx); ok {
-		attempt.thread = caller.Pid
-	}
+	attempt := retry{threadOf(ctx), id.Ino}
 	refused, again := f.retries.Peek(attempt)
 	if !changed || again && (attempt.thread != 0 || id.Gen > refused) {
 		f.retries.Remove(attempt)

@@ -23,6 +23,9 @@ type Template struct {
 	Chunks, Shards []int64
 	Codec          string // such as "zstd", "zstd:5", "blosc:lz4:5:shuffle" or "none"
 	Fill           string // as a person types it: 0, -1.5, NaN, true
+	// Dimensions, unless nil, names the axes for xarray. In format 2 the fill value
+	// then defaults to null, because xarray would take every zero for missing.
+	Dimensions []string
 }
 
 // Check returns an error if the template is unusable whatever the array.
@@ -84,6 +87,7 @@ func (t Template) NewArray(shape []int64, typ dtype.Type, fortran bool) (Documen
 	n := newArray{
 		shape: append([]int64{}, shape...), chunks: t.Chunks, shards: t.Shards,
 		typ: typ, fill: fill, fortran: fortran && len(shape) > 1, compressor: c,
+		dimensions: t.Dimensions, nullFill: t.Dimensions != nil && t.Fill == "",
 	}
 	if len(n.chunks) == 0 {
 		n.chunks = n.defaultChunks()
@@ -92,6 +96,14 @@ func (t Template) NewArray(shape []int64, typ dtype.Type, fortran bool) (Documen
 		return n.v2()
 	}
 	return n.v3()
+}
+
+// Companions returns the documents that go beside that of NewArray.
+func (t Template) Companions() []Document {
+	if t.Format != 2 || t.Dimensions == nil {
+		return nil
+	}
+	return []Document{newDocument(AttributesV2, Attributes{{dimensionsV2, t.Dimensions}})}
 }
 
 func (t Template) checkFits(shape []int64, typ dtype.Type) error {
@@ -115,6 +127,8 @@ type newArray struct {
 	fill                  []byte
 	fortran               bool
 	compressor            compressor
+	dimensions            []string
+	nullFill              bool // in format 2
 }
 
 // defaultChunks keeps the fastest axes whole, cuts the next one and takes single
@@ -154,6 +168,9 @@ func (n newArray) v2() (Document, error) {
 	if !bytes.Equal(fill, n.typ.FillJSON(n.fill, 3)) {
 		return Document{}, errors.New("a NaN with particular bits needs Zarr format 3")
 	}
+	if n.nullFill {
+		fill = strict(nil)
+	}
 	if n.typ.Kind == dtype.Extension && n.typ.BigEndian {
 		n.typ = n.typ.WithOrder(false) // its name has no place for a byte order
 	}
@@ -186,12 +203,16 @@ func (n newArray) v3() (Document, error) {
 			{"chunk_shape", n.chunks}, {"codecs", codecs}, {"index_codecs", index}, {"index_location", "end"},
 		}...)}, n.shards
 	}
-	return newDocument(NodeV3, Attributes{
+	members := Attributes{
 		{"zarr_format", 3}, {"node_type", "array"}, {"shape", n.shape}, {"data_type", spelling},
 		{"chunk_grid", named("regular", Attribute{"chunk_shape", objects})},
 		{"chunk_key_encoding", named("default", Attribute{"separator", "/"})},
 		{"fill_value", n.typ.WithOrder(false).FillJSON(n.fill, 3)}, {"codecs", codecs}, {"attributes", Attributes{}},
-	}), nil
+	}
+	if len(n.dimensions) > 0 {
+		members = append(members, Attribute{"dimension_names", n.dimensions})
+	}
+	return newDocument(NodeV3, members), nil
 }
 
 func (n newArray) chunkCodecs() (codecs []any) {

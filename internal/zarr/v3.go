@@ -2,9 +2,11 @@ package zarr
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/zarrfs/zarrfs/internal/codec"
 	"github.com/zarrfs/zarrfs/internal/dtype"
@@ -91,6 +93,10 @@ func (m *Metadata) readArrayV3(doc Attributes, refusal error) error {
 		typ = dtype.Type{}
 	}
 	m.Summary.Codecs = specNames(specs)
+	if rotatesShards(field[[]any](doc, "codecs")) {
+		m.Caveat = "TensorStore 0.1.85 departs from the specification for this transposition ahead of sharding; " +
+			"if it wrote the array, the elements are shown in the wrong places"
+	}
 	return m.bind(declaration{
 		shape: shape, runs: runs, typ: typ, fill: doc.value("fill_value"), keys: keys,
 		names: doc.value("dimension_names"), codecs: parsed,
@@ -134,12 +140,45 @@ func codecsV3(v any) (specs []codec.Spec, parsed []any, err error) {
 		if name == "" {
 			return nil, nil, fmt.Errorf("codec %d has no name", i)
 		}
+		respellAxes(config)
 		parsed = append(parsed, name, config)
 		if codec.Known(name) || !isOptional(item) {
 			specs = append(specs, codec.Spec{Name: name, Config: strict(config)})
 		}
 	}
 	return specs, parsed, nil
+}
+
+// respellAxes turns 4.0 into 4 in the lists of sizes and axes of a codec's
+// configuration, and of the codecs inside it.
+func respellAxes(config Attributes) {
+	for _, member := range config {
+		items, _ := member.Value.([]any)
+		for i, item := range items {
+			if n, ok := integer(item); ok && (member.Name == "chunk_shape" || member.Name == "order") {
+				items[i] = json.Number(strconv.FormatInt(n, 10))
+			}
+			_, inner := extension(item)
+			respellAxes(inner)
+		}
+	}
+}
+
+// rotatesShards reports whether a transposition that is not its own inverse
+// comes ahead of sharding.
+func rotatesShards(codecs []any) (rotated bool) {
+	for _, item := range codecs {
+		switch name, config := extension(item); name {
+		case "sharding_indexed":
+			return rotated
+		case "transpose":
+			order, _ := sizes(config, "order") // The codec refuses a bad one.
+			for i, axis := range order {
+				rotated = rotated || axis < int64(len(order)) && order[axis] != int64(i)
+			}
+		}
+	}
+	return false
 }
 
 func (m *Metadata) gridV3(v any) ([][]grid.Run, error) {

@@ -22,10 +22,14 @@ func parse(b, old []byte) (npy.Info, error) {
 	if err != nil {
 		return info, err
 	}
-	if info.Fortran != want.Fortran || !info.Type.Equal(want.Type) || !slices.Equal(info.Shape, want.Shape) {
-		return info, fmt.Errorf("%w: the header says %s, but the array is %s", ErrMismatch, describe(info), describe(want))
+	remedy := "save under another name, or delete the array first"
+	if slices.Equal(info.Shape, want.Shape) {
+		if info.Fortran == want.Fortran && info.Type.Equal(want.Type) {
+			return info, nil
+		}
+		remedy = "convert it first, as numpy's ascontiguousarray(x, dtype) does"
 	}
-	return info, nil
+	return info, fmt.Errorf("%w: the header says %s, but the array is %s: %s", ErrMismatch, describe(info), describe(want), remedy)
 }
 
 func parseAlone(b []byte) (npy.Info, error) {

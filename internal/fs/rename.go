@@ -1,0 +1,172 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"syscall"
+	"time"
+
+	gofs "github.com/hanwen/go-fuse/v2/fs"
+	"golang.org/x/sys/unix"
+
+	"github.com/zarrfs/zarrfs/internal/fs/edit"
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/view/npy"
+)
+
+var errImmovable = refuse(syscall.EPERM, "only a .npy file that was made in this mount can be renamed, and only to a .npy name")
+
+// Rename moves a staged file, or an array that is only a saved .npy file. Nothing
+// else can move: a store has no rename, and EXDEV would make mv copy the
+// elements, lose the metadata and delete the original.
+func (d *dirNode) Rename(_ context.Context, name string, parent gofs.InodeEmbedder, newName string, flags uint32) syscall.Errno {
+	return d.alter("rename", name, func(ctx context.Context, path string) error {
+		if flags&^unix.RENAME_NOREPLACE != 0 { // The kernel enforces that one.
+			return quietError(syscall.EINVAL)
+		}
+		file, to := d.fs.pending.get(path), parent.(*dirNode)
+		if file == nil {
+			return d.moveArray(ctx, name, to, newName)
+		}
+		if file.Status().Phase != edit.Staged {
+			return refuse(syscall.EPERM, "an unfinished array cannot be renamed")
+		}
+		if err := to.receive(ctx, file, newName); err != nil {
+			return err
+		}
+		if replaced := d.fs.pending.move(path, store.Join(to.path, newName), file); replaced != nil {
+			return replaced.unlink()
+		}
+		return nil
+	})
+}
+
+// receive gives a staged file's bytes the meaning that they have under a name.
+func (d *dirNode) receive(ctx context.Context, file *file, name string) error {
+	path := store.Join(d.path, name)
+	e, err := d.resolve(ctx, name)
+	if err != nil {
+		return err
+	}
+	if e.node != nil {
+		return d.fs.replaceView(ctx, e, path, file)
+	}
+	arrayPath, isArray := d.newArrayPath(name)
+	if !isArray {
+		return nil
+	}
+	if err := d.checkVacant(ctx, arrayPath); err != nil {
+		return err
+	}
+	// An unfinished array of that name has chunks where this one's will go.
+	if unfinished := d.fs.pending.take(path); unfinished != nil {
+		if err := unfinished.unlink(); err != nil {
+			return err
+		}
+	}
+	return file.Become(d.fs.drafter(arrayPath, file))
+}
+
+func (f *FS) replaceView(ctx context.Context, e entry, path string, file *file) error {
+	if e.kind == nil || !isEditable(e.kind) {
+		return errComputed
+	}
+	node, err := f.cfg.Catalog.Refresh(ctx, e.node.Path)
+	if err != nil {
+		return err
+	}
+	if !e.kind.Applies(node) {
+		return errOutdated
+	}
+	a := f.arrayOf(node)
+	if !f.arrays.hold(a) {
+		return errOutdated
+	}
+	defer f.arrays.release(a)
+	if err := a.checkWritable(); err != nil {
+		return err
+	}
+	if err := file.Replace(a.file(e.kind.Name, path).File); err != nil {
+		return err
+	}
+	a.show(e.kind.Name, file)
+	a.restoreOthers(file)
+	a.modified.Store(file.modified.Load())
+	return nil
+}
+
+// moveArray serves programs that save to tmp.npy and then rename it. The file has
+// become an array by then, but one whose metadata holds nothing to lose.
+func (d *dirNode) moveArray(ctx context.Context, name string, to *dirNode, newName string) error {
+	e, err := d.resolve(ctx, name)
+	if err != nil {
+		return err
+	}
+	arrayPath, isArray := to.newArrayPath(newName)
+	if e.kindName() != npyKind || !isArray {
+		return errImmovable
+	}
+	node, err := d.fs.cfg.Catalog.Refresh(ctx, e.node.Path)
+	if err != nil {
+		return err
+	}
+	if node.Array == nil {
+		return errImmovable
+	}
+	a := d.fs.arrayOf(node)
+	if a.maker == nil || a.stored.Meta != node.Array { // Any change to the metadata gives another pointer.
+		return errImmovable
+	}
+	if a.staysOpen() {
+		return refuse(syscall.EBUSY, "a new array cannot be renamed while it is open, mapped or truncated")
+	}
+	copied := d.fs.newFile(store.Join(to.path, newName), inodeNumber(arrayPath, npyKind), edit.Stage(d.fs.cfg.Scratch))
+	copied.modified.Store(a.modified.Load())
+	if err := a.handOver(ctx, copied, func() error { return to.receive(ctx, copied, newName) }); err != nil {
+		return errors.Join(err, copied.Discard())
+	}
+	return d.fs.deleteArray(ctx, node.Path)
+}
+
+// staysOpen reports whether one of a new array's files is open or truncated. It
+// waits for the releases of those that were just closed.
+func (a *array) staysOpen() bool {
+	inUse := func(f *file) bool { return f.links.Load() > 1 || !f.Status().Complete() }
+	for start := time.Now(); slices.ContainsFunc(append(a.shownFiles(), a.maker), inUse); time.Sleep(time.Millisecond) {
+		if time.Since(start) > writePatience {
+			return true
+		}
+	}
+	return false
+}
+
+// handOver copies the array into a staged file and stores that. A write that
+// comes meanwhile waits, and then finds the array deleted.
+func (a *array) handOver(ctx context.Context, staged *file, save func() error) error {
+	a.writing.Lock()
+	defer a.writing.Unlock()
+	if err := a.export(ctx, staged.NewWriter()); err != nil {
+		return err
+	}
+	if err := save(); err != nil {
+		return err
+	}
+	a.deleted.Store(true)
+	return nil
+}
+
+// export writes the array as an .npy file, and releases the writer.
+func (a *array) export(ctx context.Context, w *edit.Writer) error {
+	meta, r := a.stored.Meta, a.stored.NewReader()
+	defer r.Close()
+	header, buf := npy.Header(meta.Type, meta.Shape), make([]byte, min(meta.Size(), maxRequestSize))
+	err := w.WriteAt(header, 0)
+	for off := int64(0); off < meta.Size() && err == nil; off += maxRequestSize {
+		part := buf[:min(meta.Size()-off, maxRequestSize)]
+		if err = a.readAt(ctx, r, part, off); err == nil {
+			err = w.WriteAt(part, int64(len(header))+off)
+		}
+	}
+	return errors.Join(err, w.Release())
+}
