@@ -4,22 +4,31 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // idleAfter is how long a silent stream keeps its share of the cache.
 const idleAfter = 5 * time.Second
 
-// census divides the cache among the sequential streams of all arrays.
+// census divides the cache among the streams of all arrays.
 type census struct {
+	arrivals atomic.Int64 // of streams in slabs
+
 	mu      sync.Mutex
 	streams map[*stream]sighting
 }
 
 type sighting struct {
+	slab slabID
+	// tentative is for a stream that keeps bands but is not yet sequential. It may
+	// be random reads, so it takes nothing from other slabs.
+	tentative bool
+}
+
+type slabID struct {
 	array *Array
 	slab  int64
-	at    time.Time
 }
 
 // share is what one stream may keep in the cache.
@@ -30,27 +39,11 @@ type share struct {
 	demand  int64 // the cache size at which every stream keeps whole slabs
 }
 
-// report notes where a stream is, and returns its share. Streams in the same
-// slab count once. Small slabs are kept whole, and the large ones divide the
-// rest evenly.
-func (c *census) report(s *stream, slab, cacheBytes int64) share {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.streams == nil {
-		c.streams = map[*stream]sighting{}
-	}
-	now := time.Now()
-	c.streams[s] = sighting{s.array, slab, now}
-	distinct := map[sighting]bool{}
-	var sizes []int64
-	for other, seen := range c.streams {
-		if now.Sub(seen.at) > idleAfter {
-			delete(c.streams, other)
-		} else if seen.at = (time.Time{}); !distinct[seen] {
-			distinct[seen] = true
-			sizes = append(sizes, seen.array.slabs.bytes)
-		}
-	}
+// report notes where a stream is, and returns its share. Small slabs are kept
+// whole, and the large ones divide the rest evenly. The streams in a large slab
+// divide its part again, because each needs a band of its own.
+func (c *census) report(s *stream, seen sighting, cacheBytes int64) share {
+	sizes, rivals := c.count(s, seen)
 	slices.Sort(sizes)
 	left, mine := cacheBytes/2, share{streams: len(sizes), slab: math.MaxInt64}
 	for i, size := range sizes {
@@ -64,7 +57,47 @@ func (c *census) report(s *stream, slab, cacheBytes int64) share {
 	// nothing it stays well short of its quarter: a cyclic scan that overflows an
 	// LRU at all misses every time.
 	mine.window = (cacheBytes/8 + left*3/4) / int64(len(sizes))
+	if s.array.slabs.bytes > mine.slab {
+		mine.slab, mine.window = mine.slab/rivals, mine.window/rivals
+	}
 	return mine
+}
+
+// count returns the size of each slab that is being read, and how many streams
+// are in this one. A handle's tentative streams count as one at most.
+func (c *census) count(s *stream, mine sighting) (sizes []int64, rivals int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.streams == nil {
+		c.streams = map[*stream]sighting{}
+	}
+	if c.streams[s].slab != mine.slab {
+		c.arrivals.Add(1)
+	}
+	c.streams[s] = mine
+	slabs, handles := map[slabID]bool{mine.slab: true}, map[int64]bool{} // whether a handle has a sequential stream here
+	now := uptime()
+	for other, seen := range c.streams {
+		switch {
+		case other != s && now-time.Duration(other.lastRead.Load()) > idleAfter:
+			delete(c.streams, other)
+		case seen.slab == mine.slab:
+			if handles[other.since] = handles[other.since] || !seen.tentative; !seen.tentative {
+				rivals++
+			}
+		case !seen.tentative:
+			slabs[seen.slab] = true
+		}
+	}
+	for id := range slabs {
+		sizes = append(sizes, id.array.slabs.bytes)
+	}
+	for _, sequential := range handles {
+		if !sequential {
+			rivals++
+		}
+	}
+	return sizes, rivals
 }
 
 func (c *census) forget(s *stream) {
@@ -72,6 +105,10 @@ func (c *census) forget(s *stream) {
 	defer c.mu.Unlock()
 	delete(c.streams, s)
 }
+
+var started = time.Now()
+
+func uptime() time.Duration { return time.Since(started) }
 
 // starts remembers where an array's recent streams began. Parallel readers each
 // take a part of the file, so one reader's start is likely another's end, and

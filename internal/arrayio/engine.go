@@ -9,7 +9,8 @@
 // dies on is fetched again and decoded on the CPU.
 //
 // Locks are taken in this order: Reader, then the census or an Array's spills,
-// then the cache. Only a spill slot's lock is held during I/O.
+// then the scratch space or the cache. Only a spill slot's lock is held while
+// chunks are read or written.
 package arrayio
 
 import (
@@ -56,6 +57,7 @@ type Engine struct {
 	cache   *cache.Cache[content]
 	indexes *indexCache
 	census  census
+	scratch scratchSpace
 	arrays  atomic.Uint64
 
 	gpu        *gpu.Client // nil if there is none

@@ -10,7 +10,6 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/zarrfs/zarrfs/internal/codec"
-	"github.com/zarrfs/zarrfs/internal/codec/scratch"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -123,9 +122,7 @@ func (a *Array) readIndex(x *shardIndex, object int64, counts []int64) error {
 		return err
 	}
 	defer reading.give(held)
-	room := scratch.Get(int(sharding.IndexSize(counts)))
-	defer room.Release()
-	request := store.Request{Length: int64(len(room.Bytes)), FromEnd: !sharding.IndexAtStart, Buffer: room.Bytes}
+	request := store.Request{Length: sharding.IndexSize(counts), FromEnd: !sharding.IndexAtStart}
 	data, info, err := a.Store.Get(a.engine.ctx, a.key(object), request)
 	if errors.Is(err, store.ErrNotFound) {
 		x.version = store.Absent

@@ -114,6 +114,11 @@ func (s slabs) bandOf(key cache.Key, shape []int64) (skip, size int64) {
 	return key.Lo * rowBytes, (min(key.Hi, shape[s.axis]) - key.Lo) * rowBytes
 }
 
+// touchedBy returns about how many decoded bytes of a slab a read needs at least.
+func (s slabs) touchedBy(length int64) int64 {
+	return max(s.chunkBytes, s.bytes/ceilDiv(s.rowBytes, length))
+}
+
 // heightFor returns the height of the fewest equal bands that each fit the budget.
 func (s slabs) heightFor(budget int64) int64 {
 	if s.bytes <= budget {

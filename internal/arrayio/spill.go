@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -22,6 +23,7 @@ type spill struct {
 	file    *os.File
 	slots   []spillSlot
 	streams int // guarded by spills.mu
+	written atomic.Int64
 	warned  sync.Once
 }
 
@@ -37,22 +39,22 @@ type spills struct {
 }
 
 // acquire returns a slab's spill, which the caller releases, or nil if there can
-// be none.
-func (s *spills) acquire(a *Array, slab int64) *spill {
+// be none, or there is none and it may not create one.
+func (s *spills) acquire(a *Array, slab int64, create bool) *spill {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	sp := s.bySlab[slab]
 	if sp == nil {
 		cfg := a.engine.cfg
-		if cfg.Scratch == "" || a.slabs.chunks > maxSpillChunks {
+		if !create || cfg.Scratch == "" || a.slabs.chunks > maxSpillChunks {
 			return nil
 		}
-		file, err := scratchFile(cfg.Scratch, a.slabs.bytes)
-		if err != nil {
+		sp = &spill{array: a, slab: slab}
+		if err := a.engine.scratch.open(sp, cfg.Scratch); err != nil {
 			cfg.Log.Debug("cannot spill a slab", "array", a.Path, "error", err)
 			return nil
 		}
-		sp = &spill{array: a, slab: slab, file: file, slots: make([]spillSlot, a.slabs.chunks)}
+		sp.slots = make([]spillSlot, a.slabs.chunks)
 		if s.bySlab == nil {
 			s.bySlab = map[int64]*spill{}
 		}
@@ -70,29 +72,54 @@ func (s *spills) release(sp *spill) {
 	defer s.mu.Unlock()
 	if sp.streams--; sp.streams == 0 {
 		delete(s.bySlab, sp.slab)
+		e := sp.array.engine
+		e.scratch.forget(sp)
 		// Freeing gigabytes takes too long for a read to wait.
-		sp.array.engine.loads.Go(func() { _ = sp.file.Close() })
+		e.loads.Go(func() { _ = sp.file.Close() })
 	}
 }
 
-// scratchFile leaves half of the free space alone: unsaved writes spill to the
-// same directory, and they have nowhere else to go.
-func scratchFile(dir string, size int64) (*os.File, error) {
+// scratchSpace keeps the spills of all arrays within half of the free space:
+// unsaved writes spill to the same directory, and they have nowhere else to go.
+type scratchSpace struct {
+	mu     sync.Mutex
+	spills map[*spill]bool
+}
+
+// open gives a spill its file.
+func (s *scratchSpace) open(sp *spill, dir string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	var fs unix.Statfs_t
 	if err := unix.Statfs(dir, &fs); err != nil {
-		return nil, err
+		return err
 	}
-	if float64(size) > float64(fs.Bavail)*float64(fs.Bsize)/2 {
-		return nil, unix.ENOSPC
+	// The files are sparse, so the free space says nothing of what they will take.
+	free, size := float64(fs.Bavail)*float64(fs.Bsize), float64(sp.array.slabs.bytes)
+	for other := range s.spills {
+		free, size = free+float64(other.written.Load()), size+float64(other.array.slabs.bytes)
+	}
+	if size > free/2 {
+		return unix.ENOSPC
 	}
 	file, err := os.CreateTemp(dir, "zarrfs-slab-")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
+		return errors.Join(err, file.Close())
 	}
-	return file, nil
+	if s.spills == nil {
+		s.spills = map[*spill]bool{}
+	}
+	sp.file, s.spills[sp] = file, true
+	return nil
+}
+
+func (s *scratchSpace) forget(sp *spill) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.spills, sp)
 }
 
 func (s *spill) slot(chunk int64) (slot *spillSlot, off int64) {
@@ -105,8 +132,11 @@ func (s *spill) write(chunk int64, from stamp, decoded []byte) {
 	slot, off := s.slot(chunk)
 	slot.Lock()
 	defer slot.Unlock()
-	slot.stamp = stamp{}
 	n, err := s.file.WriteAt(decoded, off)
+	if slot.checked == 0 {
+		s.written.Add(int64(n))
+	}
+	slot.stamp = stamp{}
 	cfg.Stats.BytesSpilled.Add(int64(n))
 	switch {
 	case err == nil:

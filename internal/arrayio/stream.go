@@ -15,7 +15,8 @@ const (
 	// It exceeds one request, so that random reads never read ahead.
 	sequentialAfter = 1<<20 + 1<<16
 	// bandsAfter is how much a stream reads before it keeps only bands. Smaller
-	// reads are likely random, and whole chunks serve their neighbours better.
+	// reads are likely random, and whole chunks serve their neighbours better,
+	// unless they touch more chunks than the cache can keep.
 	bandsAfter = 128 << 10
 	// censusEvery is how much a stream reads between updates of its share.
 	censusEvery = 8 << 20
@@ -31,10 +32,13 @@ type stream struct {
 	since      int64
 	start, pos int64
 	consumed   int64
+	last, back int64 // where the latest read began, and how much was read backwards
 	closed     atomic.Bool
+	lastRead   atomic.Int64 // by uptime, for the census
 
 	share      share
-	nextCensus int64 // in bytes consumed
+	nextCensus int64 // in bytes consumed; zero until it is sequential
+	arrivals   int64 // the census's, when it last reported; zero if it never has
 	slab       int64
 	height     int64 // of its bands
 	spills     map[int64]*spill
@@ -58,16 +62,16 @@ func (r *Reader) follow(off, length int64) band {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.streamAt(off).advance(off, length)
+	return r.streamAt(off, length).advance(off, length)
 }
 
-func (r *Reader) streamAt(off int64) *stream {
+func (r *Reader) streamAt(off, length int64) *stream {
 	// Of the streams in reach, the longest wins, so that those which reordering
 	// split off die out.
 	best := -1
 	for i, s := range r.streams {
 		reach := min(max(s.consumed, minReorder), maxReorder)
-		if off == s.pos && s.sequential() {
+		if off == s.pos && s.sequential() || off+length == s.last && s.back >= bandsAfter {
 			best = i
 			break
 		}
@@ -97,10 +101,17 @@ func (s *stream) sequential() bool { return s.consumed > sequentialAfter }
 func (s *stream) advance(off, length int64) band {
 	a := s.array
 	at := a.slabs.at(off)
+	s.lastRead.Store(int64(uptime()))
 	forward := off+length > s.pos
 	if forward {
 		s.prepare(at.slab, s.consumed+length)
+	} else if off+length == s.last {
+		// A scan from back to front needs bands as much, but gets no read-ahead.
+		if s.back += length; s.back >= bandsAfter && s.height == a.slabs.height {
+			s.setHeight(a.slabs.heightFor(s.share.slab))
+		}
 	}
+	s.last = off
 	b := band{length: length, route: s.routeFor(0), rows: a.slabs.bandAt(at.row, s.height)}
 	if b.rows.hi > 0 {
 		first, height := a.slabs.extent(at.slab)
@@ -121,27 +132,47 @@ func (s *stream) prepare(slab, consumed int64) {
 	a, e := s.array, s.array.engine
 	entering := slab != s.slab
 	s.slab = slab
-	if consumed > sequentialAfter && consumed >= s.nextCensus {
-		if s.nextCensus == 0 {
-			a.starts.add(s.start)
-		}
-		s.share, s.nextCensus = e.census.report(s, slab, e.cfg.CacheBytes), consumed+min(consumed, censusEvery)
-	}
+	s.updateShare(consumed)
 	height := a.slabs.height
-	if consumed >= bandsAfter || a.slabs.chunkBytes > e.cfg.CacheBytes/2 {
+	if consumed >= bandsAfter || a.slabs.touchedBy(consumed) > e.cfg.CacheBytes/2 {
 		height = a.slabs.heightFor(s.share.slab)
 	}
 	// Changing the height discards the band in the cache, so within a slab only
 	// real pressure does it.
 	if entering || height < s.height*3/4 {
-		if height != s.height {
-			s.height, s.window = height, window{}
-		}
+		s.setHeight(height)
 		s.dropSpills(slab)
+		if s.spills[slab] == nil {
+			delete(s.spills, slab) // there may be room for it now
+		}
 	}
 	if s.height < a.slabs.height && s.sequential() {
 		a.advised.Do(s.advise)
 	}
+}
+
+func (s *stream) setHeight(height int64) {
+	if height != s.height {
+		s.height, s.window = height, window{}
+	}
+}
+
+// updateShare asks the census now and then. A stream that keeps bands asks as
+// soon as it has company: bands that overflow the cache are lost at every row.
+func (s *stream) updateShare(consumed int64) {
+	a, c := s.array, &s.array.engine.census
+	sequential := consumed > sequentialAfter
+	switch banded := s.consumed > 0 && s.height < a.slabs.height; {
+	case sequential && consumed >= s.nextCensus:
+		if s.nextCensus == 0 {
+			a.starts.add(s.start)
+		}
+		s.nextCensus = consumed + min(consumed, censusEvery)
+	case !banded || s.arrivals > 0 && s.arrivals == c.arrivals.Load():
+		return
+	}
+	s.arrivals = max(1, c.arrivals.Load())
+	s.share = c.report(s, sighting{slabID{a, s.slab}, !sequential}, a.engine.cfg.CacheBytes)
 }
 
 func (s *stream) passes() int64 { return ceilDiv(s.array.slabs.height, s.height) }
@@ -163,15 +194,19 @@ func (s *stream) spillOf(slab int64) *spill {
 	if sp, known := s.spills[slab]; known {
 		return sp
 	}
-	first, _ := a.slabs.extent(slab)
-	if slab < s.slab || !s.sequential() && s.start != first || s.passes() <= a.affordablePasses() {
+	if slab < s.slab {
 		return nil
 	}
-	if s.spills == nil {
-		s.spills = map[int64]*spill{}
+	first, _ := a.slabs.extent(slab)
+	worthOne := (s.sequential() || s.start == first) && s.passes() > a.affordablePasses()
+	sp := a.spills.acquire(a, slab, worthOne)
+	if sp != nil || worthOne {
+		if s.spills == nil {
+			s.spills = map[int64]*spill{}
+		}
+		s.spills[slab] = sp
 	}
-	s.spills[slab] = a.spills.acquire(a, slab)
-	return s.spills[slab]
+	return sp
 }
 
 func (a *Array) affordablePasses() int64 {
@@ -197,7 +232,7 @@ func (s *stream) dropSpills(before int64) {
 func (s *stream) close() {
 	s.closed.Store(true)
 	s.dropSpills(s.array.Meta.Chunks.Len())
-	if s.nextCensus > 0 {
+	if s.arrivals > 0 {
 		s.array.engine.census.forget(s)
 	}
 }

@@ -7,6 +7,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zarrfs/zarrfs/internal/store/storetest"
 )
 
 // tiles has slabs of 512 KiB, and series is one slab of 16 MiB.
@@ -117,5 +121,65 @@ func TestBandsOfRandomArrays(t *testing.T) {
 		if both.Wait(); t.Failed() {
 			t.Fatalf("round %d: %+v", round, l)
 		}
+	}
+}
+
+func TestReadersOfOneLargeSlabDoNotEvictEachOther(t *testing.T) {
+	const readers, step = 4, 128 << 10
+	f, e := newFixture(t, series, nil), newEngine(t, Config{CacheBytes: 12 << 20, Scratch: t.TempDir()})
+	a, part := f.open(t, e).array, len(f.whole)/readers
+	var all [readers]*Reader
+	for i := range all {
+		all[i] = reopen(t, a)
+	}
+	for off := 0; off < part; off += step {
+		for i, r := range all {
+			f.scan(t, r, i*part+off, i*part+off+step)
+		}
+	}
+	// Each takes a pass or two before it is known to have company.
+	if passes := decoded(e) / f.meta.Size(); passes > 2*readers+1 {
+		t.Errorf("%d passes", passes)
+	}
+}
+
+func TestSmallRowsOfALargeSlabInAnyStride(t *testing.T) {
+	const row = 64 << 10
+	f := newFixture(t, series, nil)
+	for _, stride := range []int{-1, 20} {
+		e := newEngine(t, Config{CacheBytes: 12 << 20})
+		r := f.open(t, e)
+		for off := max(0, -stride*(len(f.whole)-row)); off >= 0 && off < len(f.whole); off += stride * row {
+			f.scan(t, r, off, off+row)
+		}
+		if passes := decoded(e) / f.meta.Size(); passes > 3 {
+			t.Errorf("stride %d: %d passes for three bands", stride, passes)
+		}
+	}
+}
+
+func TestABackwardScanInSmallReadsKeepsBands(t *testing.T) {
+	const step = 8 << 10
+	f, e := newFixture(t, series, nil), newEngine(t, Config{CacheBytes: 12 << 20})
+	r := f.open(t, e)
+	for off := len(f.whole) - step; off >= 0; off -= step {
+		f.scan(t, r, off, off+step)
+	}
+	if passes := decoded(e) / f.meta.Size(); passes > 6 {
+		t.Errorf("%d passes for three bands", passes)
+	}
+}
+
+func TestSpillsShareHalfOfTheFreeSpace(t *testing.T) {
+	dir := t.TempDir()
+	var fs unix.Statfs_t
+	storetest.Must(t, unix.Statfs(dir, &fs))
+	a := &Array{engine: newEngine(t, Config{Scratch: dir})}
+	a.slabs.bytes = int64(fs.Bavail) * fs.Bsize * 3 / 8
+	first, second := a.spills.acquire(a, 0, true), a.spills.acquire(a, 1, true)
+	a.spills.release(first)
+	third := a.spills.acquire(a, 1, true)
+	if a.spills.release(third); first == nil || second != nil || third == nil {
+		t.Errorf("granted: %v, then %v beside it, then %v alone", first != nil, second != nil, third != nil)
 	}
 }

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-
-	"github.com/zarrfs/zarrfs/internal/codec/scratch"
 )
 
 // entrySize is that of an index entry: an offset and a length.
@@ -107,9 +105,7 @@ func (s *Sharding) DecodeIndex(src []byte, counts []int64, shardSize int64) ([]E
 	if int64(len(src)) != size || shardSize < size {
 		return nil, fmt.Errorf("shard index has %d bytes where %d were expected", min(int64(len(src)), shardSize), size)
 	}
-	room := scratch.Get(slots * entrySize)
-	defer room.Release()
-	entries := room.Bytes
+	entries := make([]byte, slots*entrySize)
 	if err := s.index.Decode(entries, src, shape); err != nil {
 		return nil, fmt.Errorf("shard index: %w", err)
 	}

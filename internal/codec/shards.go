@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/zarrfs/zarrfs/internal/codec/scratch"
 	"github.com/zarrfs/zarrfs/internal/dtype"
@@ -160,12 +161,13 @@ func (s *shardStage) decode(dst, src []byte, f form) (int, error) {
 }
 
 func (s *shardStage) decodeValues(src []byte, shape []int64) ([][]byte, error) {
-	values := make([][]byte, product(1, shape, MaxValues))
+	// A shard that is bad from the start must not cost gigabytes.
+	values := sync.OnceValue(func() [][]byte { return make([][]byte, product(1, shape, MaxValues)) })
 	to, from, still := strides(shape), strides(s.ChunkShape), make([]int64, len(shape))
 	budget := inflationLimit(src)
-	return values, s.eachChunk(src, shape, func(origin int64, chunk []byte) error {
+	err := s.eachChunk(src, shape, func(origin int64, chunk []byte) error {
 		if chunk == nil {
-			copyStrided(values[origin:], [][]byte{s.fill}, s.ChunkShape, to, still)
+			copyStrided(values()[origin:], [][]byte{s.fill}, s.ChunkShape, to, still)
 			return nil
 		}
 		inner, err := s.Inner.DecodeValues(chunk, s.ChunkShape)
@@ -178,9 +180,13 @@ func (s *shardStage) decodeValues(src []byte, shape []int64) ([][]byte, error) {
 		if budget < 0 {
 			return fmt.Errorf("decodes to more than the limit of %d bytes", inflationLimit(src))
 		}
-		copyStrided(values[origin:], inner, s.ChunkShape, to, from)
+		copyStrided(values()[origin:], inner, s.ChunkShape, to, from)
 		return nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	return values(), nil
 }
 
 func (s *shardStage) encode(dst, src []byte, f form) ([]byte, error) {

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/gpu"
 	"github.com/zarrfs/zarrfs/internal/gpu/gputest"
@@ -37,7 +39,7 @@ func (f openFile) send(request []byte) (int64, syscall.Errno, string) {
 	reply := make([]byte, ioctl.Size)
 	result, err := f.Ioctl(ioctl.Command, request, reply)
 	must(f.t, err)
-	return int64(binary.LittleEndian.Uint64(reply[24:])), syscall.Errno(-result), ioctl.Reason(reply)
+	return int64(binary.LittleEndian.Uint64(reply[24:])), syscall.Errno(-result), unix.ByteSliceToString(reply[128:512])
 }
 
 func (f openFile) request(r ioctl.Request) int64 {

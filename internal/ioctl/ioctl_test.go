@@ -13,6 +13,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/zarrfs/zarrfs/internal/gpu"
 	"github.com/zarrfs/zarrfs/internal/grid"
 )
@@ -98,7 +100,7 @@ func TestMalformedRequestsAreRefused(t *testing.T) {
 func TestALongReasonIsCutBetweenCharacters(t *testing.T) {
 	reply := bytes.Repeat([]byte{'x'}, Size)
 	SetReason(reply, strings.Repeat("é", 500))
-	if got := Reason(reply); len(got) != 382 || !utf8.ValidString(got) || reply[payloadAt] != 'x' {
+	if got := unix.ByteSliceToString(reply[reasonAt:payloadAt]); len(got) != 382 || !utf8.ValidString(got) || reply[payloadAt] != 'x' {
 		t.Errorf("got %d bytes: %q", len(got), got)
 	}
 }

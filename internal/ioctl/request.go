@@ -6,7 +6,6 @@
 package ioctl
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -156,10 +155,4 @@ func SetReason(reply []byte, reason string) {
 	field := reply[reasonAt:payloadAt]
 	clear(field)
 	copy(field, strings.ToValidUTF8(reason[:min(len(reason), len(field)-1)], ""))
-}
-
-// Reason returns what SetReason put in a reply.
-func Reason(reply []byte) string {
-	text, _, _ := bytes.Cut(reply[reasonAt:payloadAt], []byte{0})
-	return string(text)
 }

@@ -18,7 +18,7 @@ const (
 	// request before the size of a view is known, even if it is missing.
 	MaxValueChunks = 1 << 17
 
-	// valueLoaders is a guess: it hides some latency, and each holds a decoded chunk.
+	// valueLoaders is a guess: it hides some latency, and each holds a stored chunk.
 	valueLoaders = 4
 )
 
@@ -41,20 +41,35 @@ func EachValue(ctx context.Context, src Source, array *catalog.Node, first, coun
 		byChunk[piece.Chunk] = append(byChunk[piece.Chunk], piece)
 	}
 
+	// One chunk is decoded at a time, and none after a failure: a few stored bytes
+	// may inflate to the codecs' limit.
 	var visiting sync.Mutex
+	var failed bool
 	loaders, loading := errgroup.WithContext(ctx)
 	loaders.SetLimit(valueLoaders)
 	for chunk, pieces := range byChunk {
 		if loading.Err() != nil {
 			break
 		}
-		loaders.Go(func() error {
-			value, err := loadValues(loading, src, array, chunk)
-			if err != nil {
+		loaders.Go(func() (err error) {
+			defer contain(array, chunk, &err)
+			stored, err := src.Stored(loading, array, chunk)
+			missing := errors.Is(err, store.ErrNotFound)
+			if err != nil && !missing {
 				return err
 			}
 			visiting.Lock()
 			defer visiting.Unlock()
+			if failed {
+				return nil
+			}
+			value := func(int64) []byte { return array.Array.Fill }
+			if !missing {
+				if value, err = decodeValues(array, chunk, stored); err != nil {
+					failed = true
+					return err
+				}
+			}
 			return visitPieces(pieces, func(inChunk, inRange int64) error {
 				return visit(first+inRange, value(inChunk))
 			})
@@ -79,21 +94,17 @@ func visitPieces(pieces []grid.Piece, visit func(inChunk, inRange int64) error) 
 	return nil
 }
 
-// loadValues returns a chunk as a function from index to JSON text.
-func loadValues(ctx context.Context, src Source, array *catalog.Node, chunk int64) (value func(int64) []byte, err error) {
-	a := array.Array
-	// This runs outside the request's goroutine, where a panic would end the mount.
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("array %q, chunk %v: panic: %v", array.Path, a.Chunks.Coords(chunk), r)
-		}
-	}()
-	stored, err := src.Stored(ctx, array, chunk)
-	if errors.Is(err, store.ErrNotFound) {
-		return func(int64) []byte { return a.Fill }, nil
-	} else if err != nil {
-		return nil, err
+// contain turns a panic into an error. Loaders run outside the request's
+// goroutine, where it would end the mount.
+func contain(array *catalog.Node, chunk int64, err *error) {
+	if r := recover(); r != nil {
+		*err = fmt.Errorf("array %q, chunk %v: panic: %v", array.Path, array.Array.Chunks.Coords(chunk), r)
 	}
+}
+
+// decodeValues returns a stored chunk as a function from index to JSON text.
+func decodeValues(array *catalog.Node, chunk int64, stored []byte) (func(int64) []byte, error) {
+	a := array.Array
 	values, err := a.Codec.DecodeValues(stored, a.Chunks.Bounds(chunk).Shape)
 	if err != nil {
 		object, _ := a.Locate(chunk)

@@ -29,7 +29,7 @@ type Buffer struct {
 
 // Get lends a buffer of n bytes. The caller releases it.
 func Get(n int) *Buffer {
-	if n >= maxPooled {
+	if n > maxPooled {
 		return getMapped(n)
 	}
 	last := max(n, minPooled) - 1

@@ -55,7 +55,11 @@ func eachItem(src []byte, count int, visit func(i int, item []byte) error) error
 
 // lines has spell append each item's JSON, all to one buffer.
 func lines(src []byte, count int, spell func(dst, item []byte) ([]byte, error)) ([][]byte, error) {
-	text, ends := make([]byte, 0, len(src)), make([]int, 0, min(count, len(src)/numberSize))
+	// The text can be several times the size, so bad framing is found first.
+	if err := eachItem(src, count, func(int, []byte) error { return nil }); err != nil {
+		return nil, err
+	}
+	text, ends := make([]byte, 0, len(src)), make([]int, 0, count)
 	err := eachItem(src, count, func(_ int, item []byte) (err error) {
 		text, err = spell(text, item)
 		ends = append(ends, len(text))
