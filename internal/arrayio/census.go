@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// idleAfter is how long a silent stream keeps its share of the cache.
-const idleAfter = 5 * time.Second
+// idleAfter is how long a silent stream keeps its share of the cache. Tests change it.
+var idleAfter = 5 * time.Second
 
 // census divides the cache among the streams of all arrays.
 type census struct {

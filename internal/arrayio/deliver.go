@@ -254,7 +254,7 @@ func (d *delivery) upload(ctx context.Context, box grid.Box, of part) error {
 	piece := box.Within(of.box, itemSize)
 	piece.BufOff += of.base
 	job := storedJob(buf, size)
-	job.Places = []grid.Piece{piece}
+	job.Places, job.Apart = []grid.Piece{piece}, true
 	e.cfg.Stats.BytesUploaded.Add(size)
 	return target.Place(job)
 }

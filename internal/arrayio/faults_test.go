@@ -1,9 +1,11 @@
 package arrayio
 
 import (
+	"errors"
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
@@ -41,9 +43,32 @@ func TestADamagedIndexIsReadOnce(t *testing.T) {
 			t.Error("read through a damaged index")
 		}
 	}
-	if n := server.Calls(storetest.OpGet); n >= 3 {
+	if n := server.Calls(storetest.OpGet); n != 1 {
 		t.Errorf("%d requests for one index", n)
 	}
+}
+
+func TestAFailureIsForgotten(t *testing.T) {
+	defer func(was time.Duration) { failureMemory = was }(failureMemory)
+	failureMemory = -1
+	l := square
+	l.shards = l.shape
+	f, e := newFixture(t, l, nil), newEngine(t, Config{})
+	server, refused := f.makeRemote(), errors.New("refused")
+	r := f.open(t, e)
+	server.SetHook(func(string, string) error { return refused })
+	storetest.WantError(t, r.ReadAt(t.Context(), make([]byte, 2), 0), refused)
+	server.SetHook(nil)
+	f.scanAll(t, r)
+	e.loads.Wait()
+}
+
+func TestClosingEndsQueuedWork(t *testing.T) {
+	onDevices(t, func(t *testing.T, cfg Config) {
+		f := newFixture(t, tiles, nil)
+		f.makeRemote()
+		f.scan(t, f.open(t, newEngine(t, cfg)), 0, 2<<20) // the engine's cleanup checks for leaks
+	})
 }
 
 func TestAPanicInTheStoreFailsOnlyTheRead(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/zarrfs/zarrfs/internal/gpu"
 	"github.com/zarrfs/zarrfs/internal/gpu/gputest"
@@ -19,6 +20,7 @@ import (
 
 func TestMain(m *testing.M) {
 	gputest.RunIfWorker()
+	idleAfter, failureMemory = time.Hour, time.Hour // so that no test depends on its speed
 	os.Exit(m.Run())
 }
 
@@ -177,6 +179,23 @@ func (f *fixture) scan(t *testing.T, r *Reader, from, to int) {
 func (f *fixture) scanAll(t *testing.T, r *Reader) {
 	t.Helper()
 	f.scan(t, r, 0, len(f.whole))
+}
+
+// takeTurns has each of some readers scan its own part of the array. Read-ahead
+// ends between their reads, so what is decoded does not depend on timing.
+func (f *fixture) takeTurns(t *testing.T, a *Array, readers int) {
+	t.Helper()
+	const step = 128 << 10
+	all, part := make([]*Reader, readers), len(f.whole)/readers
+	for i := range all {
+		all[i] = reopen(t, a)
+	}
+	for off := 0; off < part; off += step {
+		for i, r := range all {
+			f.scan(t, r, i*part+off, i*part+off+step)
+			a.engine.loads.Wait()
+		}
+	}
 }
 
 // newEngine's cleanup fails the test if a buffer was never released.

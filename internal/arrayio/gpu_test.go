@@ -2,6 +2,7 @@ package arrayio
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"math/rand/v2"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/gpu"
 	"github.com/zarrfs/zarrfs/internal/gpu/cuda"
 	"github.com/zarrfs/zarrfs/internal/gpu/gputest"
+	"github.com/zarrfs/zarrfs/internal/gpu/wire"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
 )
 
@@ -28,26 +30,49 @@ func rowsOf(codec string) layout {
 	return layout{dtype: "uint16", shape: []int64{16, 100_003}, chunks: []int64{1, 100_003}, codecs: little + "," + codec}
 }
 
-func TestTheGPUDecodesEveryFormatInBatches(t *testing.T) {
+func TestTheGPUDecodesEveryFormat(t *testing.T) {
 	onGPUs(t, func(t *testing.T, cfg Config) {
 		e := newEngine(t, cfg)
-		var size, chunks int64
+		var size int64
 		for _, codec := range gpuCodecs {
 			f := newFixture(t, rowsOf(codec), nil)
 			got := make([]byte, len(f.whole))
 			if err := f.open(t, e).ReadAt(t.Context(), got, 0); err != nil || !bytes.Equal(got, f.whole) {
 				t.Errorf("%s is wrong: %v", codec, err)
 			}
-			size, chunks = size+f.meta.Size(), chunks+f.meta.Chunks.Len()
+			size += f.meta.Size()
 		}
 		status := e.GPUStatus()
-		if onGPU := e.cfg.Stats.BytesDecodedGPU.Load(); onGPU != size || status.Batches > chunks/2 {
-			t.Errorf("%d of %d bytes in %d chunks on the GPU: %+v", onGPU, size, chunks, status)
+		if onGPU := e.cfg.Stats.BytesDecodedGPU.Load(); onGPU != size {
+			t.Errorf("%d of %d bytes on the GPU: %+v", onGPU, size, status)
 		}
 		if status.PinnedBytes == 0 || status.PinnedBytes >= e.cfg.CacheBytes {
 			t.Errorf("%d bytes pinned to read %d", status.PinnedBytes, size)
 		}
 	})
+}
+
+func TestChunksThatWaitForALaneShareABatch(t *testing.T) {
+	f := newFixture(t, layout{dtype: "uint16", shape: square.shape, chunks: []int64{16, 16}}, nil)
+	server := f.makeRemote()
+	var requests atomic.Pointer[queue]
+	allSubmitted := func() bool {
+		q, fetched := requests.Load(), int64(server.Calls(storetest.OpGet))
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		return fetched == f.meta.Chunks.Len() && q.running == 0
+	}
+	fake := &gputest.GPU{Fault: func(cuda.Batch) gputest.Fault {
+		for !allSubmitted() {
+			time.Sleep(time.Millisecond)
+		}
+		return gputest.None
+	}}
+	e := newEngine(t, Config{Device: GPU, GPU: fake.Config()})
+	requests.Store(e.remote)
+	if f.scanAll(t, f.open(t, e)); e.GPUStatus().Batches > wire.Lanes+1 || e.cfg.Stats.BytesDecodedCPU.Load() > 0 {
+		t.Errorf("%d chunks: %+v", f.meta.Chunks.Len(), e.GPUStatus())
+	}
 }
 
 func TestStrictKeepsUnsummedChunksOnTheCPU(t *testing.T) {
@@ -65,7 +90,7 @@ func TestStrictKeepsUnsummedChunksOnTheCPU(t *testing.T) {
 // neighbours in the batch never may.
 func TestDamageStaysInItsChunk(t *testing.T) {
 	onDevices(t, func(t *testing.T, cfg Config) {
-		cfg.GPU.Deadline = time.Second // damage can make nvCOMP loop for ever
+		cfg.GPU.Deadline = cmp.Or(cfg.GPU.Deadline, time.Second) // damage can make nvCOMP loop for ever
 		rng, e := rand.New(rand.NewPCG(5, 5)), newEngine(t, cfg)
 		for name, codec := range gpuCodecs {
 			f := newFixture(t, rowsOf(codec), nil)
@@ -118,7 +143,6 @@ func TestEveryMisbehaviourFallsBackToTheCPU(t *testing.T) {
 		restarts int64
 	}{
 		"crash":         {gputest.Crash, zstdBare, 1},
-		"hang":          {gputest.Hang, zstdBare, 1},
 		"wrong in zstd": {gputest.WrongByte, zstdSummed, 0},
 		"wrong in gzip": {gputest.WrongByte, gzipCodec, 0},
 		"wrong in zlib": {gputest.WrongByte, gpuCodecs["blosc zlib"], 0},
@@ -133,9 +157,6 @@ func TestEveryMisbehaviourFallsBackToTheCPU(t *testing.T) {
 				}
 				return gputest.None
 			}}).Config()
-			if c.fault == gputest.Hang {
-				cfg.Deadline = 3 * time.Second
-			}
 			f, e := newFixture(t, rowsOf(c.codec), nil), newEngine(t, Config{Device: GPU, GPU: cfg})
 			f.scanAll(t, f.open(t, e))
 			wantRecovery(t, f, e, c.restarts)
@@ -143,6 +164,16 @@ func TestEveryMisbehaviourFallsBackToTheCPU(t *testing.T) {
 				t.Errorf("the fallback is not reported: %+v", status)
 			}
 		})
+	}
+}
+
+func TestAHungBatchFallsBackToTheCPU(t *testing.T) {
+	cfg := (&gputest.GPU{Fault: func(cuda.Batch) gputest.Fault { return gputest.Hang }}).Config()
+	cfg.Deadline = 100 * time.Millisecond
+	f, e := newFixture(t, square, nil), newEngine(t, Config{Device: GPU, GPU: cfg})
+	f.scan(t, f.open(t, e), 0, 2)
+	if status := e.GPUStatus(); status.Fallbacks == 0 || !strings.Contains(status.Reason, "deadline") {
+		t.Errorf("status %+v", status)
 	}
 }
 

@@ -10,8 +10,8 @@ import (
 )
 
 // failureMemory is how long a failed load answers for its chunk. After an EIO
-// the kernel asks again page by page.
-const failureMemory = time.Second
+// the kernel asks again page by page. Tests change it.
+var failureMemory = time.Second
 
 // content describes a cache entry. With neither an error nor a buffer, the chunk
 // is missing.

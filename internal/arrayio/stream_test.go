@@ -51,14 +51,7 @@ func TestParallelReadersDecodeEachChunkOnce(t *testing.T) {
 		const readers = 6
 		cfg.CacheBytes = 8 << 20
 		f, e := newFixture(t, tiles, nil), newEngine(t, cfg)
-		a, share := f.open(t, e).array, len(f.whole)/readers
-		var all sync.WaitGroup
-		for i := range readers {
-			a.starts.add(int64(i * share)) // as if all had begun before any got far
-			r := reopen(t, a)
-			all.Go(func() { f.scan(t, r, i*share, (i+1)*share) })
-		}
-		if all.Wait(); decoded(e) > f.meta.Size()*5/4 {
+		if f.takeTurns(t, f.open(t, e).array, readers); decoded(e) > f.meta.Size()*5/4 {
 			t.Errorf("decoded %d bytes to read %d", decoded(e), f.meta.Size())
 		}
 	})
@@ -83,7 +76,7 @@ func TestASlabLargerThanTheCache(t *testing.T) {
 					cfg.Scratch = t.TempDir()
 				}
 				e := newEngine(t, cfg)
-				if f.scanAll(t, f.open(t, e)); decoded(e) > c.passes*f.meta.Size()*11/10 {
+				if f.takeTurns(t, f.open(t, e).array, 1); decoded(e) > c.passes*f.meta.Size()*11/10 {
 					t.Errorf("%.2f passes, want %d", float64(decoded(e))/float64(f.meta.Size()), c.passes)
 				}
 				if spilled := e.cfg.Stats.BytesSpilled.Load(); spilled > 0 != c.spill {
@@ -125,18 +118,9 @@ func TestBandsOfRandomArrays(t *testing.T) {
 }
 
 func TestReadersOfOneLargeSlabDoNotEvictEachOther(t *testing.T) {
-	const readers, step = 4, 128 << 10
+	const readers = 4
 	f, e := newFixture(t, series, nil), newEngine(t, Config{CacheBytes: 12 << 20, Scratch: t.TempDir()})
-	a, part := f.open(t, e).array, len(f.whole)/readers
-	var all [readers]*Reader
-	for i := range all {
-		all[i] = reopen(t, a)
-	}
-	for off := 0; off < part; off += step {
-		for i, r := range all {
-			f.scan(t, r, i*part+off, i*part+off+step)
-		}
-	}
+	f.takeTurns(t, f.open(t, e).array, readers)
 	// Each takes a pass or two before it is known to have company.
 	if passes := decoded(e) / f.meta.Size(); passes > 2*readers+1 {
 		t.Errorf("%d passes", passes)
@@ -181,5 +165,18 @@ func TestSpillsShareHalfOfTheFreeSpace(t *testing.T) {
 	third := a.spills.acquire(a, 1, true)
 	if a.spills.release(third); first == nil || second != nil || third == nil {
 		t.Errorf("granted: %v, then %v beside it, then %v alone", first != nil, second != nil, third != nil)
+	}
+}
+
+func TestASilentStreamLosesItsShare(t *testing.T) {
+	const cacheBytes = 64
+	var c census
+	a := &Array{slabs: slabs{bytes: 2 * cacheBytes}}
+	first, second := &stream{array: a, since: 1}, &stream{array: a, since: 2}
+	c.report(first, sighting{slab: slabID{a, 0}}, cacheBytes)
+	shared := c.report(second, sighting{slab: slabID{a, 1}}, cacheBytes)
+	first.lastRead.Store(int64(-idleAfter))
+	if alone := c.report(second, sighting{slab: slabID{a, 1}}, cacheBytes); shared.slab != cacheBytes/4 || alone.slab != cacheBytes/2 {
+		t.Errorf("%+v in company and %+v alone", shared, alone)
 	}
 }

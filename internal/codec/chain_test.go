@@ -138,6 +138,12 @@ func TestValuesInflateOnlySoFar(t *testing.T) {
 	if checkError(t, "bomb", err, "more than the limit of 134217728 bytes"); n > 200<<20 {
 		t.Errorf("allocated %d bytes", n)
 	}
+	// One element of two, which would be six times as long in JSON.
+	short := append([]byte{2, 0, 0, 0, 0, 0, 0x80, 0}, make([]byte, 8<<20)...)
+	n = allocatedBy(func() { _, err = chainOf("|O", 1, `["vlen-utf8"]`).DecodeValues(short, []int64{2}) })
+	if checkError(t, "framing", err, "cut short"); n > 1<<20 {
+		t.Errorf("allocated %d bytes", n)
+	}
 	_, err = c.DecodeValues(nil, []int64{MaxValues + 1})
 	checkError(t, "shape", err, "over the limit")
 }

@@ -28,13 +28,14 @@ const (
 
 type task struct {
 	op      wire.Op
+	apart   bool
 	job     wire.Job
 	buffers []*cache.Buffer
 	done    func(sizes []int64, err error)
 }
 
 func newTask(op wire.Op, job Job) *task {
-	t := &task{op: op}
+	t := &task{op: op, apart: job.Apart}
 	t.job = wire.Job{Offset: t.use(job.Buffer), Length: job.Length, Room: int64(len(job.Buffer.Bytes)), Plan: job.Plan, Places: job.Places}
 	return t
 }
@@ -105,7 +106,7 @@ func (b *batcher) failQueued() {
 	}
 }
 
-// extend moves queued tasks of the batch's operation into it, oldest first,
+// extend moves queued tasks of the batch's kind into it, oldest first,
 // while they fit in room bytes. It reports whether the batch is full.
 func (b *batcher) extend(batch *[]*task, room *int64) (full bool) {
 	b.mu.Lock()
@@ -114,7 +115,7 @@ func (b *batcher) extend(batch *[]*task, room *int64) (full bool) {
 	for _, t := range b.queue {
 		if len(*batch) > 0 {
 			full = full || t.bytes() > *room || len(*batch) == maxBatchJobs
-			if full || t.op != (*batch)[0].op {
+			if full || t.op != (*batch)[0].op || t.apart != (*batch)[0].apart {
 				rest = append(rest, t)
 				continue
 			}

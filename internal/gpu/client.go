@@ -71,6 +71,9 @@ type Job struct {
 	Length int64
 	Plan   codec.Plan
 	Places []grid.Piece // for Attachment.Place
+	// Apart is for a job that needs no decoding and has no fallback. It shares a
+	// batch only with its like, because one damaged chunk fails a whole batch.
+	Apart bool
 }
 
 // Client is a mount's use of the GPUs. It is safe for concurrent use.

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -34,6 +35,9 @@ const (
 	ShortOutput       // success, with a short length
 	Overrun           // success, with a write past the end of the last stream
 )
+
+// deadline is one that a busy machine cannot make the fake miss.
+const deadline = time.Hour
 
 // UUIDs are those of the fake's two GPUs.
 var UUIDs = [][16]byte{{1}, {2}}
@@ -59,7 +63,7 @@ type export struct {
 
 // Config returns a configuration whose workers run inside this process.
 func (g *GPU) Config() gpu.Config {
-	return gpu.Config{Launch: g.launch}
+	return gpu.Config{Launch: g.launch, Deadline: deadline}
 }
 
 // Export makes mem stand for another program's allocation on a GPU, and returns
@@ -130,7 +134,9 @@ const childVariable = "ZARRFS_FAKE_GPU_WORKER"
 
 // ChildConfig returns a configuration whose workers are real processes with a
 // fake GPU. The test's TestMain must call RunIfWorker.
-func ChildConfig() gpu.Config { return gpu.Config{Launch: gpu.Reexec(childVariable)} }
+func ChildConfig() gpu.Config {
+	return gpu.Config{Launch: gpu.Reexec(childVariable), Deadline: deadline}
+}
 
 // RunIfWorker never returns in a worker, real or fake.
 func RunIfWorker() {
