@@ -60,7 +60,21 @@ def test_a_staged_file_does_not_hide_a_later_array(mount, tmp_path):
     NEW.tofile(mounted.path / "x.raw")
     assert_stored(tmp_path / "x", NEW)
     assert (mounted.path / "_x.raw").read_bytes() == b"too early"
-    assert "_x.raw" in mounted.unmount(check=False).stderr
+    (mounted.path / "_x.raw").unlink()
+    mounted.unmount()
+
+
+def test_a_file_that_was_moved_in_outlasts_the_mount(mount, tmp_path, tmp_path_factory):
+    scratch, content = tmp_path_factory.mktemp("scratch"), bytes(1 << 20) + b"only" + bytes(9000)
+    mounted = mount(tmp_path, "--rw", "--scratch", scratch)
+    (mounted.path / "g").mkdir()
+    (scratch / "run.h5").write_bytes(content)
+    subprocess.run(["mv", scratch / "run.h5", mounted.path / "g"], check=True, timeout=60)
+    done = mounted.unmount(check=False)
+    (kept,) = scratch.glob("*/g/run.h5")
+    assert kept.read_bytes() == content
+    assert done.returncode != 0
+    assert str(kept) in done.stderr
 
 
 @pytest.mark.parametrize("tool", ["rm -r", "find", "rmtree"])

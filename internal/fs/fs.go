@@ -15,11 +15,14 @@
 package fs
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -68,6 +71,8 @@ type FS struct {
 	kinds   []view.Kind
 	started time.Time
 	owner   fuse.Owner
+	// rescueDir takes staged files when the mount ends, and is not made before.
+	rescueDir string
 
 	// Mount sets these before the first request.
 	shared       bool // with other users
@@ -94,6 +99,7 @@ func New(ctx context.Context, cfg Config) (*FS, error) {
 		kinds:        kinds.All(),
 		started:      time.Now(),
 		owner:        fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())},
+		rescueDir:    filepath.Join(cmp.Or(cfg.Scratch, os.TempDir()), "zarrfs-unsaved-"+rand.Text()[:10]),
 		mapsDirectIO: true,
 		built:        newLRU[viewKey, *builtView](maxBuiltViews),
 		logged:       newLRU[string, struct{}](maxRemembered),

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/fs/edit"
@@ -44,7 +47,7 @@ type loss struct {
 // losses never waits for a store or a commit.
 func (f *FS) losses() (losses []loss) {
 	for path, file := range f.pending.all() {
-		losses = append(losses, pendingLoss(path, file.Status()))
+		losses = append(losses, f.pendingLoss(path, file.Status()))
 	}
 	for _, a := range f.arrays.all() {
 		if n, err := a.backlog(); (n > 0 || err != nil) && !a.drafted.Load() {
@@ -57,10 +60,14 @@ func (f *FS) losses() (losses []loss) {
 	return losses
 }
 
-func pendingLoss(path string, s *edit.Status) loss {
+func (f *FS) pendingLoss(path string, s *edit.Status) loss {
 	switch {
 	case s.Phase == edit.Staged:
-		return loss{text: fmt.Sprintf("%q (%d bytes) is not saved: only .npy files become arrays", path, s.Length)}
+		text := fmt.Sprintf("%q (%d bytes) is not saved: only .npy files become arrays", path, s.Length)
+		if needsRescue(s) {
+			text += fmt.Sprintf("; unmounting moves it to %q", filepath.Join(f.rescueDir, path))
+		}
+		return loss{text: text}
 	case s.Body == nil:
 		return loss{text: fmt.Sprintf("%q (%d bytes) is unfinished: it has no whole .npy header", path, s.Length)}
 	case !s.Complete():
@@ -109,15 +116,40 @@ func (f *FS) Warnings() (lines []string) {
 	return lines
 }
 
-// Close removes unfinished arrays and staged files. It follows the unmount.
-// Handles that are still open on them fail from then on.
+// Close removes unfinished arrays, and moves staged files out of the mount. It
+// follows the unmount. Handles that are still open on them fail from then on.
 func (f *FS) Close(context.Context) error {
 	var errs []error
+	makeDir := sync.OnceValue(func() error { return os.Mkdir(f.rescueDir, ownerBits) })
 	for path, file := range f.pending.all() {
 		f.pending.forget(file)
+		if needsRescue(file.Status()) {
+			err := makeDir()
+			if err == nil {
+				err = rescue(file, filepath.Join(f.rescueDir, path))
+			}
+			if err != nil {
+				errs = append(errs, fmt.Errorf("keep a copy of %q: %w", path, err))
+			}
+		}
 		if err := file.Discard(); err != nil {
 			errs = append(errs, fmt.Errorf("remove the unfinished %q: %w", path, err))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// needsRescue is true of what may be an only copy: mv and gzip remove their
+// source once a staged file has closed.
+func needsRescue(s *edit.Status) bool { return s.Phase == edit.Staged && s.Length > 0 }
+
+func rescue(staged *file, name string) error {
+	if err := os.MkdirAll(filepath.Dir(name), ownerBits); err != nil {
+		return err
+	}
+	out, err := os.Create(name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(staged.CopyTo(out), out.Sync(), out.Close())
 }

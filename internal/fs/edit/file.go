@@ -31,10 +31,14 @@ var (
 	ErrDiscarded = errors.New("the file was removed")
 )
 
-// Body is the elements of an array, in the order in which a file shows them.
-type Body interface {
+type sink interface {
 	WriteAt(p []byte, off int64) error
 	WriteZeros(off, n int64) error
+}
+
+// Body is the elements of an array, in the order in which a file shows them.
+type Body interface {
+	sink
 	// Commit makes earlier writes to n bytes at off durable, and tries again
 	// whatever has failed anywhere.
 	Commit(off, n int64) error

@@ -14,12 +14,12 @@ const copyBufferSize = 1 << 20
 // source is bytes of a file on their way into an array.
 type source interface {
 	// copyTo writes the bytes from start to end at the start of the body.
-	copyTo(body Body, start, end int64) error
+	copyTo(body sink, start, end int64) error
 }
 
 type bytesSource []byte
 
-func (b bytesSource) copyTo(body Body, start, end int64) error {
+func (b bytesSource) copyTo(body sink, start, end int64) error {
 	if start == end {
 		return nil
 	}
@@ -76,8 +76,26 @@ func (s *spool) close() {
 	}
 }
 
+// sparseFile is a sink that is zeros to begin with.
+type sparseFile struct{ file *os.File }
+
+func (s sparseFile) WriteAt(p []byte, off int64) error {
+	_, err := s.file.WriteAt(p, off)
+	return err
+}
+
+func (sparseFile) WriteZeros(int64, int64) error { return nil }
+
+// CopyTo writes a Staged file's bytes into an empty file, and keeps their holes.
+func (f *File) CopyTo(out *os.File) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	length := f.now.Load().Length
+	return errors.Join(f.spool.copyTo(sparseFile{out}, 0, length), out.Truncate(length))
+}
+
 // copyTo passes holes on as zeros without reading them.
-func (s *spool) copyTo(body Body, start, end int64) error {
+func (s *spool) copyTo(body sink, start, end int64) error {
 	buf := make([]byte, min(end-start, copyBufferSize))
 	for off := start; off < end; {
 		if data := min(s.nextData(off, end), end); data > off {
