@@ -180,8 +180,12 @@ func (c *Catalog) Discard(ctx context.Context, d *Draft) error {
 	} else if err != nil {
 		return err
 	}
+	var copyErr error
+	if d.visible { // Publish failed late, and the array stays.
+		copyErr = c.consolidate(ctx, d.Node.Path, d.docs, true)
+	}
 	if err := d.claim.vacate(ctx); err != nil {
 		return err
 	}
-	return c.store.Sync(ctx)
+	return cmp.Or(copyErr, c.store.Sync(ctx))
 }

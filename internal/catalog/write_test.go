@@ -274,6 +274,30 @@ func TestPublishCanBeRetriedAfterAnyFailure(t *testing.T) {
 	}
 }
 
+func TestAnArrayThatOutlastsItsDraftIsInTheCopy(t *testing.T) {
+	outlasted := 0
+	for n := 1; ; n++ {
+		f := inMemory(t, objects{"zarr.json": copiedV3})
+		d := f.draft("a", "data")
+		failed := f.failRequest(n)
+		_, err := f.Publish(t.Context(), d)
+		if !failed() {
+			break
+		}
+		if err == nil {
+			continue
+		}
+		if must(t, f.Discard(t.Context(), d)); f.content("")["a/zarr.json"] != "" {
+			f.wantKeys("zarr.json", "a/zarr.json", "a/c/0")
+			f.wantCopy("zarr.json", "a")
+			outlasted++
+		}
+	}
+	if outlasted == 0 {
+		t.Fatal("no failure came after the metadata was stored")
+	}
+}
+
 func TestAFailedDeleteLeavesAllOrNothing(t *testing.T) {
 	for n := 1; ; n++ {
 		f := inMemory(t, objects{".zgroup": groupV2, "a/.zarray": arrayV2, "a/.zattrs": `{"a":1}`, "a/0.0": "old", "a/1.1": "old"})

@@ -251,6 +251,23 @@ func TestFailedRenameKeepsTheStagedFile(t *testing.T) {
 	}
 }
 
+func TestFailedRenameKeepsTheNewArray(t *testing.T) {
+	for _, name := range []string{"a", "new"} {
+		d, r, _ := smallRig(t)
+		content := toolContent(smallHeader)
+		must(t, r.WriteFile("tmp.npy", content))
+		r.fail(syscall.ENOSPC, storetest.OpPut)
+		wantError(t, r.Rename("tmp.npy", name+".npy"), syscall.ENOSPC)
+		r.want("tmp.npy", content)
+		r.fail(nil)
+		must(t, r.Rename("tmp.npy", name+".npy"))
+		wantLines(t, r.fs.Unsaved())
+		if d.want(name, content[128:]); len(d.keys("tmp")) > 0 {
+			t.Errorf("the store still has %q", d.keys("tmp"))
+		}
+	}
+}
+
 func TestRenameToNewArrayBeforeItIsWritten(t *testing.T) {
 	for _, written := range []int{0, 50, 200} {
 		d := newDisk(t)
