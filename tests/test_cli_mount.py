@@ -214,8 +214,8 @@ def test_sigterm_saves_the_pages_of_a_live_mapping(store, mount):
         assert zarr.open_array(store / "a")[4999:5002].tolist() == [1, 7, 1]
 
 
-def test_what_can_never_be_saved_is_reported_and_unmounted(store, mount):
-    mounted = mount(store, "--rw")
+def test_what_can_never_be_saved_is_reported_and_unmounted(store, mount, tmp_path):
+    mounted = mount(store, "--rw", "--scratch", tmp_path)
     (mounted.path / "notes.txt").write_text("not an array")
     done = mounted.unmount(check=False)
     assert done.returncode == 8

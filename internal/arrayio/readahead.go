@@ -22,7 +22,7 @@ const (
 	breakEven = 4 << 20
 	// remoteGrowth is the least ratio of window to bytes read where each step of
 	// growth costs a round trip.
-	remoteGrowth = 16
+	remoteGrowth = 32
 	minWindow    = 32 << 20
 	// farWindow covers a GPU batch's latency, or a remote store's, at the rate
 	// of one reader (rows 1 and 2 of the benchmark).

@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"runtime"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -20,6 +21,8 @@ const (
 // for direct I/O to matter.
 const smallFileSize = 4 << 20
 
+const fewCores = 4
+
 // ioChoice is how one handle is served.
 type ioChoice struct {
 	flags   uint32 // FOPEN_*
@@ -28,9 +31,11 @@ type ioChoice struct {
 
 // wantsDirect is --io auto. The page cache makes small reads fast, but parallel
 // readers and writers queue for it. Its read-ahead would also run on from a
-// computed view's header into elements that nobody asked for.
+// computed view's header into elements that nobody asked for. With few cores, its
+// extra copy takes the time that decoding needs: on two, the benchmark's np.load
+// of seed is twice as fast without it.
 func wantsDirect(writing, computed bool, size, otherReaders int64) bool {
-	return writing || computed || size > smallFileSize && otherReaders > 0
+	return writing || computed || size > smallFileSize && (otherReaders > 0 || runtime.NumCPU() <= fewCores)
 }
 
 // chooseIO decides for a new handle, which must later call endIO. No choice

@@ -17,6 +17,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/codec/scratch"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/stats"
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -162,7 +163,10 @@ func decode(meta *zarr.Array, encoded []byte, shape []int64) error {
 		_, err := meta.Codec.DecodeValues(encoded, shape)
 		return err
 	}
-	return meta.Codec.Decode(make([]byte, grid.Volume(shape)*meta.Type.Size), encoded, shape)
+	// Large scratch takes memory only as it is written, whatever the metadata claims.
+	room := scratch.Get(int(grid.Volume(shape) * meta.Type.Size))
+	defer room.Release()
+	return meta.Codec.Decode(room.Bytes, encoded, shape)
 }
 
 func (c *checker) record(checksummed bool, err error) {
