@@ -21,7 +21,7 @@ var decoders = [...]func(dst, src []byte) (int, error){
 func (f *Frame) Decode(dst []byte) error {
 	var shuffled *scratch.Buffer
 	if f.Shuffle != NoShuffle {
-		shuffled = scratch.Get(min(f.BlockSize, f.Size))
+		shuffled = scratch.Get(min(f.BlockSize, f.Size) + compress.ZstdSlack)
 		defer shuffled.Release()
 	}
 	for i := range f.Blocks() {
@@ -49,13 +49,17 @@ func (f *Frame) decompress(dst []byte, block int) error {
 	if err != nil {
 		return err
 	}
+	decode := decoders[f.Format]
+	if f.Format == Zstd && f.Shuffle != NoShuffle {
+		decode = compress.DecodeZstdWithSlack // dst is scratch, and streams go in order
+	}
 	for i, s := range streams {
 		part := dst[i*s.Size:][:s.Size]
 		if len(s.Bytes) == s.Size {
 			copy(part, s.Bytes)
 			continue
 		}
-		n, err := decoders[f.Format](part, s.Bytes)
+		n, err := decode(part, s.Bytes)
 		if errors.Is(err, compress.ErrTooLong) || err == nil && n != s.Size {
 			return fmt.Errorf("a stream does not decode to its %d bytes", s.Size)
 		}

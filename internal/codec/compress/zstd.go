@@ -2,6 +2,7 @@ package compress
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"weak"
 
@@ -35,7 +36,14 @@ func init() {
 }
 
 // DecodeZstd decodes one or more frames.
-func DecodeZstd(dst, src []byte) (int, error) {
+func DecodeZstd(dst, src []byte) (int, error) { return DecodeZstdWithSlack(slices.Clip(dst), src) }
+
+// ZstdSlack is the spare capacity that lets the decoder copy in whole words.
+const ZstdSlack = 64
+
+// DecodeZstdWithSlack is a faster DecodeZstd that may also overwrite dst's spare
+// capacity.
+func DecodeZstdWithSlack(dst, src []byte) (int, error) {
 	if decodeNoise(dst, src) {
 		return len(dst), nil
 	}
@@ -49,7 +57,7 @@ func DecodeZstd(dst, src []byte) (int, error) {
 		}
 	}
 	defer zstdDecoders.Put(d)
-	out, err := d.DecodeAll(src, dst[:0:len(dst)])
+	out, err := d.DecodeAll(src, dst[:0:min(cap(dst), len(dst)+ZstdSlack)])
 	switch {
 	case errors.Is(err, zstd.ErrDecoderSizeExceeded), len(out) > len(dst):
 		return 0, ErrTooLong
