@@ -1,8 +1,9 @@
 """Read stores from a loopback server that delays every request, beside TensorStore; time mounts.
 
-Each workload is read front to back by one reader of a cold mount, and whole by TensorStore at its
-best request limit; the fastest run of each counts. It is then read again while 5% of the requests
-fail. The exit status is 1 if any byte is wrong; a missed target is only reported.
+Each workload is streamed front to back by one reader of a cold mount, and read whole by TensorStore
+at its best request limit; the fastest run of each counts. It is also read into a new array, and
+again while 5% of the requests fail; every byte of those runs is checked. The exit status is 1 if
+any byte is wrong; a missed target is only reported.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +26,8 @@ import tensorstore as ts
 from bench.web import Server, serving
 from bench.workloads import MIB, WORKLOADS, Dataset
 
+# With chunks as small as those of `tiles`, latency and not the CPU is the limit.
+_WORKLOADS = WORKLOADS | {"tiles": replace(WORKLOADS["seed"], name="tiles", chunks=(200, 200))}
 _RATE_TARGET = 0.9
 _MOUNT_TARGET_SECONDS = 1.0
 _FAILURE_RATE = 0.05
@@ -159,7 +163,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.remote", description=__doc__)
     add = parser.add_argument
     add("--zarrfs", default=os.environ.get("ZARRFS_BIN", "zarrfs"), help="the binary to measure")
-    add("--workloads", nargs="*", choices=WORKLOADS, default=["seed", "field", "volume"])
+    add("--workloads", nargs="*", choices=_WORKLOADS, default=["tiles", "seed", "field", "volume"])
     add("--scale", type=float, default=1.0, help="fraction of the data")
     add("--delay", type=float, default=0.03, help="seconds added to a request (default: 0.03)")
     add("--repeats", type=int, default=5, help="runs of each measurement (default: 5)")
@@ -168,7 +172,7 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.workloads:
         with _slow_server(options.dir, options.delay) as server:
-            data = Dataset(server.root, WORKLOADS[name].scaled(options.scale))
+            data = Dataset(server.root, _WORKLOADS[name].scaled(options.scale))
             _compare(options.zarrfs, server, data, options.repeats)
     with _slow_server(options.dir, options.delay) as server:
         _time_mounts(options.zarrfs, server, options.arrays, options.repeats)

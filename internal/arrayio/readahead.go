@@ -66,13 +66,17 @@ func (s *stream) windowSteps() int64 {
 	a, e := s.array, s.array.engine
 	stepBytes := a.slabs.entryBytes(a.slabs.bandAt(0, s.height))
 	enough := max(minWindow, 2*int64(e.cores)*stepBytes, min(a.slabs.bytes, e.cfg.CacheBytes))
-	read := min(s.consumed-sequentialAfter, 1<<30)
+	read := min(s.consumed-s.threshold(), 1<<30)
 	earned := read * read / breakEven
 	if a.remote || e.gpuReady() && a.Meta.Codec.Plannable() {
 		enough = max(enough, farWindow)
 	}
 	if a.remote {
-		earned = max(earned, remoteGrowth*read)
+		earned = max(earned, remoteGrowth*min(s.consumed, 1<<30))
+	}
+	if a.remote && s.consumed > sequentialAfter {
+		// Across thin chunks a few reads need a whole slab, long before they earn it.
+		earned = max(earned, a.slabs.touchedBy(s.consumed))
 	}
 	steps := min(ceilDiv(earned, stepBytes), min(enough, s.share.window)/stepBytes, maxSteps)
 	if s.passes() > 1 {

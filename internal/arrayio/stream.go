@@ -14,6 +14,9 @@ const (
 	// sequentialAfter is how much a stream reads before it counts as sequential.
 	// It exceeds one request, so that random reads never read ahead.
 	sequentialAfter = 1<<20 + 1<<16
+	// A remote file that is read from its start is trusted sooner, because each
+	// wait is a round trip. This still exceeds what programs read for a header.
+	remoteSequentialAfter = 192 << 10
 	// bandsAfter is how much a stream reads before it keeps only bands. Smaller
 	// reads are likely random, and whole chunks serve their neighbours better,
 	// unless they touch more chunks than the cache can keep.
@@ -96,7 +99,15 @@ func (r *Reader) streamAt(off, length int64) *stream {
 	return s
 }
 
-func (s *stream) sequential() bool { return s.consumed > sequentialAfter }
+// threshold returns how much this stream must read to count as sequential.
+func (s *stream) threshold() int64 {
+	if s.array.remote && s.start == 0 {
+		return remoteSequentialAfter
+	}
+	return sequentialAfter
+}
+
+func (s *stream) sequential() bool { return s.consumed > s.threshold() }
 
 func (s *stream) advance(off, length int64) band {
 	a := s.array
@@ -161,7 +172,7 @@ func (s *stream) setHeight(height int64) {
 // soon as it has company: bands that overflow the cache are lost at every row.
 func (s *stream) updateShare(consumed int64) {
 	a, c := s.array, &s.array.engine.census
-	sequential := consumed > sequentialAfter
+	sequential := consumed > s.threshold()
 	switch banded := s.consumed > 0 && s.height < a.slabs.height; {
 	case sequential && consumed >= s.nextCensus:
 		if s.nextCensus == 0 {

@@ -46,6 +46,20 @@ func TestSequentialReadsRunAheadAndRandomOnesDoNot(t *testing.T) {
 	}
 }
 
+func TestARemoteFileIsReadAheadSoonAfterItsHeader(t *testing.T) {
+	f, e := newFixture(t, tiles, nil), newEngine(t, Config{})
+	f.makeRemote()
+	r := f.open(t, e)
+	f.scan(t, r, 0, 128<<10)
+	if e.loads.Wait(); decoded(e) != 512<<10 {
+		t.Errorf("reading a header decoded %d bytes, want one slab", decoded(e))
+	}
+	f.scan(t, r, 128<<10, 256<<10)
+	if e.loads.Wait(); decoded(e) < 8<<20 {
+		t.Errorf("reading on decoded only %d bytes", decoded(e))
+	}
+}
+
 func TestParallelReadersDecodeEachChunkOnce(t *testing.T) {
 	onDevices(t, func(t *testing.T, cfg Config) {
 		const readers = 6
