@@ -23,6 +23,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -77,6 +78,7 @@ type FS struct {
 	// Mount sets these before the first request.
 	shared       bool // with other users
 	mapsDirectIO bool
+	cores        int
 
 	arrays   arrayTable
 	pending  pendingTable
@@ -101,6 +103,7 @@ func New(ctx context.Context, cfg Config) (*FS, error) {
 		owner:        fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())},
 		rescueDir:    filepath.Join(cmp.Or(cfg.Scratch, os.TempDir()), "zarrfs-unsaved-"+rand.Text()[:10]),
 		mapsDirectIO: true,
+		cores:        runtime.NumCPU(),
 		built:        newLRU[viewKey, *builtView](maxBuiltViews),
 		logged:       newLRU[string, struct{}](maxRemembered),
 		listings:     newLRU[string, recentListing](maxListings),

@@ -1,7 +1,6 @@
 package fs
 
 import (
-	"runtime"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -34,8 +33,8 @@ type ioChoice struct {
 // computed view's header into elements that nobody asked for. With few cores, its
 // extra copy takes the time that decoding needs: on two, the benchmark's np.load
 // of seed is twice as fast without it.
-func wantsDirect(writing, computed bool, size, otherReaders int64) bool {
-	return writing || computed || size > smallFileSize && (otherReaders > 0 || runtime.NumCPU() <= fewCores)
+func (f *FS) wantsDirect(writing, computed bool, size, otherReaders int64) bool {
+	return writing || computed || size > smallFileSize && (otherReaders > 0 || f.cores <= fewCores)
 }
 
 // chooseIO decides for a new handle, which must later call endIO. No choice
@@ -46,7 +45,7 @@ func (f *FS) chooseIO(flags uint32, size int64, computed bool) ioChoice {
 	if c.counted {
 		others = f.readers.Add(1) - 1
 	}
-	direct := f.cfg.IO == IODirect || f.cfg.IO != IOCached && wantsDirect(isWriting(flags), computed, size, others)
+	direct := f.cfg.IO == IODirect || f.cfg.IO != IOCached && f.wantsDirect(isWriting(flags), computed, size, others)
 	// Any handle may be mapped, except that O_DIRECT asks for this by name.
 	if direct && f.mapsDirectIO || flags&syscall.O_DIRECT != 0 {
 		c.flags = fuse.FOPEN_DIRECT_IO | fuse.FOPEN_PARALLEL_DIRECT_WRITES

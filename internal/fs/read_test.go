@@ -241,11 +241,13 @@ func TestIOModes(t *testing.T) {
 		name          string
 		flags, others int
 		oldKernel     bool
+		fewCores      bool
 		direct        bool
 	}{
 		{mode: IOAuto, name: "large.raw"},
 		{mode: IOAuto, name: "large.raw", others: 1, direct: true},
-		{mode: IOAuto, name: "small.raw", others: 1},
+		{mode: IOAuto, name: "large.raw", fewCores: true, direct: true},
+		{mode: IOAuto, name: "small.raw", others: 1, fewCores: true},
 		{mode: IOAuto, name: "small.raw", flags: os.O_RDWR, direct: true},
 		{mode: IOAuto, name: "small.ome.tif", direct: true},
 		{mode: IODirect, name: "small.raw", direct: true},
@@ -255,7 +257,10 @@ func TestIOModes(t *testing.T) {
 		{mode: IOAuto, name: "small.raw", flags: syscall.O_DIRECT, oldKernel: true, direct: true},
 	} {
 		r := d.mount(func(cfg *Config) { cfg.IO = c.mode })
-		r.fs.mapsDirectIO = !c.oldKernel
+		r.fs.mapsDirectIO, r.fs.cores = !c.oldKernel, 16
+		if c.fewCores {
+			r.fs.cores = 2
+		}
 		r.open("large.npy", os.O_RDONLY).close()
 		var files []openFile
 		for range c.others {
