@@ -1,7 +1,7 @@
 """Times jobs, and remembers the samples so that rows can share them.
 
-Every zarrfs sample of file reads and writes has a fresh mount. A round mounts once for each device and
-then times them in turn, while nothing else runs. Checks, unmounts and the next round's
+Every zarrfs sample of file reads and writes has a fresh mount. A round mounts once for each
+device and then times them in turn, while nothing else runs. Checks, unmounts and the next round's
 mounts overlap.
 """
 
