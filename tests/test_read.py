@@ -150,3 +150,18 @@ def test_cat_command_gives_the_same_bytes(stored, cli):
     for name, data in arrays.items():
         assert digest(cli("cat", store, name, text=False).stdout) == digest(data.tobytes())
     assert cli("cat", store / "scalar", text=False).stdout == arrays["scalar"].tobytes()
+
+
+@pytest.mark.parametrize("level", [-3, 1, 3, 9, 19])
+def test_long_runs_from_the_reference_zstd(tmp_path, mount, level):
+    """Such frames have a decoder of their own."""
+    rng, size = np.random.default_rng(level + 3), 2**21
+    values = np.zeros((12, size), "u1")
+    for n, row in enumerate(values):
+        lengths = rng.geometric(1 / (16 << n), size // (8 << n))
+        row[:] = np.repeat(rng.integers(0, 2 << n % 8, len(lengths)), lengths)[:size]
+        scattered = rng.integers(0, size - 300, 300)[:, None] + np.arange(rng.integers(1, 300))
+        row[scattered] = rng.poisson(20, scattered.shape)
+    compressor = ZstdCodec(level=level)
+    zarr.create_array(tmp_path / "a", data=values, chunks=(1, size), compressors=compressor)
+    np.testing.assert_array_equal(np.load(mount(tmp_path / "a").path / "array.npy"), values)

@@ -46,11 +46,12 @@ func (f zstdFrame) blockLimit() int { return min(f.window(), maxBlockSize) }
 
 // zstdBlock describes the literals of a block. A raw or RLE block is nothing else.
 type zstdBlock struct {
-	kind        int
-	start, end  int // within the frame, after their header
-	size        int // decoded
-	fourStreams bool
-	sequences   []byte // their section, or nil if there are none
+	kind         int
+	start, end   int // within the frame, after their header
+	size         int // decoded
+	fourStreams  bool
+	hasSequences bool
+	next         int // the block's end; its sequences lie between end and this
 }
 
 // walkFrame reads every header of the frame at the start of src. visit may be nil.
@@ -64,12 +65,13 @@ func walkFrame(src []byte, visit func(zstdBlock)) (f zstdFrame, ok bool) {
 			return f, false
 		}
 		last = src[at]&1 != 0
-		var b zstdBlock
-		if b, at, ok = readBlock(src, at, limit); !ok {
+		b, ok := readBlock(src, at, limit)
+		if !ok {
 			return f, false
 		}
+		at = b.next
 		f.minSize, f.maxSize = f.minSize+b.size, f.maxSize+b.size
-		if b.sequences != nil {
+		if b.hasSequences {
 			f.maxSize += limit - b.size
 		}
 		if visit != nil {
@@ -83,26 +85,25 @@ func walkFrame(src []byte, visit func(zstdBlock)) (f zstdFrame, ok bool) {
 	return f, f.end <= len(src)
 }
 
-func readBlock(src []byte, at, limit int) (b zstdBlock, next int, ok bool) {
+func readBlock(src []byte, at, limit int) (b zstdBlock, ok bool) {
 	header, start := littleEndian(src[at:at+blockHeaderSize]), at+blockHeaderSize
 	b = zstdBlock{kind: header >> 1 & 3, size: header >> 3, start: start, end: start + header>>3}
 	if b.kind == typeRLE {
 		b.end = start + 1
 	}
-	if next = b.end; b.kind > typeCompressed || b.size > limit || next > len(src) {
-		return b, 0, false
+	next := b.end
+	if b.next = next; b.kind > typeCompressed || b.size > limit || next > len(src) {
+		return b, false
 	}
 	if b.kind != typeCompressed {
-		return b, next, true
+		return b, true
 	}
 	// The count of sequences follows the literals, and a count of zero ends the block.
 	if b = readLiterals(src[:next], start); b.end >= next || b.size > limit {
-		return b, 0, false
+		return b, false
 	}
-	if src[b.end] != 0 {
-		b.sequences = src[b.end:next]
-	}
-	return b, next, (b.sequences != nil) == (b.end+1 < next)
+	b.next, b.hasSequences = next, src[b.end] != 0
+	return b, b.hasSequences == (b.end+1 < next)
 }
 
 func readLiterals(src []byte, at int) zstdBlock {

@@ -1,122 +1,136 @@
 package compress
 
 import (
+	"encoding/binary"
 	"math/bits"
 	"slices"
 )
 
-// Even in noise an encoder finds a few matches by chance. So few are always coded
-// with the predefined tables of RFC 8878, which are the only ones known here.
-
 // sequence is so many literals, then a match.
-type sequence struct{ literals, length, distance int }
-
-// fseState says which value a state stands for, and how to find the next state.
-type fseState struct{ value, valueBits, next, nextBits int }
-
-var (
-	literalStates = newStates(6, 0,
-		slices.Concat([]int{4, 3}, repeat(2, 11), repeat(1, 3), repeat(2, 9), []int{3, 2}, repeat(1, 5), repeat(-1, 4)),
-		slices.Concat(repeat(0, 16), []int{1, 1, 1, 1, 2, 2, 3, 3, 4}, rising(6, 16)))
-	lengthStates = newStates(6, 3,
-		slices.Concat([]int{1, 4, 3}, repeat(2, 6), repeat(1, 37), repeat(-1, 7)),
-		slices.Concat(repeat(0, 32), []int{1, 1, 1, 1, 2, 2, 3, 3, 4, 4, 5}, rising(7, 16)))
-	offsetStates = newStates(5, 1,
-		slices.Concat(repeat(1, 6), repeat(2, 3), repeat(1, 15), repeat(-1, 5)),
-		rising(0, 28))
-)
-
-func repeat(value, count int) []int { return slices.Repeat([]int{value}, count) }
-
-func rising(first, last int) (values []int) {
-	for v := first; v <= last; v++ {
-		values = append(values, v)
-	}
-	return values
-}
-
-// newStates spreads 1<<log states over codes by their shares; -1 is the least
-// share. The codes stand for adjacent ranges of values, from first up.
-func newStates(log, first int, shares, valueBits []int) []fseState {
-	size := 1 << log
-	codes, top := make([]int, size), size
-	for code, share := range shares {
-		if share < 0 {
-			top--
-			codes[top] = code
-		}
-	}
-	values, at := []int{first}, 0
-	for code, share := range shares {
-		values = append(values, values[code]+1<<valueBits[code])
-		for range share {
-			codes[at] = code
-			for again := true; again; again = at >= top {
-				at = (at + size/2 + size/8 + 3) % size
-			}
-		}
-	}
-	states, seen := make([]fseState, size), make([]int, len(shares))
-	for i, code := range codes {
-		rank := max(shares[code], 1) + seen[code]
-		seen[code]++
-		n := log + 1 - bits.Len(uint(rank))
-		states[i] = fseState{values[code], valueBits[code], rank<<n - size, n}
-	}
-	return states
-}
+type sequence struct{ literals, length, distance int32 }
 
 // sequenceReader reads the sequences of one frame, block after block.
 type sequenceReader struct {
-	recent [3]int // distances
-	stream []byte
-	unread int // bits; negative once too many were taken
+	sequences []sequence // of all blocks so far
+	recent    [3]int32   // distances
+	tables    [len(alphabets)]*fseTable
+	own       [len(alphabets)]fseTable
 }
 
-func newSequenceReader() sequenceReader { return sequenceReader{recent: [3]int{1, 4, 8}} }
+func (r *sequenceReader) reset() {
+	r.sequences, r.recent = r.sequences[:0], [3]int32{1, 4, 8}
+	clear(r.tables[:])
+}
 
-func (r *sequenceReader) take(n int) int {
-	if r.unread -= n; r.unread < 0 {
-		return 0
+// sequenceCount returns the number that a section starts with, and the rest of it.
+func sequenceCount(section []byte) (count int, rest []byte) {
+	switch {
+	case len(section) < 3:
+		return 0, nil
+	case section[0] < 128:
+		return int(section[0]), section[1:]
+	case section[0] < 255:
+		return int(section[0]-128)<<8 | int(section[1]), section[2:]
+	default:
+		return littleEndian(section[1:3]) + 0x7f00, section[3:]
 	}
-	return littleEndian(r.stream[r.unread/8:(r.unread+n+7)/8]) >> (r.unread % 8) & (1<<n - 1)
 }
 
-// read returns the sequences of a section, if there are under 128 and it is sound.
-func (r *sequenceReader) read(section []byte) ([]sequence, bool) {
-	if len(section) < 3 || section[0] >= 128 || section[1] != 0 || section[len(section)-1] == 0 {
+// readTables returns what follows a section's tables.
+func (r *sequenceReader) readTables(section []byte) (rest []byte, ok bool) {
+	const predefined, oneCode, described = 0, 1, 2 // the fourth keeps the table before
+	if len(section) == 0 || section[0]&3 != 0 {
 		return nil, false
 	}
-	r.stream = section[2:]
-	r.unread = 8*len(r.stream) - 1 - bits.LeadingZeros8(section[len(section)-1])
-	literals, offset, length := literalStates[r.take(6)], offsetStates[r.take(5)], lengthStates[r.take(6)]
-	sequences := make([]sequence, section[0])
-	for i := range sequences {
-		if i > 0 {
-			literals = literalStates[literals.next+r.take(literals.nextBits)]
-			length = lengthStates[length.next+r.take(length.nextBits)]
-			offset = offsetStates[offset.next+r.take(offset.nextBits)]
+	rest, ok = section[1:], true
+	for i, a := range alphabets {
+		switch section[0] >> (6 - 2*i) & 3 {
+		case predefined:
+			r.tables[i] = &a.predefined
+		case oneCode:
+			r.tables[i] = &r.own[i]
+			rest, ok = r.own[i].readRepeated(a, rest)
+		case described:
+			r.tables[i] = &r.own[i]
+			rest, ok = r.own[i].readShares(a, rest)
 		}
-		s, code := &sequences[i], offset.value+r.take(offset.valueBits)
-		s.length = length.value + r.take(length.valueBits)
-		s.literals = literals.value + r.take(literals.valueBits)
-		s.distance = r.distance(code, s.literals)
+		if !ok || r.tables[i] == nil {
+			return nil, false
+		}
 	}
-	return sequences, r.unread == 0
+	return rest, true
+}
+
+// window holds the next 57 bits or more of a stream that is read backwards.
+type window uint64
+
+// windowAt returns the bits that precede a bit of the frame. A frame's headers keep
+// every stream more than 8 bytes from its start.
+func windowAt(frame []byte, bit int) window {
+	return window(binary.LittleEndian.Uint64(frame[(bit+7)>>3-8:]) << (-bit & 7))
+}
+
+func (w window) take(n uint8) (uint32, window) {
+	return uint32(w >> 1 >> ((63 - n) & 63)), w << (n & 63)
+}
+
+// read returns the sequences of the section from start to the end of frame, if it is sound.
+func (r *sequenceReader) read(frame []byte, start int) ([]sequence, bool) {
+	const mask = 1<<maxStatesLog - 1
+	count, stream := sequenceCount(frame[start:])
+	stream, ok := r.readTables(stream)
+	if !ok || count == 0 || len(stream) == 0 || stream[len(stream)-1] == 0 {
+		return nil, false
+	}
+	floor, bit := 8*(len(frame)-len(stream)), 8*len(frame)-1-bits.LeadingZeros8(stream[len(stream)-1])
+	literalTable, offsetTable, lengthTable := r.tables[forLiterals], r.tables[forOffsets], r.tables[forLengths]
+	literalAt, w := windowAt(frame, bit).take(uint8(literalTable.log))
+	offsetAt, w := w.take(uint8(offsetTable.log))
+	lengthAt, _ := w.take(uint8(lengthTable.log))
+	bit -= literalTable.log + offsetTable.log + lengthTable.log
+
+	r.sequences = slices.Grow(r.sequences, count)[:len(r.sequences)+count]
+	sequences := r.sequences[len(r.sequences)-count:]
+	for i := range sequences {
+		literals, offset, length := &literalTable.states[literalAt&mask], &offsetTable.states[offsetAt&mask], &lengthTable.states[lengthAt&mask]
+		half := bit - int(offset.valueBits+length.valueBits)
+		if half < floor {
+			return nil, false
+		}
+		offsetExtra, w := windowAt(frame, bit).take(offset.valueBits)
+		lengthExtra, _ := w.take(length.valueBits)
+		literalExtra, w := windowAt(frame, half).take(literals.valueBits)
+		s := &sequences[i]
+		s.length, s.literals = int32(length.value+lengthExtra), int32(literals.value+literalExtra)
+		s.distance = r.distance(int32(offset.value+offsetExtra), s.literals)
+		if bit = half - int(literals.valueBits); i == count-1 {
+			break
+		}
+		literalAt, w = w.take(literals.nextBits)
+		lengthAt, w = w.take(length.nextBits)
+		offsetAt, _ = w.take(offset.nextBits)
+		literalAt, lengthAt, offsetAt = literalAt+uint32(literals.next), lengthAt+uint32(length.next), offsetAt+uint32(offset.next)
+		bit -= int(literals.nextBits + length.nextBits + offset.nextBits)
+	}
+	return sequences, bit == floor
 }
 
 // distance resolves an offset code, of which 1 to 3 name recent distances.
-func (r *sequenceReader) distance(code, literals int) int {
-	distance, replaced := code-3, len(r.recent)-1
-	if code <= 3 {
-		if literals == 0 {
-			code++
-		}
-		if distance = r.recent[0] - 1; code <= 3 {
-			distance, replaced = r.recent[code-1], code-1
-		}
+func (r *sequenceReader) distance(code, literals int32) int32 {
+	first, second, third := r.recent[0], r.recent[1], r.recent[2]
+	named := code
+	if literals == 0 {
+		named++
 	}
-	copy(r.recent[1:], r.recent[:replaced])
-	r.recent[0] = distance
-	return distance
+	switch {
+	case code > 3:
+		r.recent = [3]int32{code - 3, first, second}
+	case named == 2:
+		r.recent = [3]int32{second, first, third}
+	case named == 3:
+		r.recent = [3]int32{third, first, second}
+	case named == 4:
+		r.recent = [3]int32{first - 1, first, second}
+	}
+	return r.recent[0]
 }

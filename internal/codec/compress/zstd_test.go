@@ -9,13 +9,11 @@ import (
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
-	"golang.org/x/sys/cpu"
 )
 
 var (
 	library        = must(zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true)))
 	libraryEncoder = must(zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false)))
-	hasFastPath    = cpu.X86.HasBMI2
 )
 
 func must[T any](v T, err error) T {
@@ -74,8 +72,8 @@ func TestNoiseFromTheLibrary(t *testing.T) {
 		t.Fatal("the frame is not of the kind to be tested")
 	}
 	got := make([]byte, len(data))
-	if ok := decodeNoise(got, frame); ok != hasFastPath || ok && !bytes.Equal(got, data) {
-		t.Errorf("decodeNoise is wrong, and says %v", ok)
+	if ok := decodeSimple(got, frame); !ok || !bytes.Equal(got, data) {
+		t.Errorf("decodeSimple is wrong, and says %v", ok)
 	}
 }
 
@@ -99,7 +97,7 @@ func TestNoiseWithMatches(t *testing.T) {
 	r, taken := rand.New(rand.NewPCG(5, 5)), 0
 	for i := range 200 {
 		data, frame := withMatches(r, maxBlockSize+5000)
-		if got := make([]byte, len(data)); decodeNoise(got, frame) {
+		if got := make([]byte, len(data)); decodeSimple(got, frame) {
 			if taken++; !bytes.Equal(got, data) {
 				t.Fatalf("case %d: wrong bytes", i)
 			}
@@ -107,19 +105,78 @@ func TestNoiseWithMatches(t *testing.T) {
 		for range 10 { // the sequences come last
 			damaged := bytes.Clone(frame)
 			damaged[len(frame)-1-r.IntN(16)] ^= 1 << r.IntN(8)
-			checkNoiseDecoder(t, damaged, len(data))
+			checkSimpleDecoder(t, damaged, len(data))
 		}
 	}
-	if hasFastPath && taken < 150 {
+	if taken < 150 {
 		t.Errorf("the fast path took only %d frames", taken)
 	}
 }
 
-// checkNoiseDecoder requires that the fast path accept only what the library does.
-func checkNoiseDecoder(t *testing.T, frame []byte, size int) {
+// withRuns returns runs and repeats, between literals of every kind.
+func withRuns(r *rand.Rand, size int) []byte {
+	literals, data := skewedBytes(r, size), make([]byte, 0, size)
+	meanLiterals, meanRun := 1<<r.IntN(10), 64<<r.IntN(10)
+	for len(data) < size {
+		data = append(data, literals[len(data):min(size, len(data)+1+r.IntN(2*meanLiterals))]...)
+		at := len(data)
+		data = data[:min(size, at+r.IntN(2*meanRun))]
+		copyMatch(data, at, min(at, []int{1, 2, 4, 1 + r.IntN(64), 1 + r.IntN(at)}[r.IntN(5)]))
+	}
+	return data
+}
+
+func TestRunsAgreeWithTheLibrary(t *testing.T) {
+	r, taken := rand.New(rand.NewPCG(7, 7)), 0
+	var encoders []*zstd.Encoder
+	for level := zstd.SpeedFastest; level <= zstd.SpeedBetterCompression; level++ {
+		encoders = append(encoders, must(zstd.NewWriter(nil, zstd.WithEncoderLevel(level), zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(level == zstd.SpeedFastest))))
+	}
+	for i := range 120 {
+		data := withRuns(r, minNoiseSize+r.IntN(3*maxBlockSize))
+		frame := encoders[i%len(encoders)].EncodeAll(data, nil)
+		if got := make([]byte, len(data)); decodeSimple(got, frame) {
+			if taken++; !bytes.Equal(got, data) {
+				t.Fatalf("case %d: wrong bytes", i)
+			}
+		}
+		for range 20 {
+			damaged := bytes.Clone(frame)
+			damaged[r.IntN(len(frame))] ^= 1 << r.IntN(8)
+			checkSimpleDecoder(t, damaged, len(data))
+		}
+	}
+	if taken < 100 {
+		t.Errorf("the fast path took only %d frames", taken)
+	}
+}
+
+// Encoders seldom put so many sequences in a block that their count takes three bytes.
+func TestTheLongestCountOfSequences(t *testing.T) {
+	const count, runBlocks = 0x7f00 + 10, 12
+	literals := uniformFloats(rand.New(rand.NewPCG(9, 9)), count)
+	// Each sequence is one literal and three copies of it, and so takes no bits.
+	block := slices.Concat(make([]byte, 3), literals, []byte{255, 10, 0, 0x54, 1, 0, 0, 1})
+	putLittleEndian(block[:3], count<<4|3<<2|typeRaw)
+	got := make([]byte, 4*count+runBlocks*maxBlockSize)
+	frame := appendFrameHeader(nil, nil, len(got), false)
+	appendBlock := func(header int, content []byte) {
+		frame = append(append(frame, byte(header), byte(header>>8), byte(header>>16)), content...)
+	}
+	appendBlock(len(block)<<3|typeCompressed<<1, block)
+	for i := 1; i <= runBlocks; i++ {
+		appendBlock(maxBlockSize<<3|typeRLE<<1|i/runBlocks, []byte{byte(i)})
+	}
+	if want := must(library.DecodeAll(frame, make([]byte, 0, len(got)))); !decodeSimple(got, frame) || !bytes.Equal(got, want) {
+		t.Error("the fast path refuses the frame, or misreads it")
+	}
+}
+
+// checkSimpleDecoder requires that the fast path accept only what the library does.
+func checkSimpleDecoder(t *testing.T, frame []byte, size int) {
 	t.Helper()
 	got := make([]byte, size)
-	if !decodeNoise(got, frame) {
+	if !decodeSimple(got, frame) {
 		return
 	}
 	if want, err := library.DecodeAll(frame, make([]byte, 0, size)); err != nil || !bytes.Equal(got, want) {
@@ -135,11 +192,11 @@ func TestDamagedNoise(t *testing.T) {
 		damaged := bytes.Clone(frame)
 		at := []int{r.IntN(120), len(frame) - 1 - r.IntN(2000), r.IntN(len(frame))}[i%3]
 		damaged[at] ^= 1 << r.IntN(8)
-		checkNoiseDecoder(t, damaged, size)
+		checkSimpleDecoder(t, damaged, size)
 	}
 }
 
-func FuzzNoise(f *testing.F) {
+func FuzzSimple(f *testing.F) {
 	data := make([]byte, minNoiseSize) // nearly all zeros, for a short frame
 	for i := 0; i < len(data); i += 97 {
 		data[i] = byte(i)
@@ -147,7 +204,10 @@ func FuzzNoise(f *testing.F) {
 	f.Add(appendNoise(nil, data, false))
 	_, matched := withMatches(rand.New(rand.NewPCG(6, 6)), len(data))
 	f.Add(matched)
-	f.Fuzz(func(t *testing.T, frame []byte) { checkNoiseDecoder(t, frame, len(data)) })
+	for seed := range uint64(12) {
+		f.Add(libraryEncoder.EncodeAll(withRuns(rand.New(rand.NewPCG(seed, 8)), len(data)), nil))
+	}
+	f.Fuzz(func(t *testing.T, frame []byte) { checkSimpleDecoder(t, frame, len(data)) })
 }
 
 func TestOnlyNoiseSkipsTheSearchForMatches(t *testing.T) {
