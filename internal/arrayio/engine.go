@@ -74,6 +74,7 @@ type Engine struct {
 	wanted        budget        // chunks that readers are waiting for
 	delivering    budget        // chunks on their way to programs' GPU memory
 	transit       budget        // chunks being fetched or decoded
+	lent          atomic.Int64  // bytes of the chunks that Loans hold
 }
 
 // NewEngine fails if the device is GPU and there is no usable one.

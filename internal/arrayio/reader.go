@@ -42,13 +42,19 @@ func (r *Reader) Close() {
 // ReadAt fills p with the array's C-order bytes from off, or fails. The range
 // must lie inside the array. Cancelling ctx ends the wait, not the shared work.
 func (r *Reader) ReadAt(ctx context.Context, p []byte, off int64) error {
+	return r.Lend(ctx, p, off, nil)
+}
+
+// Lend is ReadAt, except that long runs may go to an empty loan instead of into
+// p. The caller releases the loan, also after an error.
+func (r *Reader) Lend(ctx context.Context, p []byte, off int64, loan *Loan) error {
 	a := r.array
 	if size := a.Meta.Size(); off < 0 || int64(len(p)) > size-off {
 		return fmt.Errorf("%d bytes at %d are outside the %d of array %q", len(p), off, size, a.Path)
 	}
 	for len(p) > 0 {
 		b := r.follow(off, int64(len(p)))
-		if err := r.gather(ctx, p, a.Meta.Chunks.Range(a.Meta.Type.Size, off, b.length), b); err != nil {
+		if err := r.gather(ctx, p, a.Meta.Chunks.Range(a.Meta.Type.Size, off, b.length), b, loan); err != nil {
 			return err
 		}
 		p, off = p[b.length:], off+b.length
@@ -62,7 +68,7 @@ func (r *Reader) ReadBox(ctx context.Context, p []byte, box grid.Box) error {
 	if err := meta.Chunks.Check(box); err != nil {
 		return err
 	}
-	return r.gather(ctx, p, meta.Chunks.Pieces(meta.Type.Size, box), band{})
+	return r.gather(ctx, p, meta.Chunks.Pieces(meta.Type.Size, box), band{}, nil)
 }
 
 // Stored returns a chunk's encoded bytes, or store.ErrNotFound. It bypasses the
@@ -95,14 +101,18 @@ func (b *batch) add(piece grid.Piece, key cache.Key, need int64) {
 
 func (b *batch) keep(n int) { b.pieces, b.keys, b.needs = b.pieces[:n], b.keys[:n], b.needs[:n] }
 
-func (r *Reader) gather(ctx context.Context, p []byte, pieces iter.Seq[grid.Piece], in band) error {
+func (r *Reader) gather(ctx context.Context, p []byte, pieces iter.Seq[grid.Piece], in band, loan *Loan) error {
 	a := r.array
 	b, _ := batches.Get().(*batch)
 	defer batches.Put(b)
 	b.keep(0)
 	// A batch holds its chunks until the last has been copied.
 	most := int(min(maxBatch, max(1, a.engine.cfg.CacheBytes/8/a.slabs.entryBytes(in.rows))))
-	use := func(piece grid.Piece, e *entry) { a.copyPiece(p, piece, e) }
+	use := func(piece grid.Piece, e *entry) {
+		if !loan.take(a.engine, e, piece, int64(len(p))) {
+			a.copyPiece(p, piece, e)
+		}
+	}
 	for piece := range pieces {
 		if b.add(piece, a.keyOf(piece.Chunk, in.rows), a.needed(piece.Chunk, r.since)); len(b.pieces) == most {
 			if err := a.visit(ctx, b, in, use); err != nil {

@@ -210,6 +210,14 @@ func (a *array) readAt(ctx context.Context, r *arrayio.Reader, p []byte, off int
 	return a.vouch(ctx, err)
 }
 
+// lend is readAt for a reply to the kernel, which can take bytes from the cache.
+func (a *array) lend(ctx context.Context, r *arrayio.Reader, p []byte, off int64, loan *arrayio.Loan) error {
+	if a.unsaved.Load() != nil {
+		return a.readAt(ctx, r, p, off)
+	}
+	return a.vouch(ctx, r.Lend(ctx, p, off, loan))
+}
+
 // vouch follows a read. If the array is gone, missing chunks may have passed for
 // fill values, and another array's chunks for its own.
 func (a *array) vouch(ctx context.Context, readErr error) error {

@@ -10,6 +10,7 @@ import (
 	gofs "github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/fs/edit"
 )
 
@@ -66,7 +67,7 @@ func (h *fileHandle) reading() *reading {
 
 // Read fills dest unless the file ends first.
 func (h *fileHandle) Read(ctx context.Context, dest []byte, off int64) (fuse.ReadResult, syscall.Errno) {
-	return h.file.fs.read(ctx, h.file.name(), dest, func(ctx context.Context) (int, error) {
+	return h.file.fs.read(ctx, h.file.name(), dest, func(ctx context.Context, loan *arrayio.Loan) (int, error) {
 		if off >= selectionOffset {
 			if s := h.selection.Load(); s != nil {
 				return (*s).ReadAt(ctx, dest, off-selectionOffset)
@@ -78,23 +79,12 @@ func (h *fileHandle) Read(ctx context.Context, dest []byte, off int64) (fuse.Rea
 			if r == nil {
 				return errOutdated
 			}
+			if a, plain := body.(*array); plain {
+				return a.lend(ctx, r.reader, p, off, loan)
+			}
 			return body.readAt(ctx, r.reader, p, off)
 		})
 	})
-}
-
-// read serves a READ whose bytes fill copies into dest.
-func (f *FS) read(ctx context.Context, name string, dest []byte, fill func(context.Context) (int, error)) (fuse.ReadResult, syscall.Errno) {
-	var n int
-	errno := f.serve(ctx, "read", name, func(ctx context.Context) (err error) {
-		n, err = fill(ctx)
-		return err
-	})
-	if errno != 0 {
-		return nil, errno
-	}
-	f.cfg.Stats.BytesServed.Add(int64(n))
-	return fuse.ReadResultData(dest[:n]), 0
 }
 
 // Write takes all of data or none.

@@ -9,6 +9,7 @@ import (
 	gofs "github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/view"
 )
 
@@ -126,7 +127,7 @@ var _ interface {
 
 // Read fills dest unless the file ends first.
 func (h *viewHandle) Read(ctx context.Context, dest []byte, off int64) (fuse.ReadResult, syscall.Errno) {
-	return h.source.fs.read(ctx, h.path, dest, func(ctx context.Context) (int, error) {
+	return h.source.fs.read(ctx, h.path, dest, func(ctx context.Context, _ *arrayio.Loan) (int, error) {
 		n := min(int64(len(dest)), h.content.Size()-off)
 		if n <= 0 {
 			return 0, nil

@@ -81,7 +81,7 @@ func (f *File) ReadAt(p []byte, off int64) (n int, err error) {
 		}
 		in := fuse.ReadIn{InHeader: f.in, Fh: f.handle, Offset: uint64(off) + uint64(n), Size: uint32(len(buf))}
 		result, status := f.call.raw.Read(f.Interrupt, &in, buf)
-		if !status.Ok() {
+		if result == nil && !status.Ok() { // As in go-fuse, a result overrides an error.
 			return n, asError(status)
 		}
 		data, status := result.Bytes(buf)
