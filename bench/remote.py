@@ -23,6 +23,7 @@ from pathlib import Path
 import numpy as np
 import tensorstore as ts
 
+from bench import memory
 from bench.web import Server, serving
 from bench.workloads import MIB, WORKLOADS, Dataset
 
@@ -61,6 +62,7 @@ def _mounted(binary: str, store: str) -> Iterator[tuple[Path, float]]:
 def _read_zarrfs(binary: str, url: str, data: Dataset, *, keep: bool) -> float:
     """Read in 1 MiB calls: into one buffer as `dd` does, or with `keep` into a new array."""
     with _mounted(binary, url) as (path, _), (path / "array.raw").open("rb", buffering=0) as file:
+        memory.refresh(data.nbytes)
         start = time.perf_counter()
         values = np.empty(data.nbytes if keep else MIB, np.uint8)
         for offset in range(0, data.nbytes, MIB):
@@ -76,6 +78,7 @@ def _read_tensorstore(url: str, data: Dataset, limit: int) -> float:
         "context": {"http_request_concurrency": {"limit": limit}},
     }
     array = ts.open(spec).result()
+    memory.refresh(data.nbytes)
     start = time.perf_counter()
     values = array.read().result()
     seconds = time.perf_counter() - start

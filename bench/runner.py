@@ -21,6 +21,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from bench import memory
 from bench.jobs import Job
 from bench.mounts import Mount, MountError
 from bench.peers import PEERS, PLAIN
@@ -225,6 +226,7 @@ def _wait(futures: list[Future[None]]) -> None:
 
 
 def _timed(job: Job, work: Callable[[], Any]) -> tuple[Sample, Any]:
+    memory.refresh(job.nbytes if job.streams else job.data.nbytes // 10)
     cpu, start = sum(os.times()[:4]), time.perf_counter()
     result = work()
     elapsed = time.perf_counter() - start
