@@ -21,9 +21,10 @@ const (
 // only as far as it has been used, and hands out the lowest free addresses so
 // that this stays small.
 type Arena struct {
-	mem  []byte
-	file *os.File    // nil unless shared
-	huge []sync.Once // for each huge page of a shared arena
+	mem        []byte
+	file       *os.File    // nil unless shared
+	prepared   []sync.Once // for each huge page of a shared arena
+	faultsHuge bool
 
 	// The Cache's mutex guards these.
 	free []span // sorted, and never adjacent
@@ -34,19 +35,19 @@ type span struct {
 	off, size int64
 }
 
-// NewArena reserves size bytes. A shared arena is a memfd, which a GPU worker
-// can map and pin.
+// NewArena reserves size bytes. A shared arena is a file in RAM, which a GPU
+// worker can map and pin.
 func NewArena(size int64, shared bool) (*Arena, error) {
 	size = roundUp(max(size, 1), int64(os.Getpagesize()))
 	a := &Arena{free: []span{{0, size}}}
 	fd, flags := -1, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE
 	var err error
 	if shared {
-		if fd, err = unix.MemfdCreate("zarrfs-cache", unix.MFD_CLOEXEC); err != nil {
+		if fd, a.faultsHuge, err = sharedMemory(); err != nil {
 			return nil, fmt.Errorf("create the cache: %w", err)
 		}
 		a.file, flags = os.NewFile(uintptr(fd), "zarrfs-cache"), unix.MAP_SHARED
-		a.huge = make([]sync.Once, size/hugePage)
+		a.prepared = make([]sync.Once, size/hugePage)
 		err = a.file.Truncate(size)
 	}
 	if err == nil {
@@ -62,20 +63,20 @@ func NewArena(size int64, shared bool) (*Arena, error) {
 // in and pinning small pages costs more than decoding into them, and kernels
 // seldom give shared memory huge pages unasked.
 func (a *Arena) Prepare(off, size int64) {
-	for page := off / hugePage; page < int64(len(a.huge)) && page*hugePage < off+size; page++ {
-		a.huge[page].Do(func() {
+	for page := off / hugePage; page < int64(len(a.prepared)) && page*hugePage < off+size; page++ {
+		a.prepared[page].Do(func() {
 			b := a.mem[page*hugePage:][:hugePage]
 			// The kernel collapses only a range that has a page already. Each step
 			// is an optimisation that an older kernel may refuse.
 			_ = unix.Madvise(b[:1], unix.MADV_POPULATE_WRITE)
-			if unix.Madvise(b, unix.MADV_COLLAPSE) != nil {
+			if a.faultsHuge || unix.Madvise(b, unix.MADV_COLLAPSE) != nil {
 				_ = unix.Madvise(b, unix.MADV_POPULATE_WRITE)
 			}
 		})
 	}
 }
 
-// File returns the memfd of a shared arena, which keeps owning it.
+// File returns the file of a shared arena, which keeps owning it.
 func (a *Arena) File() *os.File { return a.file }
 
 // Size returns the arena's capacity.
