@@ -58,7 +58,7 @@ func (p Piece) rows() (inner Dim, outer []Dim) {
 func (p Piece) Gather(buf, chunk []byte) {
 	d, outer := p.rows()
 	walk(outer, p.ChunkOff, p.BufOff, func(c, b int64) bool {
-		copyRuns(buf[b:], chunk[c:], d.BufStride, d.ChunkStride, p.Run, d.Count)
+		copyRuns(buf[b:], chunk[c:], d.BufStride, d.ChunkStride, p.Run, d.Count, false)
 		return true
 	})
 }
@@ -67,12 +67,15 @@ func (p Piece) Gather(buf, chunk []byte) {
 func (p Piece) Scatter(chunk, buf []byte) {
 	d, outer := p.rows()
 	walk(outer, p.ChunkOff, p.BufOff, func(c, b int64) bool {
-		copyRuns(chunk[c:], buf[b:], d.ChunkStride, d.BufStride, p.Run, d.Count)
+		copyRuns(chunk[c:], buf[b:], d.ChunkStride, d.BufStride, p.Run, d.Count, true)
 		return true
 	})
 }
 
-func copyRuns(dst, src []byte, dstStride, srcStride, run, count int64) {
+func copyRuns(dst, src []byte, dstStride, srcStride, run, count int64, toChunk bool) {
+	if copyVector(dst, src, dstStride, srcStride, run, count, toChunk) {
+		return
+	}
 	for d, s := int64(0), int64(0); count > 0; d, s, count = d+dstStride, s+srcStride, count-1 {
 		copy(dst[d:d+run], src[s:s+run])
 	}
