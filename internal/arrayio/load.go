@@ -77,8 +77,9 @@ func (a *Array) run(set []*load) {
 		case err != nil || l.err != nil || l.missing || l.entry.Key.Encoded:
 			a.publish(l, errors.Join(err, l.err))
 		case a.wantsGPU(l) && a.decodeOnGPU(l):
-		case len(loads) > 1:
-			go a.publishFromCPU(l) // the load's share of transit bounds these
+		case a.remote:
+			// The next request need not wait. The load's share of transit bounds these.
+			go a.publishFromCPU(l)
 		default:
 			a.publishFromCPU(l)
 		}
