@@ -1,7 +1,7 @@
 """Read stores from a loopback server that delays every request, beside TensorStore; time mounts.
 
 Each workload is streamed front to back by one reader of a cold mount, and read whole by TensorStore
-at its best request limit; the fastest run of each counts. It is also read into a new array, and
+at its best request limit; the median run of each counts. It is also read into a new array, and
 again while 5% of the requests fail; every byte of those runs is checked. The exit status is 1 if
 any byte is wrong; a missed target is only reported.
 """
@@ -93,8 +93,8 @@ def _compare(binary: str, server: Server, data: Dataset, repeats: int) -> None:
         + [_read_tensorstore(url, data, limit) for limit in _REQUEST_LIMITS]
         for _ in range(repeats)
     ]
-    # Not the median: TensorStore 0.1.65 now and then makes a run's requests one at a time.
-    ours, kept, *theirs = (data.nbytes / 1e6 / min(s) for s in zip(*runs, strict=True))
+    medians = (statistics.median(seconds) for seconds in zip(*runs, strict=True))
+    ours, kept, *theirs = (data.nbytes / 1e6 / seconds for seconds in medians)
     server.faults.clear()
     server.failure_rate = _FAILURE_RATE
     flaky = data.nbytes / 1e6 / _read_zarrfs(binary, url, data, keep=True)
@@ -103,6 +103,7 @@ def _compare(binary: str, server: Server, data: Dataset, repeats: int) -> None:
     print(
         f"{data.name:7} {data.nbytes / 1e6:5.0f} MB  zarrfs {ours:5.0f} MB/s  "
         f"TensorStore {max(theirs):5.0f} MB/s  {ratio:.2f}x {_verdict(ratio >= _RATE_TARGET)}  "
+        f"at its default limit {theirs[0]:.0f} MB/s; "
         f"into a new array {kept:.0f} MB/s, {kept / max(theirs):.2f}x; "
         f"with {len(server.faults)} failed requests {flaky:.0f} MB/s, bytes right",
         flush=True,
