@@ -1,8 +1,8 @@
 """Puts the machine's free memory in the same state for every timed run.
 
-A virtual machine may hand free pages back to its host within seconds. Touching one of those took 20
-to 50 times as long as touching a page that was freed just before, so a contender's rate would depend
-on who ran ahead of it.
+A virtual machine may hand free pages back to its host within seconds. Touching one of those takes
+20 to 50 times as long as touching a page that was freed just before, so a contender's rate would
+depend on who ran ahead of it.
 """
 
 from __future__ import annotations

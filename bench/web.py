@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
+import asyncio
 import random
 import re
 import socket
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 _FAULTS = ("busy", "throttled", "dropped", "cut")
 
 
-class Server(ThreadingHTTPServer):
+class Server:
     """Serves files with ranges and ETags, and no listing. Its settings may change at any time."""
 
-    request_queue_size = 1024
-
-    def __init__(self, root: Path) -> None:
-        """Listen on a free port."""
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, root: Path, port: int) -> None:
+        """Describe a server that is prompt and reliable."""
         self.root = root
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"http://127.0.0.1:{port}"
         self.delay = 0.0
         """Seconds added to every request."""
         self.failure_rate = 0.0
@@ -48,78 +44,83 @@ class Server(ThreadingHTTPServer):
         self.faults.append(fault := _FAULTS[len(self.faults) % len(_FAULTS)])
         return fault
 
+    async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Answer the requests of one connection. A client may leave when it has read enough."""
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        ends = (ConnectionError, asyncio.IncompleteReadError, asyncio.CancelledError)
+        with closing(writer), suppress(*ends):
+            while await self._answer((await reader.readuntil(b"\r\n\r\n")).decode(), writer):
+                pass
+
+    async def _answer(self, request: str, writer: asyncio.StreamWriter) -> bool:
+        """Return whether the connection stays open."""
+        method, target, _ = request.split(maxsplit=2)
+        url = urlsplit(target)
+        key = unquote(url.path).lstrip("/")
+        self.requests.append(key)
+        fault = self.next_fault()
+        await asyncio.sleep(self.delay)
+        if method != "GET":
+            _start(writer, HTTPStatus.NOT_IMPLEMENTED, {"Content-Length": 0})
+        elif fault == "dropped":
+            return False
+        elif fault == "busy":
+            _refuse(writer, HTTPStatus.SERVICE_UNAVAILABLE)
+        elif fault == "throttled":
+            _refuse(writer, HTTPStatus.TOO_MANY_REQUESTS)
+        elif url.query != self.required or ".." in key.split("/"):
+            _refuse(writer, HTTPStatus.FORBIDDEN)
+        elif key in self.refused or not (self.root / key).is_file():
+            _refuse(writer, self.refused.get(key, HTTPStatus.NOT_FOUND))
+        else:
+            await _send(writer, self.root / key, request, cut=fault == "cut")
+            return fault != "cut"
+        return True
+
 
 @contextmanager
 def serving(root: Path) -> Iterator[Server]:
-    """Run a server in a thread."""
-    with Server(root) as server:
-        thread = threading.Thread(target=server.serve_forever, args=(0.05,))
-        thread.start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
-            thread.join()
+    """Run a server in one thread. With one for each connection, Python would be the bottleneck."""
+    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    server, over = Server(root, listener.getsockname()[1]), threading.Event()
+
+    async def serve() -> None:
+        with closing(await asyncio.start_server(server.converse, sock=listener, backlog=1024)):
+            await asyncio.to_thread(over.wait)
+
+    thread = threading.Thread(target=asyncio.run, args=(serve(),))
+    thread.start()
+    try:
+        yield server
+    finally:
+        over.set()
+        thread.join()
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    server: Server
+def _start(writer: asyncio.StreamWriter, status: HTTPStatus, headers: Mapping[str, object]) -> None:
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    writer.write(f"HTTP/1.1 {status.value} {status.phrase}\r\n{lines}\r\n".encode())
 
-    def handle(self) -> None:
-        with suppress(ConnectionError):  # A client may leave when it has read enough.
-            super().handle()
 
-    def log_message(self, format: str, *args: object) -> None:
-        pass
+def _refuse(writer: asyncio.StreamWriter, status: HTTPStatus) -> None:
+    page = f"<html><body>{status.phrase}</body></html>".encode()
+    _start(writer, status, {"Content-Type": "text/html", "Content-Length": len(page)})
+    writer.write(page)
 
-    def do_GET(self) -> None:
-        server, url = self.server, urlsplit(self.path)
-        key = unquote(url.path).lstrip("/")
-        server.requests.append(key)
-        fault = server.next_fault()
-        time.sleep(server.delay)
-        if fault == "dropped":
-            self.close_connection = True
-        elif fault == "busy":
-            self._refuse(HTTPStatus.SERVICE_UNAVAILABLE)
-        elif fault == "throttled":
-            self._refuse(HTTPStatus.TOO_MANY_REQUESTS)
-        elif url.query != server.required or ".." in key.split("/"):
-            self._refuse(HTTPStatus.FORBIDDEN)
-        elif key in server.refused or not (server.root / key).is_file():
-            self._refuse(server.refused.get(key, HTTPStatus.NOT_FOUND))
-        else:
-            self._send(server.root / key, cut=fault == "cut")
 
-    def _refuse(self, status: HTTPStatus) -> None:
-        page = f"<html><body>{status.phrase}</body></html>".encode()
-        self._start(status, {"Content-Type": "text/html", "Content-Length": len(page)})
-        self.wfile.write(page)
-
-    def _send(self, path: Path, *, cut: bool) -> None:
-        stat, status = path.stat(), HTTPStatus.OK
-        headers: dict[str, object] = {"ETag": f'"{stat.st_mtime_ns:x}-{stat.st_size:x}"'}
-        span = range(stat.st_size)
-        if asked := re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", "")):
-            first, last = asked.groups()
-            span = (
-                span[int(first) : int(last) + 1 if last else None] if first else span[-int(last) :]
-            )
-            if not span:
-                return self._refuse(HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE)
-            status = HTTPStatus.PARTIAL_CONTENT
-            headers["Content-Range"] = f"bytes {span[0]}-{span[-1]}/{stat.st_size}"
-        self._start(status, headers | {"Content-Length": len(span)})
-        connection: socket.socket = self.connection
-        if count := len(span) // 2 if cut else len(span):
-            with path.open("rb") as file:
-                connection.sendfile(file, span.start, count)
-        self.close_connection |= cut
-
-    def _start(self, status: HTTPStatus, headers: dict[str, object]) -> None:
-        self.send_response(status)
-        for name, value in headers.items():
-            self.send_header(name, str(value))
-        self.end_headers()
+async def _send(writer: asyncio.StreamWriter, path: Path, request: str, *, cut: bool) -> None:
+    stat, status = path.stat(), HTTPStatus.OK
+    headers: dict[str, object] = {"ETag": f'"{stat.st_mtime_ns:x}-{stat.st_size:x}"'}
+    span = range(stat.st_size)
+    if asked := re.search(r"\nrange: bytes=(\d*)-(\d*)\r", request, re.IGNORECASE):
+        first, last = asked.groups()
+        span = span[int(first) : int(last) + 1 if last else None] if first else span[-int(last) :]
+        if not span:
+            _refuse(writer, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE)
+            return
+        status = HTTPStatus.PARTIAL_CONTENT
+        headers["Content-Range"] = f"bytes {span[0]}-{span[-1]}/{stat.st_size}"
+    _start(writer, status, headers | {"Content-Length": len(span)})
+    if (count := len(span) // 2 if cut else len(span)) and not writer.is_closing():
+        with path.open("rb") as file:
+            await asyncio.get_running_loop().sendfile(writer.transport, file, span.start, count)
