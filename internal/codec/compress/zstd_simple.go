@@ -21,7 +21,7 @@ const (
 	minSimpleBlock = 8 << 10
 	maxSequences   = 1 << 17
 	// minMeanRun is the average match that repays our slower reading of sequences.
-	minMeanRun = 40
+	minMeanRun = 32
 )
 
 // simpleDecoder first gives each block its range of dst and puts its literals at
@@ -147,13 +147,27 @@ func (d *simpleDecoder) decodeLiterals() bool {
 }
 
 func (d *simpleDecoder) makeMatches() {
+	const wordSize = 32
+	type word = [wordSize]byte
 	dst, done := d.dst, 0
 	for _, b := range d.matched {
 		at, from := b.start, b.literalsStart
 		for _, s := range d.reader.sequences[done:b.sequencesEnd] {
-			at += copy(dst[at:], dst[from:from+int(s.literals)])
-			copyMatch(dst[:at+int(s.length)], at, int(s.distance))
-			at, from = at+int(s.length), from+int(s.literals)
+			literals, length, distance := int(s.literals), int(s.length), int(s.distance)
+			// Short copies go as one word while that cannot reach the unread literals.
+			roomy := from-at >= wordSize && from+literals+wordSize <= len(dst)
+			if roomy && literals <= wordSize {
+				*(*word)(dst[at:]) = *(*word)(dst[from:])
+			} else {
+				copy(dst[at:], dst[from:from+literals])
+			}
+			if at, from = at+literals, from+literals; roomy && length <= min(wordSize, distance) {
+				match := *(*word)(dst[at-distance:])
+				*(*word)(dst[at:]) = match
+			} else {
+				copyMatch(dst[:at+length], at, distance)
+			}
+			at += length
 		}
 		done = b.sequencesEnd
 	}
