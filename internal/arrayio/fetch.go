@@ -8,6 +8,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/zarrfs/zarrfs/internal/cache"
 	"github.com/zarrfs/zarrfs/internal/codec"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
@@ -34,6 +35,10 @@ type stamp struct {
 type fetch struct {
 	chunk int64
 	into  []byte // receives the data if it fits
+	// borrows lets the data stay in the buffer of a merged request, which is then
+	// lender. The fetch's owner frees that.
+	borrows bool
+	lender  *cache.Buffer
 
 	stamp
 	data    []byte
@@ -88,7 +93,8 @@ func (a *Array) encodedLimit(chunk int64) int64 {
 func (a *Array) fetchFromShard(ctx context.Context, object int64, index *shardIndex, fetches []*fetch) error {
 	stored := make([]*fetch, 0, len(fetches))
 	for _, f := range fetches {
-		f.stamp, f.extent, f.data, f.err = index.stamp, codec.Missing, nil, nil
+		a.engine.cache.Free(f.lender) // of an earlier attempt
+		f.stamp, f.extent, f.data, f.lender, f.err = index.stamp, codec.Missing, nil, nil, nil
 		if index.extents != nil {
 			_, slot := a.Meta.Locate(f.chunk)
 			f.extent = index.extents[slot]
@@ -129,11 +135,12 @@ func neighbours(sorted []*fetch) (n int, whole codec.Extent) {
 
 func (a *Array) fetchRange(ctx context.Context, object int64, version store.Version, whole codec.Extent, fetches []*fetch) error {
 	request := store.Request{Offset: whole.Offset, Length: whole.Length, If: version}
+	var merged *cache.Buffer
 	if len(fetches) == 1 {
 		request.Buffer = fetches[0].into
 	} else {
 		// A few sizes, so that the cache can reuse them.
-		merged := a.engine.cache.Alloc(1 << bits.Len64(uint64(whole.Length-1)))
+		merged = a.engine.cache.Alloc(1 << bits.Len64(uint64(whole.Length-1)))
 		defer a.engine.cache.Free(merged)
 		request.Buffer = merged.Bytes
 	}
@@ -144,8 +151,11 @@ func (a *Array) fetchRange(ctx context.Context, object int64, version store.Vers
 	a.engine.cfg.Stats.BytesFetched.Add(int64(len(data)))
 	for _, f := range fetches {
 		if f.data, f.err = data, err; err == nil && len(fetches) > 1 {
-			f.data = f.into[:0]
-			f.data = append(f.data, data[f.extent.Offset-whole.Offset:][:f.extent.Length]...)
+			if f.data = data[f.extent.Offset-whole.Offset:][:f.extent.Length]; f.borrows {
+				f.lender = merged.Retain()
+			} else {
+				f.data = append(f.into[:0], f.data...)
+			}
 		}
 	}
 	return nil

@@ -70,6 +70,7 @@ func (a *Array) run(set []*load) {
 	fetches, need := make([]*fetch, len(loads)), int64(0)
 	for i, l := range loads {
 		l.into, fetches[i], need = l.buf.Bytes, &l.fetch, max(need, l.need)
+		l.borrows = !l.entry.Key.Encoded && !a.engine.gpuReady() // the GPU needs a buffer for each chunk
 	}
 	err := contain(func() error { a.fetch(a.engine.ctx, need, fetches...); return nil })
 	for _, l := range loads {
@@ -155,9 +156,10 @@ func (a *Array) decodeOnCPU(l *load) error {
 	e := a.engine
 	e.decoders <- struct{}{}
 	defer func() { <-e.decoders }()
-	encoded := l.buf
-	defer e.cache.Free(encoded)
-	l.buf = e.cache.Alloc(room(l.size))
+	if l.lender == nil { // the encoded bytes are in l.buf
+		defer e.cache.Free(l.buf)
+		l.buf = e.cache.Alloc(room(l.size))
+	}
 	e.cfg.Stats.BytesDecodedCPU.Add(l.size)
 	return a.Meta.Codec.Decode(l.buf.Bytes[:l.size:l.size], l.data, l.shape)
 }
@@ -198,6 +200,7 @@ func (a *Array) finish(l *load, c content, buf *cache.Buffer) {
 func (a *Array) end(l *load) {
 	e := a.engine
 	e.cache.Free(l.buf)
+	e.cache.Free(l.lender)
 	e.cache.Release(l.entry)
 	e.transit.give(l.transit)
 	e.loads.Done()

@@ -26,6 +26,12 @@ type Buffer struct {
 // Offset returns the buffer's place in the arena, if it has one.
 func (b *Buffer) Offset() (int64, bool) { return b.at.off, b.at.size > 0 }
 
+// Retain adds a reference, and returns the buffer.
+func (b *Buffer) Retain() *Buffer {
+	b.refs.Add(1)
+	return b
+}
+
 // Abandon keeps the buffer from ever being reused, because something beyond our
 // control may still write to it.
 func (b *Buffer) Abandon() { b.refs.Add(1) }
