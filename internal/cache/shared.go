@@ -22,7 +22,7 @@ func inHugeTmpfs() (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	defer unix.Close(config) //nolint:errcheck // nothing was written
+	defer unix.Close(config)
 	const unlimited = "0"
 	err = cmp.Or(unix.FsconfigSetString(config, "huge", "always"), unix.FsconfigSetString(config, "size", unlimited), unix.FsconfigCreate(config))
 	if err != nil {
@@ -32,6 +32,6 @@ func inHugeTmpfs() (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	defer unix.Close(root) //nolint:errcheck // the file keeps the tmpfs alive
+	defer unix.Close(root) // the file keeps the tmpfs alive
 	return unix.Openat(root, ".", unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o600)
 }
