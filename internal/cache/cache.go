@@ -101,7 +101,7 @@ func (c *Cache[V]) add(key Key, old *Entry[V]) *Entry[V] {
 	e.refs.Store(1)
 	if old != nil {
 		if e.Value, e.Buffer = old.Value, old.Buffer; e.Buffer != nil {
-			e.Buffer.refs.Add(1)
+			e.Buffer.Retain()
 		}
 		if c.oversize == old {
 			c.oversize = e
