@@ -69,8 +69,9 @@ def test_readers_outlive_a_killed_worker(tmp_path, mount):
     try:
         mounted = mount(store, "--device", "gpu", "--cache", "8M", "--io", "direct")
     except AssertionError as error:
-        stop = pytest.fail if os.environ.get("ZARRFS_REQUIRE_GPU") == "1" else pytest.skip
-        stop(f"needs a GPU: {error}")
+        if "no usable GPU" not in str(error) or os.environ.get("ZARRFS_REQUIRE_GPU") == "1":
+            raise
+        pytest.skip(f"needs a GPU: {error}")
 
     def read_until(done):
         """Read the whole array again and again, until the GPU's status satisfies `done`."""
