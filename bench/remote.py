@@ -27,7 +27,7 @@ from bench import memory
 from bench.web import Server, serving
 from bench.workloads import MIB, WORKLOADS, Dataset
 
-# With chunks as small as those of `tiles`, latency and not the CPU is the limit.
+# With chunks as small as those of `tiles`, requests cost more than bytes.
 _WORKLOADS = WORKLOADS | {"tiles": replace(WORKLOADS["seed"], name="tiles", chunks=(200, 200))}
 _RATE_TARGET = 0.9
 _MOUNT_TARGET_SECONDS = 1.0
