@@ -9,20 +9,22 @@ import (
 )
 
 func TestAgainstTheLibraryAndPortableCode(t *testing.T) {
-	fast := useAssembly
-	defer func() { useAssembly = fast }()
+	fast, vectors := useAssembly, useVectors
+	defer func() { useAssembly, useVectors = fast, vectors }()
 	r := rand.New(rand.NewPCG(1, 1))
-	for range 60 {
-		data, spread := make([]byte, 4*minSize+r.IntN(120<<10)), 1+30*r.Float64()
+	for range 200 {
+		data, spread := make([]byte, 4*minSize+r.IntN(120<<10)), 1+30*r.Float64()*r.Float64()
 		for i := range data {
 			data[i] = byte(int(r.ExpFloat64() * spread))
 		}
-		useAssembly = false
+		useAssembly, useVectors = false, false
 		portable, _ := new(Encoder).Append(nil, data)
 		useAssembly = fast
+		scalar, _ := new(Encoder).Append(nil, data)
+		useVectors = vectors
 		coded, ok := new(Encoder).Append(nil, data)
-		if !ok || !bytes.Equal(coded, portable) {
-			t.Fatalf("the two encoders differ on %d bytes", len(data))
+		if !ok || !bytes.Equal(coded, portable) || !bytes.Equal(scalar, portable) {
+			t.Fatalf("the encoders differ on %d bytes", len(data))
 		}
 		table, rest, err := huff0.ReadTable(coded, nil)
 		if err != nil {
