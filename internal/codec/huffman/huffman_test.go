@@ -40,3 +40,17 @@ func TestAgainstTheLibraryAndPortableCode(t *testing.T) {
 		}
 	}
 }
+
+func TestATableIsReplacedWhenTheDataChanges(t *testing.T) {
+	r, e := rand.New(rand.NewPCG(2, 2)), new(Encoder)
+	for _, first := range []byte{0, 0, 0, 0, 100, 100, 100, 0} {
+		data := make([]byte, 128<<10)
+		for i := range data {
+			data[i] = first + byte(r.ExpFloat64()*8)
+		}
+		fresh, _ := new(Encoder).Append(nil, data)
+		if coded, ok := e.Append(nil, data); !ok || len(coded) > len(fresh)*102/100 {
+			t.Errorf("coded in %d bytes, and with a new table in %d", len(coded), len(fresh))
+		}
+	}
+}
