@@ -158,8 +158,9 @@ func (h Header) appendFrame(dst, src []byte, shuffled func(start, end int) []byt
 	pack func(dst, stream []byte) ([]byte, error),
 ) ([]byte, error) {
 	base := len(dst)
-	// A compressor asks for room for its worst case, even on the last stream.
-	dst = slices.Grow(dst, h.tableEnd()+h.Size+h.BlockSize/4+minStreamSize)[:base+h.tableEnd()]
+	// Room for LZ4's and zstd's worst case, even on the last stream. Asking for
+	// snappy's would move every chunk out of the buffer that its caller sized for it.
+	dst = slices.Grow(dst, h.tableEnd()+h.Size+h.BlockSize/128+minStreamSize)[:base+h.tableEnd()]
 	for i := range h.Blocks() {
 		binary.LittleEndian.PutUint32(dst[base+headerSize+4*i:], uint32(len(dst)-base))
 		start, end, splits := h.block(i)

@@ -55,3 +55,12 @@ func TestDamagedFrames(t *testing.T) {
 		}
 	}
 }
+
+func TestEncodingStaysInABufferWithLittleSlack(t *testing.T) {
+	data := bytes.Repeat([]byte("0123456789"), 400_000)
+	room := make([]byte, 0, len(data)+len(data)/64)
+	frame, err := Encoder{Format: LZ4, Level: 5, Shuffle: ByteShuffle, TypeSize: 4}.Encode(room, data)
+	if err != nil || &frame[0] != &room[:1][0] {
+		t.Errorf("the frame was moved; error %v", err)
+	}
+}

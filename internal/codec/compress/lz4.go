@@ -1,6 +1,7 @@
 package compress
 
 import (
+	"bytes"
 	"errors"
 
 	"github.com/pierrec/lz4/v4"
@@ -12,7 +13,10 @@ const (
 	// MaxLZ4Size is the most that the reference library puts in one block.
 	MaxLZ4Size = 0x7e000000
 
-	maxLZ4Ratio = 255
+	maxLZ4Ratio     = 255
+	minLZ4Match     = 4
+	lastLZ4Literals = 5 // that end every block
+	minLZ4Run       = 64
 )
 
 var (
@@ -35,10 +39,25 @@ func DecodeLZ4(dst, src []byte) (int, error) {
 
 // EncodeLZ4 appends a raw block. A higher acceleration looks for fewer matches.
 func EncodeLZ4(dst, src []byte, acceleration int) ([]byte, error) {
+	if len(src) >= minLZ4Run && len(src) <= MaxLZ4Size && bytes.Equal(src[1:], src[:len(src)-1]) {
+		return appendLZ4Run(dst, src), nil
+	}
 	c := lz4Encoders.Get()
 	defer lz4Encoders.Put(c)
 	c.Acceleration = acceleration
 	return appendLZ4(dst, src, c.CompressBlock)
+}
+
+// appendLZ4Run codes one repeated byte, as half the streams of shuffled numbers are,
+// in a fifth of the time that the search takes.
+func appendLZ4Run(dst, src []byte) []byte {
+	const more = 15 // in a token: the length goes on
+	dst = append(dst, 1<<4|more, src[0], 1, 0)
+	n := len(src) - 1 - minLZ4Match - more - lastLZ4Literals
+	for ; n >= 255; n -= 255 {
+		dst = append(dst, 255)
+	}
+	return append(append(dst, byte(n), lastLZ4Literals<<4), src[:lastLZ4Literals]...)
 }
 
 // EncodeLZ4HC appends a raw block, searching harder with each level from 1 to 12.
@@ -69,7 +88,7 @@ func InspectLZ4(src []byte, size int) (Payload, bool) {
 // the rules about a block's end, on which the reference decoder insists and
 // ours does not.
 func AdoptLZ4(dst, block []byte, size int) ([]byte, error) {
-	const minMatch, lastLiterals, lastMatchStart = 4, 5, 12
+	const lastMatchStart = 12
 	at := 0
 	length := func(nibble byte) int {
 		n := int(nibble)
@@ -88,8 +107,8 @@ func AdoptLZ4(dst, block []byte, size int) ([]byte, error) {
 			return append(dst, block...), nil
 		}
 		at += 2
-		match := minMatch + length(token&15)
-		if left < lastMatchStart || left-match < lastLiterals {
+		match := minLZ4Match + length(token&15)
+		if left < lastMatchStart || left-match < lastLZ4Literals {
 			break
 		}
 		left -= match

@@ -65,6 +65,9 @@
 	MOVQ n+24(FP), CX;       \
 	LEAQ (DX)(DX*2), BX
 
+// The elements are a chunk, which is seldom in the processor's caches.
+#define AHEAD(at) PREFETCHT0 (2048+at)(SI)
+
 #define NEXT(size) \
 	ADDQ $32, DI;        \
 	ADDQ $(32*size), SI; \
@@ -85,6 +88,7 @@ loop:
 	ZIP(Y2, Y3, Y0, Y1)
 	VMOVDQU Y0, (DI)
 	VMOVDQU Y1, (DI)(DX*1)
+	AHEAD(0)
 	NEXT(2)
 	RET
 
@@ -97,6 +101,7 @@ loop:
 	VMOVDQU (DI)(DX*1), Y1
 	ZIP(Y0, Y1, Y2, Y3)
 	SCATTER(0, 32, Y2, Y3)
+	AHEAD(0)
 	NEXT(2)
 	RET
 
@@ -117,6 +122,8 @@ loop:
 	VMOVDQU Y1, (DI)(DX*1)
 	VMOVDQU Y2, (DI)(DX*2)
 	VMOVDQU Y3, (DI)(BX*1)
+	AHEAD(0)
+	AHEAD(64)
 	NEXT(4)
 	RET
 
@@ -133,6 +140,8 @@ loop:
 	ROUND4(Y4, Y5, Y6, Y7, Y0, Y1, Y2, Y3)
 	SCATTER(0, 64, Y0, Y1)
 	SCATTER(32, 64, Y2, Y3)
+	AHEAD(0)
+	AHEAD(64)
 	NEXT(4)
 	RET
 
@@ -168,6 +177,10 @@ store:
 	VMOVDQU Y2, (R8)(DX*1)
 	VMOVDQU Y6, (R8)(DX*2)
 	VMOVDQU Y8, (R8)(BX*1)
+	AHEAD(0)
+	AHEAD(64)
+	AHEAD(128)
+	AHEAD(192)
 	NEXT(8)
 	RET
 
@@ -198,5 +211,9 @@ zip:
 	SCATTER(32, 128, Y2, Y8)
 	SCATTER(64, 128, Y4, Y5)
 	SCATTER(96, 128, Y6, Y0)
+	AHEAD(0)
+	AHEAD(64)
+	AHEAD(128)
+	AHEAD(192)
 	NEXT(8)
 	RET
