@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"sort"
-	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,11 +21,11 @@ const (
 // that this stays small.
 type Arena struct {
 	mem        []byte
-	file       *os.File    // nil unless shared
-	prepared   []sync.Once // for each huge page of a shared arena
+	file       *os.File // nil unless shared
+	pages      []page
 	faultsHuge bool
 
-	// The Cache's mutex guards these.
+	// Cache.space guards these.
 	free []span // sorted, and never adjacent
 	used int64
 }
@@ -39,7 +38,7 @@ type span struct {
 // worker can map and pin.
 func NewArena(size int64, shared bool) (*Arena, error) {
 	size = roundUp(max(size, 1), int64(os.Getpagesize()))
-	a := &Arena{free: []span{{0, size}}}
+	a := &Arena{free: []span{{0, size}}, pages: make([]page, size/hugePage), faultsHuge: true}
 	fd, flags := -1, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE
 	var err error
 	if shared {
@@ -47,7 +46,6 @@ func NewArena(size int64, shared bool) (*Arena, error) {
 			return nil, fmt.Errorf("create the cache: %w", err)
 		}
 		a.file, flags = os.NewFile(uintptr(fd), "zarrfs-cache"), unix.MAP_SHARED
-		a.prepared = make([]sync.Once, size/hugePage)
 		err = a.file.Truncate(size)
 	}
 	if err == nil {
@@ -57,23 +55,6 @@ func NewArena(size int64, shared bool) (*Arena, error) {
 		return nil, errors.Join(fmt.Errorf("reserve %d bytes for the cache: %w", size, err), a.close())
 	}
 	return a, nil
-}
-
-// Prepare backs a range of a shared arena with huge pages where it can. Faulting
-// in and pinning small pages costs more than decoding into them, and kernels
-// seldom give shared memory huge pages unasked.
-func (a *Arena) Prepare(off, size int64) {
-	for page := off / hugePage; page < int64(len(a.prepared)) && page*hugePage < off+size; page++ {
-		a.prepared[page].Do(func() {
-			b := a.mem[page*hugePage:][:hugePage]
-			// The kernel collapses only a range that has a page already. Each step
-			// is an optimisation that an older kernel may refuse.
-			_ = unix.Madvise(b[:1], unix.MADV_POPULATE_WRITE)
-			if a.faultsHuge || unix.Madvise(b, unix.MADV_COLLAPSE) != nil {
-				_ = unix.Madvise(b, unix.MADV_POPULATE_WRITE)
-			}
-		})
-	}
 }
 
 // File returns the file of a shared arena, which keeps owning it.

@@ -57,19 +57,32 @@ func (c *Cache[V]) TryAlloc(size int64) *Buffer {
 }
 
 func (c *Cache[V]) take(size int64) (off int64, ok bool) {
+	now := c.churn.Add(size)
+	c.space.Lock()
+	off, ok = c.takeFree(size, now)
+	c.space.Unlock()
+	if ok {
+		return off, true
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := c.churn.Add(size)
+	c.space.Lock()
+	defer c.space.Unlock()
+	if off, ok = c.takeFree(size, now); ok {
+		return off, true
+	}
+	if !c.evict(size) {
+		c.spares.release(c.arena, c.Churn())
+	}
+	return c.arena.take(size)
+}
+
+// takeFree needs c.space.
+func (c *Cache[V]) takeFree(size, now int64) (off int64, ok bool) {
 	if off, ok = c.spares.take(size, now); ok {
 		return off, true
 	}
 	c.spares.release(c.arena, now-c.arena.Size()/8)
-	if off, ok = c.arena.take(size); ok {
-		return off, true
-	}
-	if !c.evict(size) {
-		c.spares.release(c.arena, now)
-	}
 	return c.arena.take(size)
 }
 
@@ -88,8 +101,8 @@ func (c *Cache[V]) Alloc(size int64) *Buffer {
 // Free drops a reference to a buffer, which may be nil.
 func (c *Cache[V]) Free(b *Buffer) {
 	if c.drop(b) {
-		c.mu.Lock()
-		defer c.mu.Unlock()
+		c.space.Lock()
+		defer c.space.Unlock()
 		if !c.spares.keep(b.at, c.Churn()) {
 			c.arena.give(b.at)
 		}

@@ -3,8 +3,10 @@
 //
 // The budget is the arena itself, so it counts every live buffer and not only
 // those in the LRU. The cache holds one reference to each entry that it lists,
-// and evicts only entries that nobody else holds. One mutex guards the LRU and
-// the arena's free list, and nothing blocks under it.
+// and evicts only entries that nobody else holds.
+//
+// Lock order: Cache.mu, then Cache.space. Nothing blocks under either. A read of
+// small chunks looks up hundreds, so hits share mu and allocation seldom needs it.
 package cache
 
 import (
@@ -19,13 +21,16 @@ import (
 // 500 bytes each.
 const maxEntries = 1 << 17
 
+// The order of the LRU is exact but for its newest part in freshShare.
+const freshShare = 64
+
 // Key names a decoded chunk, the rows from Lo up to Hi of one, or a chunk as it
 // is stored.
 type Key struct {
-	Encoded bool
 	Array   uint64
 	Chunk   int64
 	Lo, Hi  int64
+	Encoded bool
 }
 
 // Entry is one key's value, loaded at most once. Whoever wins Claim owns Value
@@ -35,6 +40,7 @@ type Entry[V any] struct {
 	Value  V
 	Buffer *Buffer // may be nil
 
+	touched        int64 // by Cache.clock, when it last became the newest
 	refs           atomic.Int32
 	claimed, ready atomic.Bool
 	done           chan struct{}
@@ -58,9 +64,12 @@ type Cache[V any] struct {
 	arena *Arena
 	churn atomic.Int64
 
-	mu     sync.Mutex
-	lru    *simplelru.LRU[Key, *Entry[V]]
+	space  sync.Mutex // guards the arena's free list too
 	spares spares
+
+	mu    sync.RWMutex
+	lru   *simplelru.LRU[Key, *Entry[V]]
+	added int64
 	// oversize is the only entry whose buffer may be outside the arena. Keeping
 	// one lets a chunk larger than the arena be read in small pieces.
 	oversize *Entry[V]
@@ -84,17 +93,44 @@ func New[V any](arena *Arena) *Cache[V] {
 // one that starts with the same Value and Buffer, so that its loader can keep
 // them if they prove current. stale runs under the cache's lock.
 func (c *Cache[V]) Acquire(keys []Key, entries []*Entry[V], stale func(int, *V) bool) {
+	if c.acquireFresh(keys, entries, stale) {
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i, key := range keys {
+		if entries[i] != nil {
+			continue
+		}
 		e, found := c.lru.Get(key)
 		if !found || e.Ready() && stale(i, &e.Value) {
 			e = c.add(key, e)
 		}
 		e.refs.Add(1)
-		entries[i] = e
+		entries[i], e.touched = e, c.clock()
 	}
 }
+
+// acquireFresh takes the entries that are near enough to the newest to stay where
+// they are, and reports whether that was all.
+func (c *Cache[V]) acquireFresh(keys []Key, entries []*Entry[V], stale func(int, *V) bool) (all bool) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	all, since := true, c.clock()-c.arena.Size()/freshShare
+	for i, key := range keys {
+		if e, found := c.lru.Peek(key); found && e.touched > since && (!e.Ready() || !stale(i, &e.Value)) {
+			e.refs.Add(1)
+			entries[i] = e
+		} else {
+			entries[i], all = nil, false
+		}
+	}
+	return all
+}
+
+// clock needs c.mu. It advances by the arena's size, or more, in the time that the
+// LRU takes to turn over, by bytes or by entries.
+func (c *Cache[V]) clock() int64 { return c.Churn() + c.added*(1+c.arena.Size()/maxEntries) }
 
 func (c *Cache[V]) add(key Key, old *Entry[V]) *Entry[V] {
 	e := &Entry[V]{Key: key, done: make(chan struct{})}
@@ -109,6 +145,7 @@ func (c *Cache[V]) add(key Key, old *Entry[V]) *Entry[V] {
 		c.remove(old)
 	}
 	c.lru.Add(key, e)
+	c.added++
 	if c.lru.Len() > maxEntries {
 		_, oldest, _ := c.lru.GetOldest()
 		c.remove(oldest)
@@ -157,9 +194,16 @@ func (c *Cache[V]) Release(e *Entry[V]) {
 	}
 }
 
-// remove unlists an entry if it is listed, and returns the size of the free
-// span that results.
-func (c *Cache[V]) remove(e *Entry[V]) int64 {
+// remove needs c.mu.
+func (c *Cache[V]) remove(e *Entry[V]) {
+	c.space.Lock()
+	defer c.space.Unlock()
+	c.unlist(e)
+}
+
+// unlist needs both locks. It unlists an entry if it is listed, and returns the
+// size of the free span that results.
+func (c *Cache[V]) unlist(e *Entry[V]) int64 {
 	if c.oversize == e {
 		c.oversize = nil
 	}
@@ -173,17 +217,28 @@ func (c *Cache[V]) remove(e *Entry[V]) int64 {
 	return c.arena.give(e.Buffer.at)
 }
 
-// evict removes the oldest idle entries until a span of the given size is free.
+// evict needs both locks. It removes the oldest idle entries until a span of the given size is free.
 func (c *Cache[V]) evict(size int64) bool {
 	for range c.lru.Len() {
 		key, e, _ := c.lru.GetOldest()
 		if e.refs.Load() > 1 || e == c.oversize {
 			c.lru.Get(key)
-		} else if c.remove(e) >= size {
+		} else if c.unlist(e) >= size {
 			return true
 		}
 	}
 	return false
+}
+
+// Forget unlists the keys that it has, so that their memory is the next to be used.
+func (c *Cache[V]) Forget(keys []Key) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, key := range keys {
+		if e, found := c.lru.Peek(key); found {
+			c.remove(e)
+		}
+	}
 }
 
 // Purge forgets every entry. Those in use stay valid for their holders.
@@ -197,8 +252,8 @@ func (c *Cache[V]) Purge() {
 
 // Used returns the bytes of the arena that are in live buffers.
 func (c *Cache[V]) Used() int64 {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.space.Lock()
+	defer c.space.Unlock()
 	return c.arena.used - c.spares.bytes
 }
 

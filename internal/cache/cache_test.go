@@ -158,3 +158,30 @@ func TestAnEvictedEntryCannotBeRetained(t *testing.T) {
 		t.Error("a freed entry was revived")
 	}
 }
+
+func TestForgottenMemoryIsUsedNext(t *testing.T) {
+	const size = 64 << 10
+	c := newCache(t, 64*size, false)
+	loads(c, size, 1, 2)
+	held, _ := get(c, 2, size)
+	c.Forget([]Key{{Chunk: 1}, {Chunk: 2}, {Chunk: 9}})
+	next, _ := get(c, 3, size)
+	if off, _ := next.Buffer.Offset(); off != 0 || held.Buffer.Bytes[0] != 2 {
+		t.Errorf("the next buffer is at %d, and the held one has %d", off, held.Buffer.Bytes[0])
+	}
+	c.Release(held)
+	if c.Release(next); loads(c, size, 1, 2, 3) != 2 {
+		t.Error("the wrong chunks were forgotten")
+	}
+}
+
+func TestPreparingKeepsWhatALargeBufferHolds(t *testing.T) {
+	for _, shared := range []bool{false, true} {
+		c := newCache(t, 2*maxPrepared, shared)
+		e, _ := get(c, 7, maxPrepared+1)
+		if c.arena.Prepare(0, c.arena.Size()); bytes.Count(e.Buffer.Bytes, []byte{7}) != maxPrepared+1 {
+			t.Errorf("shared %v: bytes changed", shared)
+		}
+		c.Release(e)
+	}
+}
