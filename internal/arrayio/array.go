@@ -35,7 +35,7 @@ type Array struct {
 	// place. It is made at the first change.
 	changes atomic.Pointer[[1024]atomic.Int64]
 
-	starts  starts
+	trails  trails
 	spills  spills
 	advised sync.Once
 }

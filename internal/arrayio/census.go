@@ -21,8 +21,8 @@ type census struct {
 
 type sighting struct {
 	slab slabID
-	// tentative is for a stream that keeps bands but is not yet sequential. It may
-	// be random reads, so it takes nothing from other slabs.
+	// tentative is for a stream that keeps bands but shows no sign yet of being
+	// sequential. It may be random reads, so it takes nothing from other slabs.
 	tentative bool
 }
 
@@ -109,31 +109,3 @@ func (c *census) forget(s *stream) {
 var started = time.Now()
 
 func uptime() time.Duration { return time.Since(started) }
-
-// starts remembers where an array's recent streams began. Parallel readers each
-// take a part of the file, so one reader's start is likely another's end, and
-// reading ahead across it would decode chunks that nobody will ask for again.
-type starts struct {
-	mu      sync.Mutex
-	offsets []int64
-}
-
-func (s *starts) add(off int64) {
-	const remembered = 128
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.offsets = append(s.offsets[max(0, len(s.offsets)-remembered):], off)
-}
-
-// next returns the first start at or after off.
-func (s *starts) next(off int64) int64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	first := int64(math.MaxInt64)
-	for _, start := range s.offsets {
-		if start >= off {
-			first = min(first, start)
-		}
-	}
-	return first
-}

@@ -90,8 +90,8 @@ func NewEngine(cfg Config) (*Engine, error) {
 		cfg:        cfg,
 		cores:      cores,
 		indexes:    newIndexCache(),
-		local:      &queue{limit: max(cores, 8)}, // a "local" directory may be on a network
-		remote:     &queue{limit: remoteRequests},
+		local:      &queue{limit: max(cores, 8), calm: max(cores/2, 1)}, // a "local" directory may be on a network
+		remote:     &queue{limit: remoteRequests, calm: remoteRequests},
 		decoders:   make(chan struct{}, cores),
 		stagers:    make(chan struct{}, 2*cores),
 		wanted:     newBudget(cfg.CacheBytes / 2),

@@ -116,5 +116,6 @@ func TestStarvedReadAheadPinsNoChunks(t *testing.T) {
 	if decoded(e) > f.meta.Size()*11/10 {
 		t.Errorf("decoded %d bytes to read %d", decoded(e), f.meta.Size())
 	}
+	q.running = 1
 	q.work()
 }

@@ -88,9 +88,11 @@ func (f *fixture) rewrite(t *testing.T, seed uint64, missing func(chunk int64) b
 	t.Helper()
 	m, rng := f.meta, rand.New(rand.NewPCG(seed, 0))
 	f.whole = make([]byte, m.Size())
-	for i := range f.whole {
-		f.whole[i] = byte(i/4096) + byte(rng.Uint32())&3<<(i%2*2)
+	period := f.whole[:min(len(f.whole), 4<<20+19)] // prime to every layout
+	for i := range period {
+		period[i] = byte(i/4096) + byte(rng.Uint32())&3<<(i%2*2)
 	}
+	grid.Repeat(f.whole, period)
 	objects := map[int64][][]byte{}
 	for chunk := range m.Chunks.Len() {
 		object, slot := m.Locate(chunk)

@@ -42,9 +42,14 @@ type load struct {
 	// starts, so that a waiting reader can overtake it.
 	abandoned *atomic.Bool
 
-	shape   []int64
-	size    int64
-	buf     *cache.Buffer // the encoded chunk, and then the decoded one
+	// What is decoded is size bytes from first in the chunk: all of it, or an excerpt.
+	// The entry takes keep bytes from skip.
+	excerpt     bool
+	shape       []int64
+	first, size int64
+	skip, keep  int64
+
+	buf     *cache.Buffer // the encoded bytes, and then the decoded ones
 	transit int64
 }
 
@@ -64,15 +69,7 @@ func room(size int64) int64 { return size + size/128 + 64 }
 // run ends each of the loads, which share an object, or hands it to the GPU.
 func (a *Array) run(set []*load) {
 	loads := a.admit(set)
-	if len(loads) == 0 {
-		return
-	}
-	fetches, need := make([]*fetch, len(loads)), int64(0)
-	for i, l := range loads {
-		l.into, fetches[i], need = l.buf.Bytes, &l.fetch, max(need, l.need)
-		l.borrows = !l.entry.Key.Encoded && !a.engine.gpuReady() // the GPU needs a buffer for each chunk
-	}
-	err := contain(func() error { a.fetch(a.engine.ctx, need, fetches...); return nil })
+	err := contain(func() error { a.fetchLoads(loads); return nil })
 	for _, l := range loads {
 		switch {
 		case err != nil || l.err != nil || l.missing || l.entry.Key.Encoded:
@@ -87,8 +84,23 @@ func (a *Array) run(set []*load) {
 	}
 }
 
-// admit returns the loads that need a fetch, each claimed and with a buffer, and
-// ends the others.
+// fetchLoads gives each load a buffer, and fetches into it.
+func (a *Array) fetchLoads(loads []*load) {
+	fetches, need := make([]*fetch, 0, len(loads)), int64(0)
+	for _, l := range loads {
+		if a.wantsExcerpt(l) && a.fetchExcerpt(l) {
+			continue
+		}
+		l.buf = a.engine.cache.Alloc(room(l.size))
+		l.into, fetches, need = l.buf.Bytes, append(fetches, &l.fetch), max(need, l.need)
+		l.borrows = !l.entry.Key.Encoded && !a.engine.gpuReady() // the GPU needs a buffer for each chunk
+	}
+	if len(fetches) > 0 {
+		a.fetch(a.engine.ctx, need, fetches...)
+	}
+}
+
+// admit returns the loads that need a fetch, each claimed, and ends the others.
 func (a *Array) admit(set []*load) []*load {
 	e := a.engine
 	var wanted []*load
@@ -99,9 +111,10 @@ func (a *Array) admit(set []*load) []*load {
 			continue
 		}
 		l.shape, l.size = a.geometry(l.chunk)
-		// A band's chunk takes room beside the band, rather than becoming the entry.
-		if l.transit = l.size; l.entry.Key.Hi > 0 {
-			l.transit *= 2
+		l.excerpt, l.first, l.keep, l.transit = false, 0, l.size, l.size
+		if l.entry.Key.Hi > 0 {
+			l.skip, l.keep = a.slabs.bandOf(l.entry.Key, l.shape)
+			l.transit *= 2 // the chunk takes room beside the band
 		}
 		wanted, total = append(wanted, l), total+l.transit
 	}
@@ -120,7 +133,7 @@ func (a *Array) admit(set []*load) []*load {
 			if l.entry.Value.err != nil {
 				l.route = cpuOnly // it might crash the GPU's worker
 			}
-			l.abandoned, l.buf = nil, e.cache.Alloc(room(l.size))
+			l.abandoned = nil
 			loads = append(loads, l)
 		}
 	}
@@ -140,16 +153,19 @@ func (a *Array) reuse(l *load) bool {
 	if l.spill == nil {
 		return false
 	}
-	skip, size := a.slabs.bandOf(l.entry.Key, l.shape)
-	band, stamp := l.spill.read(l.chunk, l.need, skip, size)
+	band, stamp := l.spill.read(l.chunk, l.need, l.skip, l.keep)
 	if band != nil {
-		a.finish(l, content{stamp: stamp, skip: skip}, band)
+		a.finish(l, content{stamp: stamp, skip: l.skip}, band)
 	}
 	return band != nil
 }
 
 func (a *Array) publishFromCPU(l *load) {
-	a.publish(l, contain(func() error { return a.decodeOnCPU(l) }))
+	if err := contain(func() error { return a.decodeOnCPU(l) }); err != nil && l.excerpt {
+		a.retryOnCPU(l)
+	} else {
+		a.publish(l, err)
+	}
 }
 
 func (a *Array) decodeOnCPU(l *load) error {
@@ -168,7 +184,7 @@ func startsAt(data []byte, buf *cache.Buffer) bool { return len(data) > 0 && &da
 
 // publish ends a load with its error, as missing, or with the chunk in l.buf.
 func (a *Array) publish(l *load, err error) {
-	c := content{stamp: l.stamp}
+	c := content{stamp: l.stamp, skip: l.skip}
 	var buf *cache.Buffer
 	switch {
 	case err != nil:
@@ -178,16 +194,14 @@ func (a *Array) publish(l *load, err error) {
 		if buf, l.buf = l.buf, nil; startsAt(l.data, buf) {
 			c.length = int64(len(l.data))
 		}
-	case l.entry.Key.Hi == 0:
+	case l.keep == l.size && l.spill == nil:
 		buf, l.buf = l.buf, nil
 	default:
 		if l.spill != nil {
 			l.spill.write(l.chunk, l.stamp, l.buf.Bytes[:l.size])
 		}
-		var size int64
-		c.skip, size = a.slabs.bandOf(l.entry.Key, l.shape)
-		buf = a.engine.cache.Alloc(size)
-		copy(buf.Bytes, l.buf.Bytes[c.skip:])
+		buf = a.engine.cache.Alloc(l.keep)
+		copy(buf.Bytes, l.buf.Bytes[l.skip-l.first:])
 	}
 	a.finish(l, c, buf)
 }

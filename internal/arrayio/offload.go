@@ -10,8 +10,9 @@ import (
 // So Auto gives the GPU only work whose latency is hidden or would be worse on
 // the CPU. Rows 1 to 4, 7 and 9 of the benchmark test these rules.
 const (
-	// gpuLead is how far ahead of its reader, in the file, a chunk is far enough.
-	gpuLead = 48 << 20
+	// gpuLead is how far ahead of its reader, in the file, a chunk is far enough,
+	// also for the first batches, which wait for their memory to be pinned.
+	gpuLead = 112 << 20
 	// gpuStreams is how many sequential streams leave no core to spare.
 	gpuStreams = 3
 	// gpuBacklog is how many bytes, for each core, can be waiting before the CPU
@@ -69,8 +70,8 @@ func (a *Array) decodeOnGPU(l *load) bool {
 	// Only a band comes back, unless the rest is to be spilled.
 	var band *cache.Buffer
 	out, skip, size := l.buf, int64(0), l.size
-	if l.entry.Key.Hi > 0 && l.spill == nil {
-		skip, size = a.slabs.bandOf(l.entry.Key, l.shape)
+	if l.keep < l.size && l.spill == nil {
+		skip, size = l.skip-l.first, l.keep
 		if band = e.cache.TryAlloc(size); band == nil {
 			return false
 		}
@@ -86,7 +87,7 @@ func (a *Array) decodeOnGPU(l *load) bool {
 		e.cfg.Stats.BytesDownloaded.Add(size)
 		switch {
 		case band != nil:
-			a.finish(l, content{stamp: l.stamp, skip: skip}, band)
+			a.finish(l, content{stamp: l.stamp, skip: l.skip}, band)
 		case l.spill == nil:
 			a.publish(l, nil)
 		default:
@@ -98,8 +99,8 @@ func (a *Array) decodeOnGPU(l *load) bool {
 	return true
 }
 
-// retryOnCPU starts again from the store, because the GPU may have overwritten
-// the encoded bytes.
+// retryOnCPU starts again from the store and with the whole chunk, because the GPU
+// may have overwritten the encoded bytes.
 func (a *Array) retryOnCPU(l *load) {
 	a.engine.cache.Free(l.buf)
 	a.engine.transit.give(l.transit)

@@ -12,7 +12,8 @@ import (
 //     has all of it, while the few megabytes that the kernel reads around a page
 //     fault earn little. It stops at what hides the decoder's latency, or at
 //     the stream's share of the cache.
-//   - It is refilled a quarter at a time, which makes the GPU's batches.
+//   - It is refilled a quarter at a time, which makes the GPU's batches and lets
+//     remote requests be merged.
 //   - Read-ahead never blocks a reader. Its loads wait behind urgent ones, and a
 //     reader that gets there first takes the load over.
 //   - Unread entries age in the LRU while finished ones are fresh, so the window
@@ -27,6 +28,12 @@ const (
 	// farWindow covers a GPU batch's latency, or a remote store's, at the rate
 	// of one reader (rows 1 and 2 of the benchmark).
 	farWindow = 256 << 20
+	// farWindows does that for all of a GPU's readers together (rows 3 and 4). More
+	// would only be more memory to touch and pin.
+	farWindows = 400 << 20
+	// cpuRefill is the longest refill that need not make a batch. A burst takes every
+	// core, and then leaves them idle.
+	cpuRefill = 2 << 20
 	// maxSteps bounds the bookkeeping for tiny chunks.
 	maxSteps = 4096
 )
@@ -57,7 +64,11 @@ func (s *stream) readAhead() {
 		s.queued, s.touchedAt = 0, churn
 	}
 	from, to := max(s.queued, s.needed), min(s.needed+steps, a.Meta.Chunks.Len()*s.passes())
-	if due := to-from >= max(1, steps/4) || to > from && to < s.needed+steps; due && !a.queue.crowded() {
+	refill := steps / 4
+	if !a.remote && !e.gpuReady() {
+		refill = min(refill, cpuRefill/slabs.chunkBytes)
+	}
+	if due := to-from >= max(1, refill) || to > from && to < s.needed+steps; due && !a.queue.crowded() {
 		s.queued = s.queue(from, to)
 	}
 }
@@ -65,13 +76,15 @@ func (s *stream) readAhead() {
 func (s *stream) windowSteps() int64 {
 	a, e := s.array, s.array.engine
 	stepBytes := a.slabs.entryBytes(a.slabs.bandAt(0, s.height))
-	enough := max(minWindow, 2*int64(e.cores)*stepBytes, min(a.slabs.bytes, e.cfg.CacheBytes))
+	streams := int64(max(1, s.share.streams))
+	enough := max(minWindow, 2*ceilDiv(int64(e.cores), streams)*stepBytes, min(a.slabs.bytes, e.cfg.CacheBytes))
 	read := min(s.consumed-s.threshold(), 1<<30)
 	earned := read * read / breakEven
-	if a.remote || e.gpuReady() && a.Meta.Codec.Plannable() {
-		enough = max(enough, farWindow)
+	if e.gpuReady() && a.Meta.Codec.Plannable() {
+		enough = max(enough, min(farWindow, farWindows/streams))
 	}
 	if a.remote {
+		enough = max(enough, farWindow)
 		earned = max(earned, remoteGrowth*min(s.consumed, 1<<30))
 	}
 	if a.remote && s.consumed > sequentialAfter {
@@ -89,7 +102,7 @@ func (s *stream) windowSteps() int64 {
 // queue starts the loads of a range of steps, and returns where it stopped.
 func (s *stream) queue(from, to int64) int64 {
 	a, e, slabs := s.array, s.array.engine, s.array.slabs
-	limit := a.starts.next(s.pos)
+	limit := a.trails.nextStart(s.pos)
 	var loads []*load
 	var keys []cache.Key
 	for ; from < to; from++ {
@@ -121,4 +134,16 @@ func (s *stream) queue(from, to int64) int64 {
 	}
 	a.start(wanted, false)
 	return from
+}
+
+// completeFirstSlab loads the rest of a file's first slab, if the first read needs a
+// quarter of it and there is a core for each chunk. With a header, the kernel reads
+// part of a row, and the remainder would otherwise take a round of its own.
+func (s *stream) completeFirstSlab(length int64) {
+	const page = 4096
+	slabs := s.array.slabs
+	cheap := slabs.chunks <= int64(s.array.engine.cores) && slabs.bytes <= min(farWindow, s.share.slab)
+	if cheap && length >= max(page, slabs.rowBytes/4) {
+		s.queue(1, slabs.chunks)
+	}
 }

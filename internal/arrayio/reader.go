@@ -158,7 +158,7 @@ func (a *Array) visitOnce(ctx context.Context, b *batch, in band, use func(grid.
 	defer a.engine.wanted.give(held)
 	again := 0
 	for i, e := range entries {
-		if err := await(ctx, e); err != nil {
+		if err := a.await(ctx, e); err != nil {
 			return err
 		}
 		switch {
@@ -207,10 +207,11 @@ func (a *Array) demand(ctx context.Context, b *batch, in band) (int64, error) {
 	return held, nil
 }
 
-func await(ctx context.Context, e *entry) error {
+func (a *Array) await(ctx context.Context, e *entry) error {
 	if e.Ready() {
 		return nil
 	}
+	a.queue.hurry()
 	select {
 	case <-e.Done():
 		return nil

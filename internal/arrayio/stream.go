@@ -46,6 +46,10 @@ type stream struct {
 	height     int64 // of its bands
 	spills     map[int64]*spill
 
+	trail    *trail // nil until it is sequential
+	alone    bool   // no other stream has been on its trail
+	recycled int64  // the offset up to which recycle has looked
+
 	window
 }
 
@@ -133,7 +137,10 @@ func (s *stream) advance(off, length int64) band {
 	s.pos = max(s.pos, off+b.length)
 	s.consumed = min(s.consumed+b.length, s.pos-s.start)
 	if forward && s.sequential() {
+		s.recycle()
 		s.readAhead()
+	} else if off == 0 && s.consumed == b.length {
+		s.completeFirstSlab(length)
 	}
 	return b
 }
@@ -173,17 +180,27 @@ func (s *stream) setHeight(height int64) {
 func (s *stream) updateShare(consumed int64) {
 	a, c := s.array, &s.array.engine.census
 	sequential := consumed > s.threshold()
-	switch banded := s.consumed > 0 && s.height < a.slabs.height; {
+	eager := consumed >= bandsAfter && s.opensLargeSlab()
+	switch banded := eager || s.consumed > 0 && s.height < a.slabs.height; {
 	case sequential && consumed >= s.nextCensus:
 		if s.nextCensus == 0 {
-			a.starts.add(s.start)
+			s.trail = a.trails.add(s.start)
 		}
+		s.alone = a.trails.extend(s.trail, s.pos)
 		s.nextCensus = consumed + min(consumed, censusEvery)
 	case !banded || s.arrivals > 0 && s.arrivals == c.arrivals.Load():
 		return
 	}
 	s.arrivals = max(1, c.arrivals.Load())
-	s.share = c.report(s, sighting{slabID{a, s.slab}, !sequential}, a.engine.cfg.CacheBytes)
+	s.share = c.report(s, sighting{slabID{a, s.slab}, !sequential && !eager}, a.engine.cfg.CacheBytes)
+}
+
+// opensLargeSlab is a sign of a scan that cannot wait for proof: by then its first
+// rows would have filled the cache with whole chunks.
+func (s *stream) opensLargeSlab() bool {
+	slabs := s.array.slabs
+	first, _ := slabs.extent(slabs.at(s.start).slab)
+	return s.start == first && slabs.bytes > s.array.engine.cfg.CacheBytes/maxStreams
 }
 
 func (s *stream) passes() int64 { return ceilDiv(s.array.slabs.height, s.height) }

@@ -80,8 +80,17 @@ type Stream struct {
 
 // Parse checks the header of the frame at the start of src.
 func Parse(src []byte) (Frame, error) {
+	h, length, err := parseHeader(src, len(src))
+	if err != nil {
+		return Frame{}, err
+	}
+	return Frame{Header: h, bytes: src[:length], unclaimed: length}, nil
+}
+
+// parseHeader takes the start of so many stored bytes, and also returns the frame's length.
+func parseHeader(src []byte, stored int) (Header, int, error) {
 	if len(src) < headerSize {
-		return Frame{}, fmt.Errorf("has %d bytes, too few for a header", len(src))
+		return Header{}, 0, fmt.Errorf("has %d bytes, too few for a header", len(src))
 	}
 	flags, length := src[2], number(src[12:])
 	h := Header{
@@ -90,9 +99,9 @@ func Parse(src []byte) (Frame, error) {
 	}
 	switch {
 	case src[0] == 0 || src[0] > formatVersion || flags&flagReserved != 0:
-		return Frame{}, fmt.Errorf("is not a Blosc 1 frame (version %d, flags %#x)", src[0], flags)
-	case length > len(src):
-		return Frame{}, fmt.Errorf("is cut short: has %d of %d bytes", len(src), length)
+		return Header{}, 0, fmt.Errorf("is not a Blosc 1 frame (version %d, flags %#x)", src[0], flags)
+	case length > stored:
+		return Header{}, 0, fmt.Errorf("is cut short: has %d of %d bytes", stored, length)
 	case h.verbatim || h.Size == 0:
 		h.verbatim, h.BlockSize = true, max(h.Size, 1)
 	case flags&flagByteShuffle != 0 && h.TypeSize > 1:
@@ -101,9 +110,9 @@ func Parse(src []byte) (Frame, error) {
 		h.Shuffle = BitShuffle
 	}
 	if !h.fits(length) || !h.verbatim && src[1] != innerFormatVersion {
-		return Frame{}, errors.New("has an invalid header")
+		return Header{}, 0, errors.New("has an invalid header")
 	}
-	return Frame{Header: h, bytes: src[:length], unclaimed: length}, nil
+	return h, length, nil
 }
 
 func (h Header) fits(length int) bool {

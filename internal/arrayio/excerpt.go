@@ -1,0 +1,64 @@
+package arrayio
+
+import (
+	"github.com/zarrfs/zarrfs/internal/codec"
+	"github.com/zarrfs/zarrfs/internal/store"
+)
+
+// wantsExcerpt is for a band whose chunk would be decoded again for the next one.
+// A second request is too dear for a remote store.
+func (a *Array) wantsExcerpt(l *load) bool {
+	return l.entry.Key.Hi > 0 && l.spill == nil && l.route != cpuOnly && !a.remote && a.Meta.Codec.Excerptible()
+}
+
+// fetchExcerpt makes a load one of only the blocks that hold its band, and fetches
+// those. After any doubt it returns false and leaves the load as it was, so that
+// the whole chunk is read and any error is about that.
+func (a *Array) fetchExcerpt(l *load) bool {
+	e := a.engine
+	object, slot := a.Meta.Locate(l.chunk)
+	from, whole, ok := a.placeOf(object, slot, l.need)
+	if !ok || whole.Length < codec.ExcerptHead || whole.Length > a.encodedLimit(l.chunk) {
+		return false
+	}
+	get := func(part codec.Extent, into []byte) ([]byte, error) {
+		request := store.Request{Offset: whole.Offset + part.Offset, Length: part.Length, If: from.version, Buffer: into}
+		data, _, err := a.Store.Get(e.ctx, a.key(object), request)
+		e.cfg.Stats.BytesFetched.Add(int64(len(data)))
+		return data, err
+	}
+	head, err := get(codec.Extent{Length: codec.ExcerptHead}, nil)
+	if err != nil {
+		return false
+	}
+	x, ok := a.Meta.Codec.Excerpt(head, whole.Length, l.shape, l.skip, l.skip+l.keep)
+	length := int64(len(x.Head)) + x.Rest.Length
+	if !ok || length > room(x.Size) {
+		return false
+	}
+	l.buf = e.cache.Alloc(room(x.Size))
+	rest := l.buf.Bytes[copy(l.buf.Bytes, x.Head):]
+	data, err := get(x.Rest, rest)
+	if err != nil || &data[0] != &rest[0] {
+		e.cache.Free(l.buf)
+		l.buf = nil
+		return false
+	}
+	l.stamp, l.data = from, l.buf.Bytes[:length]
+	l.excerpt, l.shape, l.first, l.size = true, x.Shape, x.Start, x.Size
+	return true
+}
+
+// placeOf returns where a chunk lies in one version of its object.
+func (a *Array) placeOf(object int64, slot int, need int64) (from stamp, at codec.Extent, ok bool) {
+	if a.Meta.Sharding == nil {
+		now := a.clock.Load()
+		info, err := a.Store.Stat(a.engine.ctx, a.key(object))
+		return stamp{info.Version, now}, codec.Extent{Length: info.Size}, err == nil && info.Version != store.Any
+	}
+	index, err := a.index(a.engine.ctx, object, need)
+	if err != nil || index.extents == nil {
+		return from, at, false
+	}
+	return index.stamp, index.extents[slot], index.version != store.Any
+}

@@ -1,0 +1,97 @@
+package arrayio
+
+import (
+	"math"
+	"sync"
+
+	"github.com/zarrfs/zarrfs/internal/cache"
+)
+
+const (
+	maxTrails = 128
+	// minOverlap is more than the kernel reads beyond the end of a reader's part.
+	minOverlap = 16 << 20
+	// minLag is more than a request of the kernel's read-ahead can fall behind.
+	minLag = 12 << 20
+)
+
+// trail is the range of the file that a sequential stream has read.
+type trail struct {
+	start, end int64
+}
+
+// trails remembers an array's recent streams, also after they have ended.
+type trails struct {
+	mu  sync.Mutex
+	all []*trail
+}
+
+func (t *trails) add(start int64) *trail {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	added := &trail{start, start}
+	t.all = append(t.all[max(0, len(t.all)+1-maxTrails):], added)
+	return added
+}
+
+// extend moves a trail's end, and reports whether no other runs along with it.
+func (t *trails) extend(mine *trail, end int64) (alone bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	mine.end = end
+	for _, other := range t.all {
+		shared := min(end, other.end) - max(mine.start, other.start)
+		if other != mine && shared >= minOverlap {
+			return false
+		}
+	}
+	return true
+}
+
+// nextStart returns the first start at or after off. Parallel readers each take a
+// part of the file, so one reader's start is likely another's end, and reading
+// ahead across it would decode chunks that nobody will ask for again.
+func (t *trails) nextStart(off int64) int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	first := int64(math.MaxInt64)
+	for _, other := range t.all {
+		if other.start >= off {
+			first = min(first, other.start)
+		}
+	}
+	return first
+}
+
+// recycle gives up the bands that a scan has left behind, if the array exceeds the
+// cache. The LRU would push out everything else to keep them, and still lose them
+// before the next scan. It would also touch and pin all of the cache, which costs
+// about as much as decoding (rows 3 and 4 of the benchmark). What is read a second
+// time stays, and so does whatever had to be downloaded.
+func (s *stream) recycle() {
+	a, slabs := s.array, s.array.slabs
+	behind := s.pos - max(minLag, maxReorder/int64(max(1, s.share.streams)))
+	s.recycled = max(s.recycled, s.start)
+	if !s.alone || a.remote || a.Meta.Size() <= a.engine.cfg.CacheBytes || slabs.chunks > maxSteps {
+		s.recycled = max(s.recycled, behind)
+		return
+	}
+	for s.recycled < behind {
+		at := slabs.at(s.recycled)
+		first, height := slabs.extent(at.slab)
+		band := slabs.bandAt(at.row, s.height)
+		end := first + band.end(height)*slabs.rowBytes
+		if end > behind {
+			return
+		}
+		// Another reader's part may end in the band where this one began.
+		if first+band.lo*slabs.rowBytes >= s.start {
+			keys := make([]cache.Key, slabs.chunks)
+			for i := range keys {
+				keys[i] = a.keyOf(at.slab*slabs.chunks+int64(i), band)
+			}
+			a.engine.cache.Forget(keys)
+		}
+		s.recycled = end
+	}
+}
