@@ -24,7 +24,7 @@ import (
 // This file holds the groups of flags that several commands share.
 
 const (
-	maxDefaultCache = 4 << 30
+	maxDefaultCache = 6 << 30
 	maxDefaultDirty = 2 << 30
 )
 
@@ -132,7 +132,7 @@ func (o *readOptions) addFlags(cmd *cobra.Command) {
 	addChoice(cmd, &o.device, "device", "auto: whichever is faster; gpu: all that the GPU can take, or fail",
 		arrayio.Auto, arrayio.GPU, arrayio.CPU)
 	flags := cmd.Flags()
-	flags.Var(&o.cache, "cache", "budget for decoded data (default: a quarter of RAM, at most 4G)")
+	flags.Var(&o.cache, "cache", "budget for decoded data (default: a quarter of RAM, at most 6G)")
 	flags.Var(&o.gpuMemory, "gpu-memory", "budget for GPU memory (default: leaves most of it free)")
 	flags.BoolVar(&o.strict, "strict", false, "decode chunks that carry no checksum on the CPU")
 	flags.StringVar(&o.Scratch, "scratch", o.Scratch, "`DIR` for what does not fit in memory")

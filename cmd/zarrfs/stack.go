@@ -9,7 +9,6 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
@@ -33,7 +32,7 @@ type stack struct {
 	engine  *arrayio.Engine
 	pool    *writeback.Pool // nil without --rw
 	*fs.FS
-	server *fuse.Server
+	server *fs.Server
 }
 
 var _ daemon.Mounted = (*stack)(nil)
@@ -76,7 +75,9 @@ func (s *stack) mount(ctx context.Context, log *slog.Logger) (err error) {
 	if !o.Writable && s.looksEmpty(ctx) {
 		log.Warn("found nothing at the top of the store, so the mount looks empty; is the location right?")
 	}
-	s.server, err = s.Mount(o.dir, fs.MountOptions{Source: locate.Redact(o.location), AllowOther: o.allowOther})
+	s.server, err = s.Mount(o.dir, fs.MountOptions{
+		Source: locate.Redact(o.location), AllowOther: o.allowOther, ScanBytes: daemon.UsableRAM() / 4,
+	})
 	if err != nil {
 		return withCode(exitMount, fmt.Errorf("cannot mount: %w", daemon.ExplainMountFailure(err, o.dir, o.allowOther)))
 	}

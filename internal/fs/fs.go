@@ -6,7 +6,8 @@
 // again and opens the new inode, while older handles keep their size and pages.
 //
 // A read is filled or fails, because the kernel takes a short one for the end of
-// the file. No handler calls the kernel, which could be waiting for that handler.
+// the file. No handler calls the kernel, which could be waiting for that handler;
+// package pagefill does so from goroutines of its own.
 //
 // The kernel serialises changes to a directory. Lock order: an edit.File's lock,
 // array.writing, source.mu, a table's, then array.mu. Only the first two are held
@@ -90,6 +91,7 @@ type FS struct {
 
 	generation atomic.Uint64
 	readers    atomic.Int64 // open handles of large files
+	mayAwait   atomic.Int64 // see awaitCompany; as a time.Duration since the mount began
 	modified   atomic.Int64 // when any array was last written, in Unix nanoseconds
 }
 

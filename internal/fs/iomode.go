@@ -2,6 +2,7 @@ package fs
 
 import (
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
@@ -20,7 +21,15 @@ const (
 // for direct I/O to matter.
 const smallFileSize = 4 << 20
 
-const fewCores = 4
+const (
+	fewCores = 4
+	// Reading a file of hugeFileSize takes a hundred times companyWait.
+	hugeFileSize = 1 << 30
+	companyEvery = time.Second
+)
+
+// companyWait is a variable for tests.
+var companyWait = 2 * time.Millisecond
 
 // ioChoice is how one handle is served.
 type ioChoice struct {
@@ -34,7 +43,7 @@ type ioChoice struct {
 // extra copy takes the time that decoding needs: on two, the benchmark's np.load
 // of seed is twice as fast without it.
 func (f *FS) wantsDirect(writing, computed bool, size, otherReaders int64) bool {
-	return writing || computed || size > smallFileSize && (otherReaders > 0 || f.cores <= fewCores)
+	return writing || computed || size > smallFileSize && (otherReaders > 0 || f.cores <= fewCores || f.awaitCompany(size))
 }
 
 // chooseIO decides for a new handle, which must later call endIO. No choice
@@ -54,6 +63,18 @@ func (f *FS) chooseIO(flags uint32, size int64, computed bool) ioChoice {
 		c.flags |= fuse.FOPEN_NOFLUSH
 	}
 	return c
+}
+
+// awaitCompany reports whether a very large file's first reader proves to have
+// others. Parallel readers start together, and one left with the page cache would
+// finish last. A program that opens files in a loop waits only now and then.
+func (f *FS) awaitCompany(size int64) bool {
+	now, last := int64(time.Since(f.started)), f.mayAwait.Load()
+	if size < hugeFileSize || now < last || !f.mayAwait.CompareAndSwap(last, now+int64(companyEvery)) {
+		return false
+	}
+	time.Sleep(companyWait)
+	return f.readers.Load() > 1
 }
 
 func (f *FS) endIO(c ioChoice) {

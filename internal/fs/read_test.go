@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -272,6 +273,27 @@ func TestIOModes(t *testing.T) {
 		}
 		for _, f := range append(files, f) {
 			f.close()
+		}
+	}
+}
+
+func TestReadersThatStartTogetherAllBypassThePageCache(t *testing.T) {
+	defer func(wait time.Duration) { companyWait = wait }(companyWait)
+	companyWait = time.Second
+	d := newDisk(t)
+	d.addSmallArray("small")
+	d.put("huge/.zarray", strings.Replace(string(d.get("small/.zarray")), "[15,20]", "[150000,20000]", 1))
+	r := d.mount(readOnly)
+	r.fs.cores = 16
+	files := make([]openFile, 2)
+	var opens sync.WaitGroup
+	for i := range files {
+		opens.Go(func() { files[i] = r.open("huge.raw", os.O_RDONLY) })
+	}
+	opens.Wait()
+	for _, f := range files {
+		if f.close(); f.OpenFlags&fuse.FOPEN_DIRECT_IO == 0 {
+			t.Errorf("got flags %#x", f.OpenFlags)
 		}
 	}
 }

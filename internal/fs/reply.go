@@ -1,7 +1,6 @@
 package fs
 
 import (
-	"bytes"
 	"context"
 	"syscall"
 
@@ -40,6 +39,17 @@ type reply struct {
 // Slices makes go-fuse send the parts in one writev.
 func (r *reply) Slices() ([][]byte, fuse.Status) { return r.parts, fuse.OK }
 
-func (r *reply) Bytes([]byte) ([]byte, fuse.Status) { return bytes.Join(r.parts, nil), fuse.OK }
-func (r *reply) Size() int                          { return r.size }
-func (r *reply) Done()                              { r.loan.Release() }
+// Bytes takes the read's own buffer, where the parts that are not lent already lie.
+func (r *reply) Bytes(dest []byte) ([]byte, fuse.Status) {
+	if len(r.parts) == 1 {
+		return r.parts[0], fuse.OK
+	}
+	dest = dest[:0]
+	for _, part := range r.parts {
+		dest = append(dest, part...)
+	}
+	return dest, fuse.OK
+}
+
+func (r *reply) Size() int { return r.size }
+func (r *reply) Done()     { r.loan.Release() }
