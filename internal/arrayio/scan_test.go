@@ -54,10 +54,9 @@ func TestADamagedBlockIsNamedAsPartOfItsChunk(t *testing.T) {
 }
 
 func TestOnlyAFirstScanOfALargeArrayIsRecycled(t *testing.T) {
-	const size, readers = 192 << 20, 6
+	const size, readers = 144 << 20, 3
 	f := newFixture(t, layout{dtype: "uint8", shape: []int64{size >> 12, 4096}, chunks: []int64{256, 2048}, codecs: little}, nil)
-	// Each reader keeps what it has just passed, and the last ones' read-ahead is cut short.
-	const recycled = readers * (minLag + 4<<20)
+	const recycled = 8 << 20
 	a := f.open(t, newEngine(t, Config{CacheBytes: size - 16<<20})).array
 	if f.takeTurns(t, a, readers); a.engine.CacheBytes() > recycled || decoded(a.engine) > size*21/20 {
 		t.Errorf("a first scan decoded %d bytes and left %d", decoded(a.engine), a.engine.CacheBytes())
@@ -68,6 +67,19 @@ func TestOnlyAFirstScanOfALargeArrayIsRecycled(t *testing.T) {
 	a = f.open(t, newEngine(t, Config{CacheBytes: 2 * size})).array
 	if f.takeTurns(t, a, readers); a.engine.CacheBytes() < size {
 		t.Errorf("an array that fits left only %d bytes", a.engine.CacheBytes())
+	}
+}
+
+func TestAScanThatStepsBackFindsItsChunks(t *testing.T) {
+	const size, step = 96 << 20, 512 << 10
+	f := newFixture(t, layout{dtype: "uint8", shape: []int64{size >> 12, 4096}, chunks: []int64{256, 2048}, codecs: little}, nil)
+	e := newEngine(t, Config{CacheBytes: size - 1<<20})
+	r := f.open(t, e)
+	for off := 0; off < size; off += step {
+		f.scan(t, r, max(0, off-step), off+step)
+	}
+	if e.loads.Wait(); decoded(e) > size {
+		t.Errorf("decoded %d bytes to read %d", decoded(e), size)
 	}
 }
 

@@ -36,6 +36,7 @@ type stream struct {
 	start, pos int64
 	consumed   int64
 	last, back int64 // where the latest read began, and how much was read backwards
+	disordered bool  // some read did not begin where the one before ended
 	closed     atomic.Bool
 	lastRead   atomic.Int64 // by uptime, for the census
 
@@ -126,7 +127,7 @@ func (s *stream) advance(off, length int64) band {
 			s.setHeight(a.slabs.heightFor(s.share.slab))
 		}
 	}
-	s.last = off
+	s.last, s.disordered = off, s.disordered || off != s.pos
 	b := band{length: length, route: s.routeFor(0), rows: a.slabs.bandAt(at.row, s.height)}
 	if b.rows.hi > 0 {
 		first, height := a.slabs.extent(at.slab)
@@ -137,7 +138,7 @@ func (s *stream) advance(off, length int64) band {
 	s.pos = max(s.pos, off+b.length)
 	s.consumed = min(s.consumed+b.length, s.pos-s.start)
 	if forward && s.sequential() {
-		s.recycle()
+		s.recycle(s.passed())
 		s.readAhead()
 	} else if off == 0 && s.consumed == b.length {
 		s.completeFirstSlab(length)
@@ -259,6 +260,7 @@ func (s *stream) dropSpills(before int64) {
 
 func (s *stream) close() {
 	s.closed.Store(true)
+	s.recycle(s.pos)
 	s.dropSpills(s.array.Meta.Chunks.Len())
 	if s.arrivals > 0 {
 		s.array.engine.census.forget(s)

@@ -11,6 +11,8 @@ const (
 	maxTrails = 128
 	// minOverlap is more than the kernel reads beyond the end of a reader's part.
 	minOverlap = 16 << 20
+	// minScan keeps short reads cached: their trails could never be seen to overlap.
+	minScan = 2 * minOverlap
 	// minLag is more than a request of the kernel's read-ahead can fall behind.
 	minLag = 12 << 20
 )
@@ -63,14 +65,24 @@ func (t *trails) nextStart(off int64) int64 {
 	return first
 }
 
+// passed returns the offset before which the stream is unlikely to read again.
+func (s *stream) passed() int64 {
+	if !s.disordered {
+		return s.last
+	}
+	return s.pos - max(minLag, maxReorder/int64(max(1, s.share.streams)))
+}
+
 // recycle gives up the bands that a scan has left behind, if the array exceeds the
 // cache. The LRU would push out everything else to keep them, and still lose them
 // before the next scan. It would also touch and pin all of the cache, which costs
 // about as much as decoding (rows 3 and 4 of the benchmark). What is read a second
 // time stays, and so does whatever had to be downloaded.
-func (s *stream) recycle() {
+func (s *stream) recycle(behind int64) {
 	a, slabs := s.array, s.array.slabs
-	behind := s.pos - max(minLag, maxReorder/int64(max(1, s.share.streams)))
+	if s.consumed < minScan {
+		return
+	}
 	s.recycled = max(s.recycled, s.start)
 	if !s.alone || a.remote || a.Meta.Size() <= a.engine.cfg.CacheBytes || slabs.chunks > maxSteps {
 		s.recycled = max(s.recycled, behind)
