@@ -73,8 +73,11 @@ func DecodeZstdWithSlack(dst, src []byte) (int, error) {
 // library's: 0 is its default.
 func EncodeZstd(dst, src []byte, level int, checksum bool) ([]byte, error) {
 	speed := zstdSpeed(level)
-	if speed <= zstd.SpeedDefault && isNoise(src) {
-		return appendNoise(dst, src, checksum), nil
+	if speed <= zstd.SpeedDefault {
+		var done bool
+		if dst, done = appendIfNoise(dst, src, checksum); done {
+			return dst, nil
+		}
 	}
 	e, release, err := borrowZstdEncoder(speed)
 	defer release()

@@ -28,40 +28,54 @@ var (
 	noiseEncoders scratch.Pool[huffman.Encoder]
 )
 
-// isNoise reports whether a sample of src finds next to no repeats. One hit stands
-// for about 3% of a block, and chance alone gives one now and then.
-func isNoise(src []byte) bool {
-	if len(src) < minNoiseSize {
-		return false
-	}
-	table := probeTables.Get()
-	defer probeTables.Put(table)
-	clear(table[:])
+// probe samples data for repeats.
+type probe struct {
+	table         *[1 << probeBits]uint32
+	next, lastHit int
+}
+
+// passes goes on up to about end, and reports whether it still finds next to none.
+// One hit stands for about 3% of a block, and chance alone gives one now and then.
+func (p *probe) passes(src []byte, end int) bool {
+	table := p.table
 	locate := func(at int) (slot *uint32, mark uint32) {
 		h := binary.LittleEndian.Uint64(src[at:]) << (64 - 8*probeBytes) * 0x9e3779b97f4a7c15
 		return &table[h>>(64-probeBits)], uint32(h>>17) | 1
 	}
-	lastHit := -maxBlockSize
-	for start := 0; start+probePeriod+8 <= len(src); start += probePeriod {
-		run := start + probePeriod - probeStride
-		for at := start; at <= run; at += probeStride {
+	for ; p.next < end && p.next+probePeriod+8 <= len(src); p.next += probePeriod {
+		run := p.next + probePeriod - probeStride
+		for at := p.next; at <= run; at += probeStride {
 			slot, mark := locate(at)
 			*slot = mark
 		}
 		for at := run + 1; at <= run+probeStride; at++ {
 			if slot, mark := locate(at); *slot == mark {
-				if at-lastHit < maxBlockSize {
+				if at-p.lastHit < maxBlockSize {
 					return false
 				}
-				lastHit = at
+				p.lastHit = at
 			}
 		}
 	}
 	return true
 }
 
-// appendNoise appends a frame of Huffman-coded or raw blocks.
-func appendNoise(dst, src []byte, checksum bool) []byte {
+// appendIfNoise returns dst as it was, and false, if src has repeats. It probes each
+// block just before coding it, so that the block comes from memory only once.
+func appendIfNoise(dst, src []byte, checksum bool) ([]byte, bool) {
+	if len(src) < minNoiseSize {
+		return dst, false
+	}
+	p := probe{table: probeTables.Get(), lastHit: -maxBlockSize}
+	defer probeTables.Put(p.table)
+	clear(p.table[:])
+	return appendNoise(dst, src, checksum, p.passes)
+}
+
+// appendNoise appends a frame of Huffman-coded or raw blocks, unless goOn refuses
+// the end of one.
+func appendNoise(dst, src []byte, checksum bool, goOn func(src []byte, end int) bool) ([]byte, bool) {
+	start := len(dst)
 	const sectionHeaderSize, widestFormat = 5, 3
 	e := noiseEncoders.Get()
 	defer noiseEncoders.Put(e)
@@ -72,6 +86,9 @@ func appendNoise(dst, src []byte, checksum bool) []byte {
 	dst = appendFrameHeader(dst, []byte{blockWindow}, len(src), checksum)
 	for at := 0; at < len(src); at += maxBlockSize {
 		block, head := src[at:min(at+maxBlockSize, len(src))], len(dst)
+		if !goOn(src, at+len(block)) {
+			return dst[:start], false
+		}
 		body, kind := head+blockHeaderSize, typeCompressed
 		var ok bool
 		if dst, ok = e.Append(dst[:body+sectionHeaderSize], block); ok {
@@ -87,7 +104,7 @@ func appendNoise(dst, src []byte, checksum bool) []byte {
 		}
 		putLittleEndian(dst[head:body], header)
 	}
-	return appendFrameEnd(dst, src, checksum)
+	return appendFrameEnd(dst, src, checksum), true
 }
 
 func putLittleEndian(b []byte, n int) {

@@ -42,6 +42,12 @@ func skewedBytes(r *rand.Rand, size int) []byte {
 	return data
 }
 
+// noiseFrame codes any data as if it were noise.
+func noiseFrame(dst, src []byte, checksum bool) []byte {
+	dst, _ = appendNoise(dst, src, checksum, func([]byte, int) bool { return true })
+	return dst
+}
+
 func TestNoiseFramesAgreeWithTheLibrary(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
 	for i := range 40 {
@@ -50,7 +56,7 @@ func TestNoiseFramesAgreeWithTheLibrary(t *testing.T) {
 			size = 2*maxBlockSize + []int{0, 1, 1023, 1024}[i/2]
 		}
 		data := []func(*rand.Rand, int) []byte{uniformFloats, skewedBytes}[i%2](r, size)
-		frame := appendNoise([]byte{7}, data, i%3 == 0)[1:]
+		frame := noiseFrame([]byte{7}, data, i%3 == 0)[1:]
 		got, err := library.DecodeAll(frame, make([]byte, 0, size))
 		if err != nil || !bytes.Equal(got, data) {
 			t.Fatalf("case %d: the library misreads our frame: %v", i, err)
@@ -187,7 +193,7 @@ func checkSimpleDecoder(t *testing.T, frame []byte, size int) {
 func TestDamagedNoise(t *testing.T) {
 	r := rand.New(rand.NewPCG(3, 3))
 	const size = maxBlockSize + 2000
-	frame := appendNoise(nil, uniformFloats(r, size), false)
+	frame := noiseFrame(nil, uniformFloats(r, size), false)
 	for i := range 1500 {
 		damaged := bytes.Clone(frame)
 		at := []int{r.IntN(120), len(frame) - 1 - r.IntN(2000), r.IntN(len(frame))}[i%3]
@@ -201,7 +207,7 @@ func FuzzSimple(f *testing.F) {
 	for i := 0; i < len(data); i += 97 {
 		data[i] = byte(i)
 	}
-	f.Add(appendNoise(nil, data, false))
+	f.Add(noiseFrame(nil, data, false))
 	_, matched := withMatches(rand.New(rand.NewPCG(6, 6)), len(data))
 	f.Add(matched)
 	for seed := range uint64(12) {
@@ -213,7 +219,7 @@ func FuzzSimple(f *testing.F) {
 func TestOnlyNoiseSkipsTheSearchForMatches(t *testing.T) {
 	r := rand.New(rand.NewPCG(4, 4))
 	noise := uniformFloats(r, 4_000_000)
-	if !isNoise(noise) {
+	if _, ok := appendIfNoise(nil, noise, false); !ok {
 		t.Error("uniform floats are not taken for noise")
 	}
 	var palette, holes []byte
@@ -231,7 +237,7 @@ func TestOnlyNoiseSkipsTheSearchForMatches(t *testing.T) {
 		"few values":       palette,
 		"masked values":    holes,
 	} {
-		if isNoise(data) {
+		if frame, ok := appendIfNoise([]byte{7}, data, false); ok || !bytes.Equal(frame, []byte{7}) {
 			t.Errorf("%s: taken for noise", name)
 		}
 	}

@@ -90,8 +90,9 @@ TEXT ·encodeVectors(SB), NOSPLIT, $0-56
 	VPXORQ          LEFT, LEFT, LEFT
 
 loop:
-	// The hardware does not foresee reads that go backwards across pages.
+	// The hardware's prefetcher stops at each page.
 	PREFETCHT0 -2048(SI)(CX*1)
+	PREFETCHT0 2048(DI)
 	VPERMB     -64(SI)(CX*1), ORDER, Z0
 	VPMOVB2M   Z0, K1
 	KNOTQ      K1, K2
