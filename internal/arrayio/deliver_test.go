@@ -71,6 +71,21 @@ func TestADeliveryFetchesAgainOnlyWhatChanged(t *testing.T) {
 	deliver(t, fake, 0, f, reopen(t, first.array), wholeSquare)
 }
 
+func TestDeliveriesFromALocalStoreLeaveMostOfTheCache(t *testing.T) {
+	fake := new(gputest.GPU)
+	l := layout{dtype: "uint8", shape: []int64{2048, 2048}, chunks: []int64{64, 2048}, shards: []int64{1024, 2048}}
+	all := []grid.Box{{Origin: []int64{0, 0}, Shape: l.shape}}
+	f := newFixture(t, l, nil)
+	// The first holds all 4 MiB, each chunk in little more than its stored size.
+	for cache, most := range map[int64]int64{64 << 20: 7 << 19, 3 << 20: 1 << 20} {
+		e := newEngine(t, Config{Device: GPU, GPU: fake.Config(), CacheBytes: cache})
+		deliver(t, fake, 0, f, f.open(t, e), all)
+		if e.loads.Wait(); e.CacheBytes() > most || e.CacheBytes() < most/2 || e.cfg.Stats.BytesUploaded.Load() > 0 {
+			t.Errorf("%d bytes of %d are cached, and %d went through the host", e.CacheBytes(), cache, e.cfg.Stats.BytesUploaded.Load())
+		}
+	}
+}
+
 func TestADeliverySurvivesTheGPUsFaults(t *testing.T) {
 	for _, fault := range []gputest.Fault{gputest.Crash, gputest.WrongByte} {
 		var calls atomic.Int64

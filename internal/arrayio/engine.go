@@ -57,6 +57,7 @@ type Engine struct {
 	cache   *cache.Cache[content]
 	indexes *indexCache
 	census  census
+	encoded encodedList
 	scratch scratchSpace
 	arrays  atomic.Uint64
 

@@ -91,7 +91,7 @@ func (a *Array) fetchLoads(loads []*load) {
 		if a.wantsExcerpt(l) && a.fetchExcerpt(l) {
 			continue
 		}
-		l.buf = a.engine.cache.Alloc(room(l.size))
+		l.buf = a.engine.cache.Alloc(a.roomFor(l))
 		l.into, fetches, need = l.buf.Bytes, append(fetches, &l.fetch), max(need, l.need)
 		l.borrows = !l.entry.Key.Encoded && !a.engine.gpuReady() // the GPU needs a buffer for each chunk
 	}
@@ -194,6 +194,7 @@ func (a *Array) publish(l *load, err error) {
 		if buf, l.buf = l.buf, nil; startsAt(l.data, buf) {
 			c.length = int64(len(l.data))
 		}
+		a.keepEncoded(l.entry.Key, int64(len(buf.Bytes)))
 	case l.keep == l.size && l.spill == nil:
 		buf, l.buf = l.buf, nil
 	default:
