@@ -86,6 +86,25 @@ func TestStrictKeepsUnsummedChunksOnTheCPU(t *testing.T) {
 	}
 }
 
+func TestAutoLeavesOneReaderOfLZ4ToManyCores(t *testing.T) {
+	e := newEngine(t, Config{Device: Auto, GPU: new(gputest.GPU).Config()})
+	for name, codec := range gpuCodecs {
+		f := newFixture(t, rowsOf(codec), nil)
+		r := f.open(t, e)
+		storetest.Must(t, e.gpu.Wait(t.Context()))
+		for _, c := range []struct {
+			cores, streams int
+			want           bool
+		}{{lightCores, 1, !strings.Contains(name, "lz4")}, {lightCores - 1, 1, true}, {lightCores, gpuStreams, true}} {
+			e.cores = c.cores
+			s := stream{array: r.array, share: share{streams: c.streams}}
+			if got := s.routeFor(gpuLead) == gpuIfSuited; got != c.want {
+				t.Errorf("%s, %d cores, %d streams: on the GPU is %v", name, c.cores, c.streams, got)
+			}
+		}
+	}
+}
+
 // A damaged chunk may decode to wrong bytes only if it has no checksum, and its
 // neighbours in the batch never may.
 func TestDamageStaysInItsChunk(t *testing.T) {

@@ -15,6 +15,8 @@ const (
 	gpuLead = 112 << 20
 	// gpuStreams is how many sequential streams leave no core to spare.
 	gpuStreams = 3
+	// lightCores can decode LZ4 for fewer streams than that, and need no pinned memory.
+	lightCores = 8
 	// gpuBacklog is how many bytes, for each core, can be waiting before the CPU
 	// takes longer than a batch.
 	gpuBacklog = 6 << 20
@@ -29,8 +31,15 @@ const (
 	cpuOnly // under any device
 )
 
+// offloads reports whether the stream's far read-ahead goes to the GPU.
+func (s *stream) offloads() bool {
+	a, e := s.array, s.array.engine
+	coresSuffice := e.cfg.Device == Auto && s.share.streams < gpuStreams && e.cores >= lightCores && a.Meta.Codec.Light()
+	return e.gpuReady() && a.Meta.Codec.Plannable() && !coresSuffice
+}
+
 func (s *stream) routeFor(lead int64) route {
-	if lead >= gpuLead || s.share.streams >= gpuStreams {
+	if lead >= gpuLead && s.offloads() || s.share.streams >= gpuStreams {
 		return gpuIfSuited
 	}
 	return cpuUnlessBusy

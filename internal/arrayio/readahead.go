@@ -65,7 +65,7 @@ func (s *stream) readAhead() {
 	}
 	from, to := max(s.queued, s.needed), min(s.needed+steps, a.Meta.Chunks.Len()*s.passes())
 	refill := steps / 4
-	if !a.remote && !e.gpuReady() {
+	if !a.remote && !s.offloads() {
 		refill = min(refill, cpuRefill/slabs.chunkBytes)
 	}
 	if due := to-from >= max(1, refill) || to > from && to < s.needed+steps; due && !a.queue.crowded() {
@@ -80,7 +80,7 @@ func (s *stream) windowSteps() int64 {
 	enough := max(minWindow, 2*ceilDiv(int64(e.cores), streams)*stepBytes, min(a.slabs.bytes, e.cfg.CacheBytes))
 	read := min(s.consumed-s.threshold(), 1<<30)
 	earned := read * read / breakEven
-	if e.gpuReady() && a.Meta.Codec.Plannable() {
+	if s.offloads() {
 		enough = max(enough, min(farWindow, farWindows/streams))
 	}
 	if a.remote {

@@ -3,6 +3,7 @@ package codec
 import (
 	"slices"
 
+	"github.com/zarrfs/zarrfs/internal/codec/blosc"
 	"github.com/zarrfs/zarrfs/internal/codec/compress"
 )
 
@@ -90,6 +91,15 @@ func (c *Chain) outline() (o outline, ok bool) {
 func (c *Chain) Plannable() bool {
 	_, ok := c.outline()
 	return ok
+}
+
+// Light reports whether the chain is plannable, and its streams are LZ4, which a core
+// decodes nearly as fast as it copies.
+func (c *Chain) Light() bool {
+	o, ok := c.outline()
+	b, isBlosc := o.compressor.(bloscStage)
+	_, isLZ4 := o.compressor.(lz4Stage)
+	return ok && (isLZ4 || isBlosc && b.encoder.Format == blosc.LZ4)
 }
 
 // Plan checks the framing of a stored chunk, and any checksum over its stored
