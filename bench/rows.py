@@ -105,8 +105,7 @@ def _save(run: Runner) -> Lines:
 def _latency(run: Runner) -> Lines:
     for name in ("seed", "field", "volume"):
         job = Element(run.data(name), _ELEMENTS)
-        # One run is already the median of many reads.
-        ours, theirs = run.on_all_devices(job, 1), run.median(job, TENSORSTORE, 1)
+        ours, theirs = run.on_all_devices(job), run.median(job, TENSORSTORE)
         detail = f"{_pace(job, ours)}; TensorStore {_pace(job, theirs)}"
         chunk_bytes = math.prod(job.data.workload.chunks) * job.data.tile.itemsize
         detail += f"; {_decoded(ours) / chunk_bytes / _ELEMENTS:.1f} chunks decoded a read"

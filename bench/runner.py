@@ -90,12 +90,11 @@ class Runner:
             samples.append(self._run_other(job, contender, samples))
         return middle(samples)
 
-    def on_all_devices(self, job: Job, repeats: int | None = None) -> Sample:
+    def on_all_devices(self, job: Job) -> Sample:
         """Run the job on every device, and return the first one's median."""
         first, *others = self.devices
-        side = dict.fromkeys(others, repeats or self.side_repeats)
-        self._run_mounts(job, {first: repeats or self.repeats} | side)
-        return self.median(job, first, repeats)
+        self._run_mounts(job, {first: self.repeats} | dict.fromkeys(others, self.side_repeats))
+        return self.median(job, first)
 
     def on_one_mount(self, job: Job, device: str) -> tuple[Sample, list[Sample], Sample]:
         """Run the job on a single mount, in which the dataset has many names.
