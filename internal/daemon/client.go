@@ -53,7 +53,13 @@ func (m Mount) Unmount(force bool) (warnings []string, err error) {
 
 // remove takes the mount out of the table without its daemon's help.
 func (m Mount) remove() error {
-	return unmountDevice(m.device, func(dir string) error { return unmount(dir, true) })
+	switch err := m.confirm(); {
+	case errors.Is(err, ErrNotMounted):
+		return nil // someone else has, and its device number may be another mount's
+	case err != nil:
+		return err
+	}
+	return m.removeEverywhere(readTable, func(dir string) error { return unmount(dir, true) })
 }
 
 func (m Mount) askToUnmount(force bool) ([]string, error) {
@@ -97,8 +103,18 @@ func (m Mount) dial() (conn *net.UnixConn, pid int, err error) {
 	}
 	// A mount appears a moment before its socket, and dies a moment after it.
 	for deadline := time.Now().Add(probeTimeout); time.Now().Before(deadline); time.Sleep(retryPause) {
-		if conn, pid, err = m.connect(); conn != nil || err != nil {
-			return conn, pid, err
+		if conn, pid, err = m.connect(); err != nil {
+			return nil, 0, err
+		}
+		// Once the mount is gone, its device number leads to another's daemon.
+		if err := m.confirm(); err != nil {
+			if conn != nil {
+				conn.Close()
+			}
+			return nil, 0, err
+		}
+		if conn != nil {
+			return conn, pid, nil
 		}
 		if m.isDead() {
 			return nil, 0, ErrDead

@@ -17,6 +17,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/moby/sys/mountinfo"
+
 	"github.com/zarrfs/zarrfs/internal/stats"
 )
 
@@ -67,6 +69,45 @@ func TestTopOfStackedMounts(t *testing.T) {
 	stacked := table{{ID: 7, Parent: 1, Mountpoint: "/m"}, {ID: 3, Parent: 9, Mountpoint: "/m"}, {ID: 9, Parent: 7, Mountpoint: "/m"}}
 	if top := stacked.top("/m"); top == nil || top.ID != 3 {
 		t.Errorf("the top is %+v", top)
+	}
+}
+
+func TestUnmountingSparesWhoeverGetsTheDeviceNumber(t *testing.T) {
+	m := Mount{Dir: "/m", source: "a.zarr", device: "0:50"}
+	at := func(dir, source string) *mountinfo.Info {
+		return &mountinfo.Info{ID: 7, Parent: 1, Minor: 50, FSType: fsType, Source: source, Mountpoint: dir}
+	}
+	ours, bound := at("/m", "a.zarr"), at("/bound", "a.zarr")
+	for name, c := range map[string]struct {
+		tables []table // at the start, and after each unmount
+		want   []string
+	}{
+		"elsewhere":                  {[]table{{ours}, {at("/other", "a.zarr")}, {}}, []string{"/m"}},
+		"in the same place":          {[]table{{ours}, {ours}, {}}, []string{"/m"}},
+		"after a bind mount":         {[]table{{ours, bound}, {ours}, {bound}, {}}, []string{"/bound", "/m"}},
+		"after an unmount spreads":   {[]table{{ours, bound}, {at("/other", "a.zarr")}, {}}, []string{"/bound"}},
+		"before the unmount started": {[]table{{at("/m", "b.zarr")}, {}}, nil},
+	} {
+		var removed []string
+		err := m.removeEverywhere(func() (table, error) { return c.tables[len(removed)], nil }, func(dir string) error {
+			removed = append(removed, dir)
+			return nil
+		})
+		if err != nil || !slices.Equal(removed, c.want) {
+			t.Errorf("%s: unmounted %v, want %v; error %v", name, removed, c.want, err)
+		}
+	}
+}
+
+func TestADaemonIsNotAskedOnceItsMountHasLeft(t *testing.T) {
+	m := Mount{Dir: t.TempDir(), device: fmt.Sprint("test:", os.Getpid()), owner: os.Geteuid()}
+	successor, err := listen(m.device)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer successor.Close()
+	if _, _, err := m.dial(); !errors.Is(err, ErrNotMounted) {
+		t.Errorf("dialling gave %v", err)
 	}
 }
 

@@ -166,31 +166,47 @@ func Prepare(dir string) (removed bool, err error) {
 	return removed, err
 }
 
-// unmountDevice calls remove for each place where a device is mounted, bind
-// mounts first. It reads the table anew each time, because one unmount may
-// propagate, and must never hit what was mounted above or below.
-func unmountDevice(device string, remove func(dir string) error) error {
-	for {
-		t, err := readTable()
-		if err != nil {
-			return err
-		}
-		var last *mountinfo.Info
-		for _, entry := range t {
-			if entry.FSType == fsType && deviceOf(entry) == device {
-				last = entry
+// confirm fails if the mount has left its directory since it was found.
+func (m Mount) confirm() error {
+	now, err := Find(m.Dir)
+	if err == nil && now != m {
+		err = fmt.Errorf("%s has been mounted anew: what was there is %w", m.Dir, ErrNotMounted)
+	}
+	return err
+}
+
+// removeEverywhere calls remove for each place where the mount is now, bind mounts
+// first. Those places are listed once, because the kernel gives the device number to
+// another mount as soon as the last is gone. Each later one is checked again, because
+// an unmount may propagate, and must never hit what was mounted above or below.
+func (m Mount) removeEverywhere(read func() (table, error), remove func(dir string) error) error {
+	t, err := read()
+	if err != nil {
+		return err
+	}
+	places := slices.DeleteFunc(slices.Clone(t), func(entry *mountinfo.Info) bool { return !m.is(entry) })
+	for i, place := range slices.Backward(places) {
+		if i < len(places)-1 {
+			if t, err = read(); err != nil {
+				return err
 			}
 		}
-		if last == nil {
-			return nil
+		dir := place.Mountpoint
+		if !slices.ContainsFunc(t, func(entry *mountinfo.Info) bool { return m.is(entry) && entry.Mountpoint == dir }) {
+			continue
 		}
-		if top := t.top(last.Mountpoint); top == nil || deviceOf(top) != device {
-			return fmt.Errorf("another file system is mounted over %s", last.Mountpoint)
+		if top := t.top(dir); top == nil || !m.is(top) {
+			return fmt.Errorf("another file system is mounted over %s", dir)
 		}
-		if err := remove(last.Mountpoint); err != nil {
+		if err := remove(dir); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+func (m Mount) is(entry *mountinfo.Info) bool {
+	return entry.FSType == fsType && deviceOf(entry) == m.device && entry.Source == m.source
 }
 
 // unmount removes a mount point. A lazy unmount succeeds even if it is busy.

@@ -51,7 +51,7 @@ type Mounted interface {
 type Daemon struct {
 	fs       Mounted
 	log      *slog.Logger
-	device   string
+	mount    Mount
 	listener *net.UnixListener
 
 	released chan struct{} // closed when fs.Wait has returned
@@ -72,6 +72,9 @@ type Daemon struct {
 // If it fails, it has detached the mount.
 func New(dir string, fs Mounted, log *slog.Logger) (*Daemon, error) {
 	m, err := Find(dir)
+	if errors.Is(err, ErrNotMounted) {
+		return nil, err // whatever is there now is not ours to detach
+	}
 	var listener *net.UnixListener
 	if err == nil {
 		listener, err = listen(m.device)
@@ -80,7 +83,7 @@ func New(dir string, fs Mounted, log *slog.Logger) (*Daemon, error) {
 		return nil, errors.Join(fmt.Errorf("opening the control socket: %w", err), unmount(dir, true))
 	}
 	d := &Daemon{
-		fs: fs, log: log, device: m.device, listener: listener,
+		fs: fs, log: log, mount: m, listener: listener,
 		released: make(chan struct{}), detached: make(chan struct{}), ended: make(chan struct{}),
 	}
 	d.patience, d.giveUp = context.WithCancel(context.Background())
@@ -159,7 +162,7 @@ func (d *Daemon) detach(evenIfBusy bool) error {
 	if isClosed(d.released) || isClosed(d.detached) {
 		return nil
 	}
-	err := unmountDevice(d.device, func(dir string) error {
+	err := d.mount.removeEverywhere(readTable, func(dir string) error {
 		err := unmount(dir, false)
 		if evenIfBusy && errors.Is(err, ErrBusy) {
 			d.log.Warn("detaching a busy mount")
