@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/zarrfs/zarrfs/internal/cache"
+	"github.com/zarrfs/zarrfs/internal/store"
 )
 
 // Deliveries cache chunks as they are stored. Touching and pinning new memory for
@@ -25,8 +26,7 @@ func (a *Array) roomFor(l *load) int64 {
 	if !l.entry.Key.Encoded || a.Meta.Sharding == nil {
 		return most
 	}
-	object, slot := a.Meta.Locate(l.chunk)
-	if _, at, ok := a.placeOf(object, slot, l.need); ok && at.Length > 0 && at.Length < most {
+	if from, at, err := a.placeOf(l.chunk, l.need); err == nil && from.version != store.Any && at.Length > 0 && at.Length < most {
 		step := ceilDiv(most, encodedSizes)
 		return ceilDiv(at.Length, step) * step
 	}

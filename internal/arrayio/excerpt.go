@@ -16,9 +16,9 @@ func (a *Array) wantsExcerpt(l *load) bool {
 // the whole chunk is read and any error is about that.
 func (a *Array) fetchExcerpt(l *load) bool {
 	e := a.engine
-	object, slot := a.Meta.Locate(l.chunk)
-	from, whole, ok := a.placeOf(object, slot, l.need)
-	if !ok || whole.Length < codec.ExcerptHead || whole.Length > a.encodedLimit(l.chunk) {
+	object, _ := a.Meta.Locate(l.chunk)
+	from, whole, err := a.placeOf(l.chunk, l.need)
+	if err != nil || from.version == store.Any || whole.Length < codec.ExcerptHead || whole.Length > a.encodedLimit(l.chunk) {
 		return false
 	}
 	get := func(part codec.Extent, into []byte) ([]byte, error) {
@@ -39,7 +39,7 @@ func (a *Array) fetchExcerpt(l *load) bool {
 	l.buf = e.cache.Alloc(room(x.Size))
 	rest := l.buf.Bytes[copy(l.buf.Bytes, x.Head):]
 	data, err := get(x.Rest, rest)
-	if err != nil || &data[0] != &rest[0] {
+	if err != nil || !startsAt(data, rest) {
 		e.cache.Free(l.buf)
 		l.buf = nil
 		return false
@@ -47,18 +47,4 @@ func (a *Array) fetchExcerpt(l *load) bool {
 	l.stamp, l.data = from, l.buf.Bytes[:length]
 	l.excerpt, l.shape, l.first, l.size = true, x.Shape, x.Start, x.Size
 	return true
-}
-
-// placeOf returns where a chunk lies in one version of its object.
-func (a *Array) placeOf(object int64, slot int, need int64) (from stamp, at codec.Extent, ok bool) {
-	if a.Meta.Sharding == nil {
-		now := a.clock.Load()
-		info, err := a.Store.Stat(a.engine.ctx, a.key(object))
-		return stamp{info.Version, now}, codec.Extent{Length: info.Size}, err == nil && info.Version != store.Any
-	}
-	index, err := a.index(a.engine.ctx, object, need)
-	if err != nil || index.extents == nil {
-		return from, at, false
-	}
-	return index.stamp, index.extents[slot], index.version != store.Any
 }

@@ -94,11 +94,8 @@ func (a *Array) fetchFromShard(ctx context.Context, object int64, index *shardIn
 	stored := make([]*fetch, 0, len(fetches))
 	for _, f := range fetches {
 		a.engine.cache.Free(f.lender) // of an earlier attempt
-		f.stamp, f.extent, f.data, f.lender, f.err = index.stamp, codec.Missing, nil, nil, nil
-		if index.extents != nil {
-			_, slot := a.Meta.Locate(f.chunk)
-			f.extent = index.extents[slot]
-		}
+		_, slot := a.Meta.Locate(f.chunk)
+		f.stamp, f.extent, f.data, f.lender, f.err = index.stamp, index.extent(slot), nil, nil, nil
 		f.missing = f.extent == codec.Missing
 		switch {
 		case f.extent.Length > a.encodedLimit(f.chunk):
@@ -171,13 +168,20 @@ func (a *Array) confirm(chunk int64, old stamp, need int64) (stamp, bool) {
 	if old.version == store.Any {
 		return stamp{}, false
 	}
-	object, _ := a.Meta.Locate(chunk)
+	now, _, err := a.placeOf(chunk, need)
+	return now, err == nil && now.version == old.version
+}
+
+// placeOf returns the version of a chunk's object as of need, and where the chunk
+// lies in that, which may be codec.Missing.
+func (a *Array) placeOf(chunk, need int64) (stamp, codec.Extent, error) {
+	object, slot := a.Meta.Locate(chunk)
 	if a.Meta.Sharding != nil {
 		index, err := a.index(a.engine.ctx, object, need)
 		if err != nil {
-			return stamp{}, false
+			return stamp{}, codec.Missing, err
 		}
-		return index.stamp, index.version == old.version
+		return index.stamp, index.extent(slot), nil
 	}
 	now := a.clock.Load()
 	var info store.Info
@@ -186,9 +190,9 @@ func (a *Array) confirm(chunk int64, old stamp, need int64) (stamp, bool) {
 		return err
 	})
 	if errors.Is(err, store.ErrNotFound) {
-		info.Version, err = store.Absent, nil
+		return stamp{store.Absent, now}, codec.Missing, nil
 	}
-	return stamp{info.Version, now}, err == nil && info.Version == old.version
+	return stamp{info.Version, now}, codec.Extent{Length: info.Size}, err
 }
 
 // groups divides items into the sets that are worth fetching together: small

@@ -42,6 +42,13 @@ func (x *shardIndex) staleFor(need int64) bool {
 	return x.checked < need
 }
 
+func (x *shardIndex) extent(slot int) codec.Extent {
+	if x.extents == nil {
+		return codec.Missing
+	}
+	return x.extents[slot]
+}
+
 type indexKey struct {
 	array  uint64
 	object int64

@@ -180,7 +180,7 @@ func (a *Array) decodeOnCPU(l *load) error {
 	return a.Meta.Codec.Decode(l.buf.Bytes[:l.size:l.size], l.data, l.shape)
 }
 
-func startsAt(data []byte, buf *cache.Buffer) bool { return len(data) > 0 && &data[0] == &buf.Bytes[0] }
+func startsAt(data, buf []byte) bool { return len(data) > 0 && &data[0] == &buf[0] }
 
 // publish ends a load with its error, as missing, or with the chunk in l.buf.
 func (a *Array) publish(l *load, err error) {
@@ -191,7 +191,7 @@ func (a *Array) publish(l *load, err error) {
 		c.checked, c.err, c.failedAt = max(c.checked, l.need), a.ChunkError(l.chunk, err), time.Now()
 	case l.missing:
 	case l.entry.Key.Encoded:
-		if buf, l.buf = l.buf, nil; startsAt(l.data, buf) {
+		if buf, l.buf = l.buf, nil; startsAt(l.data, buf.Bytes) {
 			c.length = int64(len(l.data))
 		}
 		a.keepEncoded(l.entry.Key, int64(len(buf.Bytes)))

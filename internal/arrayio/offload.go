@@ -120,7 +120,7 @@ func (a *Array) retryOnCPU(l *load) {
 // gpuJob describes a fetched chunk to the GPU, if the GPU can take it.
 func (a *Array) gpuJob(buf *cache.Buffer, data []byte, shape []int64) (job gpu.Job, ok bool) {
 	_, inArena := buf.Offset()
-	if !inArena || !startsAt(data, buf) {
+	if !inArena || !startsAt(data, buf.Bytes) {
 		return job, false
 	}
 	var plan codec.Plan
