@@ -34,9 +34,9 @@ type Driver interface {
 	Bind() error
 	Alloc(size int64) (Ptr, error)
 	Free(p Ptr) error
-	// Pin locks host memory for the rest of the process. A copy must not cross
-	// from one pinned range into another.
-	Pin(host []byte) error
+	// Pin locks host memory for the rest of the process, and returns where kernels
+	// reach it, or zero. A copy must not cross from one pinned range into another.
+	Pin(host []byte) (Ptr, error)
 	NewStream() (Stream, error)
 	// Import opens another process's allocation and returns its real size.
 	Import(handle [64]byte) (Ptr, int64, error)

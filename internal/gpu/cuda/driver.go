@@ -17,6 +17,7 @@ const (
 	scheduleBlockingSync = 4
 	streamNonBlocking    = 1
 	ipcLazyPeerAccess    = 1
+	registerDeviceMap    = 2
 )
 
 // ipcHandle is CUipcMemHandle, which is passed by value.
@@ -45,6 +46,7 @@ type dynamic struct {
 	cuMemAlloc                func(p *Ptr, size int64) int32
 	cuMemFree                 func(p Ptr) int32
 	cuMemHostRegister         func(host *byte, size int, flags uint32) int32
+	cuMemHostGetDevicePointer func(p *Ptr, host *byte, flags uint32) int32
 	cuMemGetAddressRange      func(base *Ptr, size *int64, p Ptr) int32
 	cuIpcOpenMemHandle        func(p *Ptr, handle ipcHandle, flags uint32) int32
 	cuIpcCloseMemHandle       func(p Ptr) int32
@@ -69,8 +71,8 @@ func loadDriver() (*dynamic, string, error) {
 		"cuDevicePrimaryCtxSetFlags_v2": &d.cuDevicePrimaryCtxSetFlag, "cuDevicePrimaryCtxRetain": &d.cuDevicePrimaryCtxRetain,
 		"cuCtxSetCurrent": &d.cuCtxSetCurrent, "cuModuleLoadData": &d.cuModuleLoadData, "cuModuleGetFunction": &d.cuModuleGetFunction,
 		"cuMemAlloc_v2": &d.cuMemAlloc, "cuMemFree_v2": &d.cuMemFree, "cuMemHostRegister_v2": &d.cuMemHostRegister,
-		"cuMemGetAddressRange_v2": &d.cuMemGetAddressRange,
-		"cuIpcOpenMemHandle_v2":   &d.cuIpcOpenMemHandle, "cuIpcCloseMemHandle": &d.cuIpcCloseMemHandle,
+		"cuMemGetAddressRange_v2": &d.cuMemGetAddressRange, "cuMemHostGetDevicePointer_v2": &d.cuMemHostGetDevicePointer,
+		"cuIpcOpenMemHandle_v2": &d.cuIpcOpenMemHandle, "cuIpcCloseMemHandle": &d.cuIpcCloseMemHandle,
 		"cuStreamCreate": &d.cuStreamCreate, "cuStreamSynchronize": &d.cuStreamSynchronize,
 		"cuMemcpyHtoDAsync_v2": &d.cuMemcpyHtoDAsync, "cuMemcpyDtoHAsync_v2": &d.cuMemcpyDtoHAsync,
 		"cuLaunchKernel": &d.cuLaunchKernel,
@@ -140,8 +142,12 @@ func (d *dynamic) Alloc(size int64) (p Ptr, err error) {
 
 func (d *dynamic) Free(p Ptr) error { return d.check("cuMemFree", d.cuMemFree(p)) }
 
-func (d *dynamic) Pin(host []byte) error {
-	return d.check("cuMemHostRegister", d.cuMemHostRegister(&host[0], len(host), 0))
+func (d *dynamic) Pin(host []byte) (mapped Ptr, err error) {
+	err = d.check("cuMemHostRegister", d.cuMemHostRegister(&host[0], len(host), registerDeviceMap))
+	if err != nil || d.cuMemHostGetDevicePointer(&mapped, &host[0], 0) != 0 {
+		return 0, err
+	}
+	return mapped, nil
 }
 
 func (d *dynamic) Import(handle [64]byte) (Ptr, int64, error) {

@@ -89,11 +89,12 @@ func (d *driver) CloseImport(p cuda.Ptr) error {
 	return d.Free(p)
 }
 
-func (d *driver) Pin(host []byte) error {
+func (d *driver) Pin(host []byte) (cuda.Ptr, error) {
+	mapped := d.add(host)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.pinned = append(d.pinned, host)
-	return nil
+	return mapped, nil
 }
 
 // isPinned fails for memory that is pinned only in part.

@@ -47,6 +47,7 @@ func (c *compression) build() error {
 			count++
 		}
 	}
+	c.transfer(&c.uploads)
 	c.copy(&before)
 	checkStatuses, err := c.call(&c.streams, true)
 	if err != nil {

@@ -30,9 +30,7 @@ type decoding struct {
 	unshuffles []kernels.Rearrange
 	swaps      []kernels.Rearrange
 	transposes copies
-
-	places    copies
-	downloads []step
+	places     copies
 }
 
 func (l *lane) decode(jobs []wire.Job) error {
@@ -122,8 +120,7 @@ func (d *decoding) finish(plan codec.Plan, at cuda.Ptr) cuda.Ptr {
 
 func (d *decoding) deliver(job wire.Job, chunk cuda.Ptr) error {
 	if job.Target == 0 {
-		out := job.Output
-		d.downloads = append(d.downloads, func() error { return d.host.download(d.stream, out.Offset, out.Length, chunk.Add(out.Skip)) })
+		d.download(job.Output.Offset, job.Output.Length, chunk.Add(job.Output.Skip))
 		return nil
 	}
 	to := d.targets.get(job.Target)
@@ -138,6 +135,7 @@ func (d *decoding) deliver(job wire.Job, chunk cuda.Ptr) error {
 
 // emit turns the operations into steps.
 func (d *decoding) emit() error {
+	d.transfer(&d.uploads)
 	d.copy(&d.before)
 	checkStatuses, err := d.call(&d.streams, false)
 	if err != nil {
@@ -157,7 +155,7 @@ func (d *decoding) emit() error {
 	d.then(func() error { return d.verify(sums) })
 
 	d.copy(&d.places)
-	d.steps = append(d.steps, d.downloads...)
+	d.transfer(&d.downloads)
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"iter"
 	"sync"
 	"sync/atomic"
 
@@ -13,42 +14,64 @@ import (
 type host struct {
 	driver   cuda.Driver
 	mem      []byte
-	segments []sync.Once // none if the memory must not be pinned
+	segments []segment // none if the memory must not be pinned
 	pinned   atomic.Int64
 }
 
-func newHost(driver cuda.Driver, arena []byte) *host {
-	return &host{driver: driver, mem: arena, segments: make([]sync.Once, (len(arena)+wire.Segment-1)/wire.Segment)}
+type segment struct {
+	once   sync.Once
+	mapped cuda.Ptr
 }
 
-// transfer copies size bytes between an offset of the host and the device.
-func (h *host) transfer(off, size int64, device cuda.Ptr, move func(host []byte, device cuda.Ptr) error) error {
-	for size > 0 {
-		segment := off / wire.Segment
-		if segment < int64(len(h.segments)) {
-			h.segments[segment].Do(func() { h.pin(segment) })
+// part is a range of the host that lies in one segment.
+type part struct {
+	bytes  []byte
+	mapped cuda.Ptr // where kernels reach it; zero if they cannot
+}
+
+func newHost(driver cuda.Driver, arena []byte) *host {
+	return &host{driver: driver, mem: arena, segments: make([]segment, (len(arena)+wire.Segment-1)/wire.Segment)}
+}
+
+// parts pins a range of the host, and yields each part with its offset in the range.
+func (h *host) parts(off, size int64) iter.Seq2[int64, part] {
+	return func(yield func(int64, part) bool) {
+		for at := off; at < off+size; {
+			n := at / wire.Segment
+			p := part{bytes: h.mem[at:min(off+size, (n+1)*wire.Segment)]}
+			if mapped := h.pin(n); mapped != 0 {
+				p.mapped = mapped.Add(at % wire.Segment)
+			}
+			if !yield(at-off, p) {
+				return
+			}
+			at += int64(len(p.bytes))
 		}
-		n := min(size, (segment+1)*wire.Segment-off)
-		if err := move(h.mem[off:off+n], device); err != nil {
-			return err
-		}
-		off, size, device = off+n, size-n, device.Add(n)
 	}
-	return nil
 }
 
 // pin ignores a failure, which only makes the segment's copies slower.
-func (h *host) pin(segment int64) {
-	rest := h.mem[segment*wire.Segment:]
-	if b := rest[:min(len(rest), wire.Segment)]; h.driver.Pin(b) == nil {
-		h.pinned.Add(int64(len(b)))
+func (h *host) pin(n int64) cuda.Ptr {
+	if n >= int64(len(h.segments)) {
+		return 0
 	}
-}
-
-func (h *host) upload(s cuda.Stream, dst cuda.Ptr, off, size int64) error {
-	return h.transfer(off, size, dst, func(b []byte, p cuda.Ptr) error { return s.Upload(p, b) })
+	s := &h.segments[n]
+	s.once.Do(func() {
+		rest := h.mem[n*wire.Segment:]
+		b := rest[:min(len(rest), wire.Segment)]
+		if mapped, err := h.driver.Pin(b); err == nil {
+			s.mapped = mapped
+			h.pinned.Add(int64(len(b)))
+		}
+	})
+	return s.mapped
 }
 
 func (h *host) download(s cuda.Stream, off, size int64, src cuda.Ptr) error {
-	return h.transfer(off, size, src, s.Download)
+	for at, p := range h.parts(off, size) {
+		if err := s.Download(p.bytes, src.Add(at)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -20,6 +20,8 @@ type program struct {
 	table   []byte
 	tableAt cuda.Ptr // known once sealed
 	steps   []step
+
+	uploads, downloads transfers
 }
 
 type step func() error
@@ -74,13 +76,6 @@ func (p *program) execute() error {
 	return p.stream.Wait()
 }
 
-// upload returns a region that will hold size bytes of the host.
-func (p *program) upload(off, size int64) cuda.Ptr {
-	at := p.reserve(size)
-	p.then(func() error { return p.host.upload(p.stream, at, off, size) })
-	return at
-}
-
 // launch runs a kernel over ops operations that have bytes in all.
 func (p *program) launch(kernel string, ops int, bytes int64, a, b section) {
 	if ops > 0 {
@@ -106,7 +101,7 @@ type copies struct {
 // add copies a piece from the chunk at src to the buffer at dst.
 func (c *copies) add(dst, src cuda.Ptr, p grid.Piece) {
 	op := kernels.Copy{Src: src.Add(p.ChunkOff), Dst: dst.Add(p.BufOff), FirstDim: int64(len(c.dims)), Rank: int64(len(p.Dims))}
-	divisible := int64(op.Src|op.Dst) | p.Run | 16
+	divisible := int64(op.Src|op.Dst) | p.Run | widestWord
 	for _, d := range p.Dims {
 		c.dims = append(c.dims, kernels.Dim{Count: d.Count, SrcStride: d.ChunkStride, DstStride: d.BufStride})
 		divisible |= d.ChunkStride | d.BufStride
