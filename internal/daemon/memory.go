@@ -19,8 +19,11 @@ import (
 const (
 	heapTarget = 160 << 20
 	heapSlack  = 32 << 20
-	// gcPercent makes collections rare while the live heap is small.
-	gcPercent = 400
+	// minGarbage makes collections rare while the live heap is small. More would
+	// only make a long read take more memory than a short one.
+	minGarbage = 16 << 20
+	// minLive is the runtime's own floor for the heap that its percentage applies to.
+	minLive = 4 << 20
 )
 
 // TuneGC holds the Go runtime to heapTarget. A fixed limit would have it collect
@@ -30,14 +33,15 @@ func TuneGC() {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
-	debug.SetGCPercent(gcPercent)
 	followHeap(struct{}{})
 }
 
 func followHeap(struct{}) {
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	debug.SetMemoryLimit(max(heapTarget, int64(live[0].Value.Uint64())*5/4+heapSlack))
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(samples)
+	live := max(minLive, int64(samples[0].Value.Uint64()))
+	debug.SetGCPercent(int(max(100, 100*minGarbage/live)))
+	debug.SetMemoryLimit(max(heapTarget, live*5/4+heapSlack))
 	// The object holds a pointer so that it is not batched with longer-lived ones.
 	runtime.AddCleanup(new(*byte), followHeap, struct{}{})
 }
