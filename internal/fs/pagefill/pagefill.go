@@ -218,7 +218,8 @@ func (f *FS) follow(in *fuse.ReadIn) *run {
 		n.high, n.scanned = 0, 0
 	}
 	n.high, n.scanned = max(n.high, end), n.scanned+end-off
-	if n.scanned < startAfter || n.handles[in.Fh] != n.newest {
+	proven := n.scanned >= startAfter || n.scanned >= max(n.high, startSooner)
+	if !proven || n.handles[in.Fh] != n.newest {
 		return nil
 	}
 	n.run = f.newRun(n, *in, n.high+reach)

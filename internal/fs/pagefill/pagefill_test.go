@@ -144,11 +144,19 @@ func (k *kernel) scan(in fuse.ReadIn, from, to int64) int64 {
 func TestAScanFindsItsPagesStored(t *testing.T) {
 	k := newKernel(t, fileSize)
 	fh := k.open(syscall.O_RDONLY)
-	if end := k.scan(fuse.ReadIn{Fh: fh}, 0, fileSize); end != fileSize || k.requested > startAfter+4*readAhead {
+	if end := k.scan(fuse.ReadIn{Fh: fh}, 0, fileSize); end != fileSize || k.requested > startSooner+4*readAhead {
 		t.Errorf("read up to %d, of which the kernel asked for %d", end, k.requested)
 	}
 	if k.Release(nil, &fuse.ReleaseIn{Fh: fh}); len(k.inodes) != 0 || int64(len(k.pages)) != fileSize/pageSize+1 {
 		t.Errorf("%d inodes and %d pages remain", len(k.inodes), len(k.pages))
+	}
+}
+
+func TestAScanFromTheMiddleIsFilledLater(t *testing.T) {
+	k := newKernel(t, fileSize)
+	k.scan(fuse.ReadIn{Fh: k.open(syscall.O_RDONLY)}, 20<<20, fileSize)
+	if k.requested < startAfter || k.requested > startAfter+4*readAhead {
+		t.Errorf("the kernel asked for %d bytes", k.requested)
 	}
 }
 
@@ -172,7 +180,8 @@ func TestWhatIsNotFilled(t *testing.T) {
 	for name, read := range map[string]func(k *kernel){
 		"scattered reads": func(k *kernel) {
 			in := fuse.ReadIn{Fh: k.open(syscall.O_RDONLY)}
-			for off := int64(0); off < fileSize-8<<20; off += 8 << 20 {
+			k.scan(in, 0, 4096)
+			for off := int64(8 << 20); off < fileSize-8<<20; off += 8 << 20 {
 				k.scan(in, off, off+2<<20)
 			}
 		},

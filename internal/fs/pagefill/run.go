@@ -19,10 +19,13 @@ import (
 // just then, it would stay in the kernel until the mount was forced off.
 const (
 	startAfter = 16 << 20 // of a scan
-	legSize    = 16 << 20 // a gate costs a round trip, about 3% of a leg's time
-	firstLeg   = 4 << 20  // nothing is stored yet, so the reader waits for all of it
-	legsKept   = 6        // behind the latest, of which the reader may be on the third
-	pieceSize  = 1 << 20
+	// startSooner is for a scan from the first byte, so that the run gets going while
+	// the first chunks are decoded. It exceeds what is read for a header.
+	startSooner = 2 << 20
+	legSize     = 16 << 20 // a gate costs a round trip, about 3% of a leg's time
+	firstLeg    = 4 << 20  // nothing is stored yet, so the reader waits for all of it
+	legsKept    = 6        // behind the latest, of which the reader may be on the third
+	pieceSize   = 1 << 20
 	// patience bounds a gate's wait for bytes that the reader may never want.
 	patience = time.Second
 )
