@@ -158,7 +158,8 @@ def _cost(run: Runner) -> Lines:
         return Line(job.name, "resident MiB", peak / MIB, (budgets + _OVERHEAD) / MIB, at_most=True)
 
     flags = ("--cache", "512M", "--gpu-memory", "2G")
-    jobs = [Readers(run.data("seed", copies), 4, *flags) for copies in (2, 20)]
+    # With less data, the readers end before all of their slabs have been resident at once.
+    jobs = [Readers(run.data("seed", copies), 4, *flags) for copies in (5, 50)]
     small, large = (run.median(job, run.devices[0], 1) for job in jobs)
     name, growth = jobs[1].name, (large.peak_bytes or 0) / (small.peak_bytes or 1)
     yield Line(name, "time / a tenth's", large.seconds / small.seconds, 11, at_most=True)

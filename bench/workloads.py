@@ -23,6 +23,8 @@ import tensorstore as ts
 
 MIB = 1 << 20
 CORES = len(os.sched_getaffinity(0))
+# A larger store links to its tile's chunks, to fit in RAM. No rate is measured on one.
+_MOST_COPIES = 20
 
 Values = npt.NDArray[Any]
 Shape = tuple[int, ...]
@@ -266,7 +268,10 @@ class Dataset:
             return
         # Copying encoded chunks is many times quicker than encoding them again.
         rows = list((Dataset(self.root, self.workload).store / "c").iterdir())
-        in_threads(
-            lambda n: shutil.copytree(rows[0].with_name(str(n % len(rows))), store / "c" / str(n)),
-            range(len(rows) * self.copies),
-        )
+        copy: Callable[[str, str], object] = os.link if self.copies > _MOST_COPIES else shutil.copy
+
+        def repeat(n: int) -> None:
+            row = rows[0].with_name(str(n % len(rows)))
+            shutil.copytree(row, store / "c" / str(n), copy_function=copy)
+
+        in_threads(repeat, range(len(rows) * self.copies))
