@@ -29,8 +29,11 @@ type Array struct {
 	remote bool
 	queue  *queue
 
-	clock      atomic.Int64
-	lastChange atomic.Int64
+	halved atomic.Bool // see halvable
+
+	clock       atomic.Int64
+	lastChange  atomic.Int64
+	changeCount atomic.Int64
 	// changes has the time of the last change of any object that hashes to each
 	// place. It is made at the first change.
 	changes atomic.Pointer[[1024]atomic.Int64]
@@ -50,6 +53,7 @@ func (e *Engine) Open(s store.Store, path string, meta *zarr.Array) *Array {
 	if a.remote {
 		a.queue = e.remote
 	}
+	a.halved.Store(a.halvable())
 	return a
 }
 
@@ -62,6 +66,7 @@ func (a *Array) Changed(object int64) {
 	now := a.clock.Add(1)
 	raise(a.changeOf(object), now)
 	raise(&a.lastChange, now)
+	a.changeCount.Add(1)
 }
 
 func (a *Array) changeOf(object int64) *atomic.Int64 {

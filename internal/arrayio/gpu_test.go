@@ -52,6 +52,25 @@ func TestTheGPUDecodesEveryFormat(t *testing.T) {
 	})
 }
 
+// Short and aligned copies are a kernel's, and the others the driver's. The largest
+// chunks also cross from one pinned segment into the next.
+func TestChunksOfAnySizeCrossTheBus(t *testing.T) {
+	onGPUs(t, func(t *testing.T, cfg Config) {
+		for _, c := range []struct{ rows, width, cache int64 }{
+			{1, 15, 0}, {1, 1001, 0}, {1, 1<<20 - 1, 0}, {1, 7<<20 + 3, 0},
+			{602, 1001, 4 << 20}, // bands that start at odd bytes
+		} {
+			l := layout{dtype: "uint8", shape: []int64{c.rows, 4 * c.width}, chunks: []int64{c.rows, c.width}}
+			cfg.CacheBytes = c.cache
+			f, e := newFixture(t, l, nil), newEngine(t, cfg)
+			f.scanAll(t, f.open(t, e))
+			if status := e.GPUStatus(); status.Fallbacks > 0 || e.cfg.Stats.BytesDecodedGPU.Load() < f.meta.Size() {
+				t.Errorf("%+v: %d bytes on the GPU: %+v", c, e.cfg.Stats.BytesDecodedGPU.Load(), status)
+			}
+		}
+	})
+}
+
 func TestChunksThatWaitForALaneShareABatch(t *testing.T) {
 	f := newFixture(t, layout{dtype: "uint16", shape: square.shape, chunks: []int64{16, 16}}, nil)
 	server := f.makeRemote()

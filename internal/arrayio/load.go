@@ -71,9 +71,11 @@ func (a *Array) run(set []*load) {
 	loads := a.admit(set)
 	err := contain(func() error { a.fetchLoads(loads); return nil })
 	for _, l := range loads {
-		switch {
-		case err != nil || l.err != nil || l.missing || l.entry.Key.Encoded:
+		if err != nil || l.err != nil || l.missing || l.entry.Key.Encoded {
 			a.publish(l, errors.Join(err, l.err))
+			continue
+		}
+		switch a.checkHalf(l); {
 		case a.wantsGPU(l) && a.decodeOnGPU(l):
 		case a.remote:
 			// The next request need not wait. The load's share of transit bounds these.

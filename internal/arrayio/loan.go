@@ -33,7 +33,7 @@ type lentRun struct {
 // which rest bytes remain. Loans keep chunks from being evicted, so all of them
 // together hold at most an eighth of the cache.
 func (l *Loan) take(e *Engine, from *entry, piece grid.Piece, rest int64) bool {
-	if l == nil || from.Buffer == nil || piece.Run < minLentRun || int64(len(l.runs))+piece.Size()/piece.Run > maxLentRuns {
+	if l == nil || piece.Run < minLentRun || int64(len(l.runs))+piece.Size()/piece.Run > maxLentRuns {
 		return false
 	}
 	size := int64(len(from.Buffer.Bytes))

@@ -19,7 +19,7 @@ const (
 	lightCores = 8
 	// gpuBacklog is how many bytes, for each core, can be waiting before the CPU
 	// takes longer than a batch.
-	gpuBacklog = 6 << 20
+	gpuBacklog = 16 << 20
 )
 
 // route says where a load would be decoded under Auto.

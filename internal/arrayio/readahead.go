@@ -24,7 +24,10 @@ const (
 	// remoteGrowth is the least ratio of window to bytes read where each step of
 	// growth costs a round trip.
 	remoteGrowth = 32
-	minWindow    = 32 << 20
+	// scanGrowth is how much more than it has read a stream is expected to read, if
+	// it began with a slab. A page fault's reads seldom do.
+	scanGrowth = 8
+	minWindow  = 32 << 20
 	// farWindow covers a GPU batch's latency, or a remote store's, at the rate
 	// of one reader (rows 1 and 2 of the benchmark).
 	farWindow = 256 << 20
@@ -80,16 +83,23 @@ func (s *stream) windowSteps() int64 {
 	enough := max(minWindow, 2*ceilDiv(int64(e.cores), streams)*stepBytes, min(a.slabs.bytes, e.cfg.CacheBytes))
 	read := min(s.consumed-s.threshold(), 1<<30)
 	earned := read * read / breakEven
-	if s.offloads() {
-		enough = max(enough, min(farWindow, farWindows/streams))
-	}
-	if a.remote {
+	switch {
+	case a.remote:
 		enough = max(enough, farWindow)
 		earned = max(earned, remoteGrowth*min(s.consumed, 1<<30))
+	case s.offloads():
+		enough = max(enough, min(farWindow, farWindows/streams))
+	case streams >= int64(e.cores):
+		// The readers' own loads keep every core busy.
+		enough = max(stepBytes, minWindow/streams)
 	}
-	if a.remote && s.consumed > sequentialAfter {
-		// Across thin chunks a few reads need a whole slab, long before they earn it.
+	// Across thin chunks a few reads need a whole slab, long before they earn it.
+	switch {
+	case s.consumed <= sequentialAfter:
+	case a.remote:
 		earned = max(earned, a.slabs.touchedBy(s.consumed))
+	case s.opensSlab():
+		earned = max(earned, a.slabs.touchedBy(scanGrowth*min(s.consumed, 1<<30)))
 	}
 	steps := min(ceilDiv(earned, stepBytes), min(enough, s.share.window)/stepBytes, maxSteps)
 	if s.passes() > 1 {

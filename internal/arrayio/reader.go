@@ -53,13 +53,19 @@ func (r *Reader) Lend(ctx context.Context, p []byte, off int64, loan *Loan) erro
 		return fmt.Errorf("%d bytes at %d are outside the %d of array %q", len(p), off, size, a.Path)
 	}
 	for len(p) > 0 {
-		b := r.follow(off, int64(len(p)))
-		if err := r.gather(ctx, p, a.Meta.Chunks.Range(a.Meta.Type.Size, off, b.length), b, loan); err != nil {
-			return err
+		b, early := r.follow(off, int64(len(p)), loan != nil)
+		if !early.serve(ctx, a, p, loan) {
+			if err := a.gather(ctx, r.since, p, a.pieces(off, b.length), b, loan); err != nil {
+				return err
+			}
 		}
 		p, off = p[b.length:], off+b.length
 	}
 	return nil
+}
+
+func (a *Array) pieces(off, length int64) iter.Seq[grid.Piece] {
+	return a.Meta.Chunks.Range(a.Meta.Type.Size, off, length)
 }
 
 // ReadBox fills p with a box in C order. It decodes only the chunks touched.
@@ -68,7 +74,7 @@ func (r *Reader) ReadBox(ctx context.Context, p []byte, box grid.Box) error {
 	if err := meta.Chunks.Check(box); err != nil {
 		return err
 	}
-	return r.gather(ctx, p, meta.Chunks.Pieces(meta.Type.Size, box), band{}, nil)
+	return r.array.gather(ctx, r.since, p, meta.Chunks.Pieces(meta.Type.Size, box), band{}, nil)
 }
 
 // Stored returns a chunk's encoded bytes, or store.ErrNotFound. It bypasses the
@@ -101,20 +107,16 @@ func (b *batch) add(piece grid.Piece, key cache.Key, need int64) {
 
 func (b *batch) keep(n int) { b.pieces, b.keys, b.needs = b.pieces[:n], b.keys[:n], b.needs[:n] }
 
-func (r *Reader) gather(ctx context.Context, p []byte, pieces iter.Seq[grid.Piece], in band, loan *Loan) error {
-	a := r.array
+// gather serves pieces to a reader that was made at the time since.
+func (a *Array) gather(ctx context.Context, since int64, p []byte, pieces iter.Seq[grid.Piece], in band, loan *Loan) error {
 	b, _ := batches.Get().(*batch)
 	defer batches.Put(b)
 	b.keep(0)
 	// A batch holds its chunks until the last has been copied.
 	most := int(min(maxBatch, max(1, a.engine.cfg.CacheBytes/8/a.slabs.entryBytes(in.rows))))
-	use := func(piece grid.Piece, e *entry) {
-		if !loan.take(a.engine, e, piece, int64(len(p))) {
-			a.copyPiece(p, piece, e)
-		}
-	}
+	use := func(piece grid.Piece, e *entry) { a.handOver(p, piece, e, loan) }
 	for piece := range pieces {
-		if b.add(piece, a.keyOf(piece.Chunk, in.rows), a.needed(piece.Chunk, r.since)); len(b.pieces) == most {
+		if b.add(piece, a.keyOf(piece.Chunk, in.rows), a.needed(piece.Chunk, since)); len(b.pieces) == most {
 			if err := a.visit(ctx, b, in, use); err != nil {
 				return err
 			}
@@ -220,11 +222,13 @@ func (a *Array) await(ctx context.Context, e *entry) error {
 	}
 }
 
-func (a *Array) copyPiece(p []byte, piece grid.Piece, e *entry) {
-	if e.Buffer == nil {
+// handOver lends a piece, or copies it into p.
+func (a *Array) handOver(p []byte, piece grid.Piece, e *entry, loan *Loan) {
+	switch {
+	case e.Buffer == nil:
 		piece.Fill(p, a.Meta.Fill)
-		return
+	case !loan.take(a.engine, e, piece, int64(len(p))):
+		piece.ChunkOff -= e.Value.skip
+		piece.Gather(p, e.Buffer.Bytes)
 	}
-	piece.ChunkOff -= e.Value.skip
-	piece.Gather(p, e.Buffer.Bytes)
 }

@@ -111,3 +111,28 @@ func TestReadAheadGetsMoreGoroutinesWhileReadersWait(t *testing.T) {
 	close(release)
 	tasks.Wait()
 }
+
+func TestAScanReusesEachSlabsMemoryForTheNext(t *testing.T) {
+	const slab = minScan
+	f := newFixture(t, layout{dtype: "uint8", shape: []int64{4 * slab >> 12, 4096}, chunks: []int64{slab >> 12, 256}, codecs: little}, nil)
+	e := newEngine(t, Config{CacheBytes: 3 * slab})
+	e.cores = 1
+	r := f.open(t, e)
+	// The last read ends in the third slab.
+	f.scan(t, r, 1000, 2*slab+1000)
+	if e.loads.Wait(); e.CacheBytes() > 2*slab+slab/16 {
+		t.Errorf("%d bytes are cached for one slab and its read-ahead", e.CacheBytes())
+	}
+}
+
+func TestOnlyAReadThatBeganWithASlabSoonEarnsTheRest(t *testing.T) {
+	f := newFixture(t, layout{dtype: "uint8", shape: []int64{8, 2048, 1024}, chunks: []int64{2, 16, 1024}, codecs: little}, nil)
+	const slab, length = 4 << 20, 1<<20 + 128<<10
+	for from, want := range map[int]bool{slab: true, slab + 128<<10: false} {
+		e := newEngine(t, Config{})
+		f.scan(t, f.open(t, e), from, from+length)
+		if e.loads.Wait(); decoded(e) >= slab != want {
+			t.Errorf("reading from %d decoded %d bytes", from, decoded(e))
+		}
+	}
+}

@@ -25,6 +25,7 @@ type slabs struct {
 	chunks     int64 // in each slab
 	chunkBytes int64 // of the largest chunk
 	bytes      int64 // of the largest slab, decoded
+	run        int64 // the most bytes that lie together both in a chunk and in the file
 }
 
 // rows is a range of rows, counted from a slab's first. The zero value means all.
@@ -39,7 +40,7 @@ type place struct {
 
 func newSlabs(g grid.Grid, itemSize int64) slabs {
 	shape, largest := g.Shape(), g.Largest()
-	s := slabs{grid: g, itemSize: itemSize, height: 1, chunks: 1, rowBytes: itemSize}
+	s := slabs{grid: g, itemSize: itemSize, height: 1, chunks: 1, rowBytes: itemSize, run: itemSize}
 	s.chunkBytes = max(1, grid.Volume(largest)*itemSize)
 	if len(shape) > 0 {
 		for s.axis < len(shape)-1 && min(shape[s.axis], largest[s.axis]) <= 1 {
@@ -48,6 +49,11 @@ func newSlabs(g grid.Grid, itemSize int64) slabs {
 		s.height = max(1, min(shape[s.axis], largest[s.axis]))
 		s.rowBytes *= grid.Volume(shape[s.axis+1:])
 		s.chunks = grid.Volume(g.Counts()[s.axis+1:])
+	}
+	for i := len(shape) - 1; i >= 0; i-- {
+		if s.run *= min(shape[i], largest[i]); shape[i] != largest[i] {
+			break
+		}
 	}
 	var err error
 	if s.bytes, err = grid.Product(s.chunks, s.chunkBytes); err != nil {

@@ -37,6 +37,7 @@ type stream struct {
 	consumed   int64
 	last, back int64 // where the latest read began, and how much was read backwards
 	disordered bool  // some read did not begin where the one before ended
+	inOrder    int64 // bytes since the last such read
 	closed     atomic.Bool
 	lastRead   atomic.Int64 // by uptime, for the census
 
@@ -52,6 +53,7 @@ type stream struct {
 	recycled int64  // the offset up to which recycle has looked
 
 	window
+	next gathered
 }
 
 // band says how one read is cached.
@@ -59,18 +61,24 @@ type band struct {
 	rows   rows
 	spill  *spill
 	route  route
-	length int64 // how much of the read lies in the band
+	end    int64 // in the file
+	length int64 // how much of the read is served from it
 }
 
 // follow assigns a read to a stream, lets that read ahead, and returns the band
-// of the read's first byte.
-func (r *Reader) follow(off, length int64) band {
+// of the read's first byte. Only a read that borrows gains by being gathered ahead.
+func (r *Reader) follow(off, length int64, borrows bool) (band, gathered) {
 	if len(r.array.Meta.Shape) == 0 {
-		return band{length: length}
+		return band{length: length}, gathered{}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.streamAt(off, length).advance(off, length)
+	s := r.streamAt(off, length)
+	b := s.advance(off, length)
+	if !borrows {
+		return b, gathered{}
+	}
+	return b, s.gatherAhead(off, b)
 }
 
 func (r *Reader) streamAt(off, length int64) *stream {
@@ -123,17 +131,24 @@ func (s *stream) advance(off, length int64) band {
 		s.prepare(at.slab, s.consumed+length)
 	} else if off+length == s.last {
 		// A scan from back to front needs bands as much, but gets no read-ahead.
-		if s.back += length; s.back >= bandsAfter && s.height == a.slabs.height {
-			s.setHeight(a.slabs.heightFor(s.share.slab))
+		if s.back += length; s.back >= bandsAfter && s.height >= a.tallest() {
+			s.setHeight(s.affordableHeight())
 		}
 	}
-	s.last, s.disordered = off, s.disordered || off != s.pos
+	if s.last = off; off != s.pos {
+		s.disordered, s.inOrder = true, 0
+	}
 	b := band{length: length, route: s.routeFor(0), rows: a.slabs.bandAt(at.row, s.height)}
+	first, height := a.slabs.extent(at.slab)
+	b.end = first + b.rows.end(height)*a.slabs.rowBytes
+	// A scan that leaves one slab before it asks for the next can reuse its memory.
+	if b.rows.hi > 0 || s.sequential() && a.slabs.bytes >= minScan {
+		b.length = min(length, b.end-off)
+	}
 	if b.rows.hi > 0 {
-		first, height := a.slabs.extent(at.slab)
-		b.length = min(length, first+b.rows.end(height)*a.slabs.rowBytes-off)
 		b.spill = s.spillOf(at.slab)
 	}
+	s.inOrder += b.length
 	// Reading the same bytes again and again is not progress.
 	s.pos = max(s.pos, off+b.length)
 	s.consumed = min(s.consumed+b.length, s.pos-s.start)
@@ -152,9 +167,9 @@ func (s *stream) prepare(slab, consumed int64) {
 	entering := slab != s.slab
 	s.slab = slab
 	s.updateShare(consumed)
-	height := a.slabs.height
+	height := a.tallest()
 	if consumed >= bandsAfter || a.slabs.touchedBy(consumed) > e.cfg.CacheBytes/2 {
-		height = a.slabs.heightFor(s.share.slab)
+		height = s.affordableHeight()
 	}
 	// Changing the height discards the band in the cache, so within a slab only
 	// real pressure does it.
@@ -165,9 +180,13 @@ func (s *stream) prepare(slab, consumed int64) {
 			delete(s.spills, slab) // there may be room for it now
 		}
 	}
-	if s.height < a.slabs.height && s.sequential() {
+	if s.height < a.tallest() && s.share.slab < a.slabs.bytes && s.sequential() {
 		a.advised.Do(s.advise)
 	}
+}
+
+func (s *stream) affordableHeight() int64 {
+	return min(s.array.tallest(), s.array.slabs.heightFor(s.share.slab))
 }
 
 func (s *stream) setHeight(height int64) {
@@ -182,7 +201,7 @@ func (s *stream) updateShare(consumed int64) {
 	a, c := s.array, &s.array.engine.census
 	sequential := consumed > s.threshold()
 	eager := consumed >= bandsAfter && s.opensLargeSlab()
-	switch banded := eager || s.consumed > 0 && s.height < a.slabs.height; {
+	switch banded := eager || s.consumed > 0 && s.height < a.tallest(); {
 	case sequential && consumed >= s.nextCensus:
 		if s.nextCensus == 0 {
 			s.trail = a.trails.add(s.start)
@@ -199,9 +218,12 @@ func (s *stream) updateShare(consumed int64) {
 // opensLargeSlab is a sign of a scan that cannot wait for proof: by then its first
 // rows would have filled the cache with whole chunks.
 func (s *stream) opensLargeSlab() bool {
-	slabs := s.array.slabs
-	first, _ := slabs.extent(slabs.at(s.start).slab)
-	return s.start == first && slabs.bytes > s.array.engine.cfg.CacheBytes/maxStreams
+	return s.array.slabs.bytes > s.array.engine.cfg.CacheBytes/maxStreams && s.opensSlab()
+}
+
+func (s *stream) opensSlab() bool {
+	first, _ := s.array.slabs.extent(s.array.slabs.at(s.start).slab)
+	return s.start == first
 }
 
 func (s *stream) passes() int64 { return ceilDiv(s.array.slabs.height, s.height) }
@@ -260,6 +282,7 @@ func (s *stream) dropSpills(before int64) {
 
 func (s *stream) close() {
 	s.closed.Store(true)
+	s.dropGathered()
 	s.recycle(s.pos)
 	s.dropSpills(s.array.Meta.Chunks.Len())
 	if s.arrivals > 0 {

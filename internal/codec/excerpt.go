@@ -29,6 +29,19 @@ func (c *Chain) Excerptible() bool {
 	return isBlosc
 }
 
+// UsualBlock returns the unit of the excerpts of a chunk of the given decoded size,
+// if it was stored as the settings say. It returns zero if there can be none.
+func (c *Chain) UsualBlock(size int64) int64 {
+	if !c.Excerptible() || size > blosc.MaxSize {
+		return 0
+	}
+	e := c.stages[0].stage.(bloscStage).encoder
+	if e.Level == 0 || e.TypeSize < 1 {
+		return 0
+	}
+	return int64(e.BlockSizeFor(int(size)))
+}
+
 // Excerpt returns the least of a chunk that holds its decoded bytes from lo up to
 // hi, given the start and the length of its stored ones. It returns false if that
 // is all of it, and for anything damaged or unusual.

@@ -89,7 +89,7 @@ func (e Encoder) header(size int) (Header, error) {
 	if e.TypeSize < 1 || e.TypeSize > maxTypeSize {
 		e.TypeSize = 1
 	}
-	h := Header{Format: e.Format, Shuffle: e.Shuffle, Size: size, TypeSize: e.TypeSize, BlockSize: e.blockSize(size)}
+	h := Header{Format: e.Format, Shuffle: e.Shuffle, Size: size, TypeSize: e.TypeSize, BlockSize: e.BlockSizeFor(size)}
 	h.verbatim = e.Level == 0 || size < minStreamSize || h.tableEnd() > headerSize+size
 	h.unsplit = !e.splits(h.BlockSize)
 	return h, nil
@@ -99,7 +99,8 @@ func (e Encoder) splits(blockSize int) bool {
 	return e.Format != Zstd && canSplit(blockSize, e.TypeSize)
 }
 
-func (e Encoder) blockSize(size int) int {
+// BlockSizeFor returns the size of the blocks in a frame of so many bytes.
+func (e Encoder) BlockSizeFor(size int) int {
 	const base = 32 << 10
 	if size < e.TypeSize {
 		return 1

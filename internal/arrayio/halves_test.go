@@ -1,0 +1,48 @@
+package arrayio
+
+import (
+	"bytes"
+	"log/slog"
+	"testing"
+)
+
+func withLargeSlabs(t *testing.T) {
+	t.Helper()
+	old := largeSlab
+	largeSlab = 1 << 20
+	t.Cleanup(func() { largeSlab = old })
+}
+
+// halvedBlocks has four slabs of 4 MiB, and each chunk is two Blosc blocks.
+func halvedBlocks(blockSize int) layout {
+	l := blocks
+	l.chunks, l.codecs = []int64{32, 32, 32}, little+","+blosc("zstd", "bitshuffle", 2, blockSize)
+	return l
+}
+
+func TestALargeSlabIsReadInHalvesOnlyIfThatIsFree(t *testing.T) {
+	withLargeSlabs(t)
+	const pageTouches = 8 * 64 << 10
+	for blockSize, want := range map[int]int64{32 << 10: pageTouches / 2, 24 << 10: pageTouches, 64 << 10: pageTouches} {
+		var log bytes.Buffer
+		f := newFixture(t, halvedBlocks(blockSize), func(chunk int64) bool { return chunk == 70 })
+		e := newEngine(t, Config{Log: slog.New(slog.NewTextHandler(&log, nil))})
+		r := f.open(t, e)
+		if f.scan(t, r, 11<<20, 11<<20+4096); decoded(e) != want {
+			t.Errorf("blocks of %d: a page decoded %d bytes, want %d", blockSize, decoded(e), want)
+		}
+		f.scanAll(t, r)
+		if e.loads.Wait(); decoded(e) > f.meta.Size() || log.Len() > 0 {
+			t.Errorf("blocks of %d: decoded %d bytes to read %d, and logged %q", blockSize, decoded(e), f.meta.Size(), &log)
+		}
+	}
+}
+
+func TestHalvingEndsIfTheBlocksAreNotAsTheSettingsSay(t *testing.T) {
+	withLargeSlabs(t)
+	f, e := newFixture(t, halvedBlocks(64<<10), nil), newEngine(t, Config{})
+	f.meta = halvedBlocks(32 << 10).parse(t)
+	if f.takeTurns(t, f.open(t, e).array, 1); decoded(e) > f.meta.Size()*3/2 {
+		t.Errorf("decoded %d bytes to read %d", decoded(e), f.meta.Size())
+	}
+}
