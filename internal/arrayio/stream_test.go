@@ -76,11 +76,14 @@ func TestASlabLargerThanTheCache(t *testing.T) {
 	for _, c := range []struct {
 		name           string
 		cache, passes  int64
+		percent        int64
 		scratch, spill bool
 	}{
-		{name: "bands", cache: 16 << 20, passes: 2, scratch: true},
-		{name: "spill", cache: 2 << 20, passes: 1, scratch: true, spill: true},
-		{name: "no scratch", cache: 4 << 20, passes: 8},
+		{name: "bands", cache: 16 << 20, passes: 2, percent: 110, scratch: true},
+		{name: "spill", cache: 2 << 20, passes: 1, percent: 110, scratch: true, spill: true},
+		// In so small a cache, making room for a whole chunk can evict the read-ahead,
+		// which is a quarter of a band.
+		{name: "no scratch", cache: 4 << 20, passes: 8, percent: 125},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			onDevices(t, func(t *testing.T, cfg Config) {
@@ -90,7 +93,7 @@ func TestASlabLargerThanTheCache(t *testing.T) {
 					cfg.Scratch = t.TempDir()
 				}
 				e := newEngine(t, cfg)
-				if f.takeTurns(t, f.open(t, e).array, 1); decoded(e) > c.passes*f.meta.Size()*11/10 {
+				if f.takeTurns(t, f.open(t, e).array, 1); decoded(e) > c.passes*f.meta.Size()*c.percent/100 {
 					t.Errorf("%.2f passes, want %d", float64(decoded(e))/float64(f.meta.Size()), c.passes)
 				}
 				if spilled := e.cfg.Stats.BytesSpilled.Load(); spilled > 0 != c.spill {
