@@ -38,6 +38,7 @@ type stream struct {
 	last, back int64 // where the latest read began, and how much was read backwards
 	disordered bool  // some read did not begin where the one before ended
 	inOrder    int64 // bytes since the last such read
+	proven     bool  // it is a scan, and has retired its strays
 	closed     atomic.Bool
 	lastRead   atomic.Int64 // by uptime, for the census
 
@@ -108,8 +109,23 @@ func (r *Reader) streamAt(off, length int64) *stream {
 			r.streams = slices.Delete(r.streams, 0, 1)
 		}
 	}
+	if s.consumed >= minScan && !s.proven {
+		s.proven = true
+		r.streams = slices.DeleteFunc(r.streams, s.retire)
+	}
 	r.streams = append(r.streams, s)
 	return s
+}
+
+// retire closes another stream of the handle if reordering split it off at the start
+// of this scan. Until it fell idle, the census would take it for another reader.
+func (s *stream) retire(other *stream) bool {
+	near := max(other.start-s.start, s.start-other.start) < minScan
+	if !near || other.consumed >= minOverlap || other.pos+minLag > s.pos {
+		return false
+	}
+	other.close()
+	return true
 }
 
 // threshold returns how much this stream must read to count as sequential.
