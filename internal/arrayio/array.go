@@ -31,8 +31,9 @@ type Array struct {
 
 	halved atomic.Bool // see halvable
 
-	clock       atomic.Int64
-	lastChange  atomic.Int64
+	clock      atomic.Int64
+	lastChange atomic.Int64
+	// changeCount moves at every change. lastChange does not, if a later one overtakes it.
 	changeCount atomic.Int64
 	// changes has the time of the last change of any object that hashes to each
 	// place. It is made at the first change.

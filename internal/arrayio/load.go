@@ -75,7 +75,8 @@ func (a *Array) run(set []*load) {
 			a.publish(l, errors.Join(err, l.err))
 			continue
 		}
-		switch a.checkHalf(l); {
+		a.checkHalf(l)
+		switch {
 		case a.wantsGPU(l) && a.decodeOnGPU(l):
 		case a.remote:
 			// The next request need not wait. The load's share of transit bounds these.

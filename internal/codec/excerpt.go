@@ -32,14 +32,10 @@ func (c *Chain) Excerptible() bool {
 // UsualBlock returns the unit of the excerpts of a chunk of the given decoded size,
 // if it was stored as the settings say. It returns zero if there can be none.
 func (c *Chain) UsualBlock(size int64) int64 {
-	if !c.Excerptible() || size > blosc.MaxSize {
+	if !c.Excerptible() {
 		return 0
 	}
-	e := c.stages[0].stage.(bloscStage).encoder
-	if e.Level == 0 || e.TypeSize < 1 {
-		return 0
-	}
-	return int64(e.BlockSizeFor(int(size)))
+	return int64(c.stages[0].stage.(bloscStage).encoder.BlockSizeFor(int(size)))
 }
 
 // Excerpt returns the least of a chunk that holds its decoded bytes from lo up to

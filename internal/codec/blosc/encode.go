@@ -82,6 +82,16 @@ func (e Encoder) EncodeWith(dst, src []byte, compressAll func(streams [][]byte) 
 	})
 }
 
+// BlockSizeFor returns the size of the blocks in a frame of so many bytes, or zero if
+// it would have none.
+func (e Encoder) BlockSizeFor(size int) int {
+	h, err := e.header(size)
+	if err != nil || h.verbatim {
+		return 0
+	}
+	return h.BlockSize
+}
+
 func (e Encoder) header(size int) (Header, error) {
 	if size > MaxSize {
 		return Header{}, fmt.Errorf("%d bytes are too many for a frame", size)
@@ -89,7 +99,7 @@ func (e Encoder) header(size int) (Header, error) {
 	if e.TypeSize < 1 || e.TypeSize > maxTypeSize {
 		e.TypeSize = 1
 	}
-	h := Header{Format: e.Format, Shuffle: e.Shuffle, Size: size, TypeSize: e.TypeSize, BlockSize: e.BlockSizeFor(size)}
+	h := Header{Format: e.Format, Shuffle: e.Shuffle, Size: size, TypeSize: e.TypeSize, BlockSize: e.blockSize(size)}
 	h.verbatim = e.Level == 0 || size < minStreamSize || h.tableEnd() > headerSize+size
 	h.unsplit = !e.splits(h.BlockSize)
 	return h, nil
@@ -99,8 +109,7 @@ func (e Encoder) splits(blockSize int) bool {
 	return e.Format != Zstd && canSplit(blockSize, e.TypeSize)
 }
 
-// BlockSizeFor returns the size of the blocks in a frame of so many bytes.
-func (e Encoder) BlockSizeFor(size int) int {
+func (e Encoder) blockSize(size int) int {
 	const base = 32 << 10
 	if size < e.TypeSize {
 		return 1

@@ -120,7 +120,7 @@ func (d *decoding) finish(plan codec.Plan, at cuda.Ptr) cuda.Ptr {
 
 func (d *decoding) deliver(job wire.Job, chunk cuda.Ptr) error {
 	if job.Target == 0 {
-		d.download(job.Output.Offset, job.Output.Length, chunk.Add(job.Output.Skip))
+		d.addDownload(job.Output.Offset, job.Output.Length, chunk.Add(job.Output.Skip))
 		return nil
 	}
 	to := d.targets.get(job.Target)

@@ -45,8 +45,8 @@ func (p *program) upload(off, size int64) cuda.Ptr {
 	return region
 }
 
-// download adds a copy of size bytes at src to the program's downloads.
-func (p *program) download(off, size int64, src cuda.Ptr) {
+// addDownload adds a copy of size bytes at src to the program's downloads.
+func (p *program) addDownload(off, size int64, src cuda.Ptr) {
 	for at, to := range p.host.parts(off, size) {
 		if src := src.Add(at); !p.downloads.addShort(to, to.mapped, src) {
 			p.downloads.long = append(p.downloads.long, func() error { return p.stream.Download(to.bytes, src) })
