@@ -20,30 +20,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/s3store/s3test"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
 )
 
-const fakeAccessKey = "SECRETKEYID"
-
-// isolate keeps the SDK from the developer's own account and from any host.
-func isolate(t *testing.T, accessKey, secret string) {
-	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
-			t.Setenv(name, "")
-		}
-	}
-	t.Setenv("AWS_CONFIG_FILE", os.DevNull)
-	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", os.DevNull)
-	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
-	t.Setenv("AWS_ACCESS_KEY_ID", accessKey)
-	t.Setenv("AWS_SECRET_ACCESS_KEY", secret)
-}
-
 func serve(t *testing.T, handler http.Handler) Options {
-	isolate(t, fakeAccessKey, "secret")
-	server := httptest.NewServer(handler)
-	t.Cleanup(server.Close)
-	return Options{Bucket: fakeBucket, Endpoint: server.URL, Writable: true, Policy: storetest.QuickPolicy()}
+	return Options{Bucket: s3test.Bucket, Endpoint: s3test.Serve(t, handler), Writable: true, Policy: storetest.QuickPolicy()}
 }
 
 func mustOpen(t *testing.T, o Options) *Store {
@@ -56,20 +38,21 @@ func mustOpen(t *testing.T, o Options) *Store {
 
 func TestContract(t *testing.T) {
 	for name, c := range map[string]struct {
-		root                    string
-		lax, unreliable, frozen bool
+		root               string
+		kind               s3test.Kind
+		unreliable, frozen bool
 	}{
 		"like Amazon":            {},
 		"like Amazon, but flaky": {root: "a b+/c.zarr", unreliable: true},
-		"like MinIO":             {root: "x", lax: true},
+		"like MinIO":             {root: "x", kind: s3test.MinIO},
 		"read-only":              {frozen: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			storetest.Run(t, func(t *testing.T, objects map[string][]byte) func() store.Store {
-				f := &fake{lax: c.lax}
-				f.put(store.Join(c.root, "a/"), nil, "") // as the web console marks a folder
+				f := s3test.New(c.kind)
+				f.Put(store.Join(c.root, "a/"), nil) // as the web console marks a folder
 				for key, data := range objects {
-					f.put(store.Join(c.root, key), data, "")
+					f.Put(store.Join(c.root, key), data)
 				}
 				var handler http.Handler = f
 				if c.unreliable {
@@ -79,7 +62,7 @@ func TestContract(t *testing.T) {
 				o.Root, o.Writable = c.root, !c.frozen
 				return func() store.Store {
 					s := mustOpen(t, o)
-					s.amazon = !c.lax
+					s.amazon = c.kind == s3test.Amazon
 					return s
 				}
 			})
@@ -94,7 +77,7 @@ func TestRealServer(t *testing.T) {
 	} else if endpoint == "" {
 		t.Skip("ZARRFS_TEST_S3_ENDPOINT names no MinIO server")
 	}
-	isolate(t, os.Getenv("AWS_ACCESS_KEY_ID"), os.Getenv("AWS_SECRET_ACCESS_KEY"))
+	s3test.Isolate(t, os.Getenv("AWS_ACCESS_KEY_ID"), os.Getenv("AWS_SECRET_ACCESS_KEY"))
 	o := Options{Bucket: "go-" + strings.ToLower(rand.Text()), Endpoint: endpoint, Writable: true, Policy: storetest.QuickPolicy()}
 	admin, err := newStore(t.Context(), o)
 	storetest.Must(t, err)
@@ -128,7 +111,7 @@ func TestRealServer(t *testing.T) {
 }
 
 func TestWriteWhoseReplyWasLost(t *testing.T) {
-	f := &fake{}
+	f := s3test.New(s3test.Amazon)
 	var meanwhile atomic.Pointer[func()]
 	s := mustOpen(t, serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if do := meanwhile.Swap(nil); do != nil {
@@ -152,9 +135,7 @@ func TestWriteWhoseReplyWasLost(t *testing.T) {
 	storetest.Must(t, s.Delete(t.Context(), "k", version))
 
 	meanwhile.Store(new(func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.put("k", []byte("theirs"), "")
+		f.Put("k", []byte("theirs"))
 	}))
 	_, err := s.Put(t.Context(), "k", store.Absent, []byte("ours"))
 	storetest.WantError(t, err, store.ErrChanged)
@@ -169,14 +150,14 @@ func answering(t *testing.T, handler http.HandlerFunc) *Store {
 		if opened.Load() {
 			handler(w, r)
 		} else {
-			new(fake).ServeHTTP(w, r)
+			s3test.New(s3test.Amazon).ServeHTTP(w, r)
 		}
 	})))
 }
 
 func TestRacingWriteIsAChange(t *testing.T) {
 	s := answering(t, func(w http.ResponseWriter, _ *http.Request) {
-		refuse(w, http.StatusConflict, "ConditionalRequestConflict")
+		s3test.Refuse(w, http.StatusConflict, "ConditionalRequestConflict")
 	})
 	s.amazon = true
 	_, err := s.Put(t.Context(), "k", `"1"`)
@@ -186,11 +167,13 @@ func TestRacingWriteIsAChange(t *testing.T) {
 
 func TestFailuresAreNeitherSuccessNorMissing(t *testing.T) {
 	for name, handler := range map[string]http.HandlerFunc{
-		"denied":    func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusForbidden, "AccessDenied") },
-		"no bucket": func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusNotFound, "NoSuchBucket") },
-		"slow down": func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusServiceUnavailable, "SlowDown") },
-		"not S3":    http.NotFound,
-		"web page":  func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html><body>Log in</body></html>") },
+		"denied":    func(w http.ResponseWriter, _ *http.Request) { s3test.Refuse(w, http.StatusForbidden, "AccessDenied") },
+		"no bucket": func(w http.ResponseWriter, _ *http.Request) { s3test.Refuse(w, http.StatusNotFound, "NoSuchBucket") },
+		"slow down": func(w http.ResponseWriter, _ *http.Request) {
+			s3test.Refuse(w, http.StatusServiceUnavailable, "SlowDown")
+		},
+		"not S3":   http.NotFound,
+		"web page": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html><body>Log in</body></html>") },
 	} {
 		s, ctx := answering(t, handler), t.Context()
 		_, _, getErr := s.Get(ctx, "k", store.Request{})
@@ -198,7 +181,7 @@ func TestFailuresAreNeitherSuccessNorMissing(t *testing.T) {
 		_, listErr := s.List(ctx, "")
 		_, putErr := s.Put(ctx, "k", store.Absent)
 		for i, err := range []error{getErr, statErr, listErr, putErr, s.Delete(ctx, "k", store.Any), s.DeletePrefix(ctx, "k")} {
-			if err == nil || errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrChanged) || strings.Contains(err.Error(), fakeAccessKey) {
+			if err == nil || errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrChanged) || strings.Contains(err.Error(), s3test.AccessKey) {
 				t.Errorf("%s, call %d: %v", name, i, err)
 			}
 		}
@@ -217,18 +200,18 @@ func TestOpenExplains(t *testing.T) {
 	for want, spoil := range map[string]func(*testing.T, *Options){
 		"NoSuchBucket":  func(_ *testing.T, o *Options) { o.Bucket = "typo" },
 		"holds nothing": func(_ *testing.T, o *Options) { o.Writable = false },
-		"--anonymous":   func(t *testing.T, _ *Options) { isolate(t, "", "") },
+		"--anonymous":   func(t *testing.T, _ *Options) { s3test.Isolate(t, "", "") },
 		"credential_process": func(t *testing.T, _ *Options) {
-			isolate(t, "", "")
-			dir := storetest.Directory(t, map[string][]byte{"config": []byte("[default]\ncredential_process = echo " + fakeAccessKey)})
+			s3test.Isolate(t, "", "")
+			dir := storetest.Directory(t, map[string][]byte{"config": []byte("[default]\ncredential_process = echo " + s3test.AccessKey)})
 			t.Setenv("AWS_CONFIG_FILE", filepath.Join(dir, "config"))
 		},
 	} {
 		t.Run(want, func(t *testing.T) {
-			o := serve(t, &fake{})
+			o := serve(t, s3test.New(s3test.Amazon))
 			spoil(t, &o)
 			_, err := Open(t.Context(), o)
-			if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, fakeAccessKey) {
+			if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, s3test.AccessKey) {
 				t.Error(err)
 			}
 		})
@@ -236,11 +219,11 @@ func TestOpenExplains(t *testing.T) {
 }
 
 func TestAnonymousBucketThatDeniesListing(t *testing.T) {
-	f := &fake{}
-	f.put("k", []byte("public"), "")
+	f := s3test.New(s3test.Amazon)
+	f.Put("k", []byte("public"))
 	o := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "" || r.URL.Query().Has("list-type") {
-			refuse(w, http.StatusForbidden, "AccessDenied")
+			s3test.Refuse(w, http.StatusForbidden, "AccessDenied")
 			return
 		}
 		f.ServeHTTP(w, r)
@@ -253,11 +236,11 @@ func TestAnonymousBucketThatDeniesListing(t *testing.T) {
 }
 
 func TestRegionIsDiscovered(t *testing.T) {
-	f := &fake{}
+	f := s3test.New(s3test.Amazon)
 	s := mustOpen(t, serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !strings.Contains(r.Header.Get("Authorization"), "/eu-north-1/s3/") {
 			w.Header().Set("X-Amz-Bucket-Region", "eu-north-1")
-			refuse(w, http.StatusMovedPermanently, "PermanentRedirect")
+			s3test.Refuse(w, http.StatusMovedPermanently, "PermanentRedirect")
 			return
 		}
 		f.ServeHTTP(w, r)
@@ -267,13 +250,13 @@ func TestRegionIsDiscovered(t *testing.T) {
 }
 
 func TestEndpointAndAuthorityFromTheEnvironment(t *testing.T) {
-	server := httptest.NewTLSServer(&fake{})
+	server := httptest.NewTLSServer(s3test.New(s3test.Amazon))
 	defer server.Close()
-	isolate(t, fakeAccessKey, "secret")
+	s3test.Isolate(t, s3test.AccessKey, "secret")
 	bundle := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
 	t.Setenv("AWS_CA_BUNDLE", filepath.Join(storetest.Directory(t, map[string][]byte{"ca": bundle}), "ca"))
 	t.Setenv("AWS_ENDPOINT_URL", server.URL)
-	s, err := newStore(t.Context(), Options{Bucket: fakeBucket, Writable: true, Policy: storetest.QuickPolicy()})
+	s, err := newStore(t.Context(), Options{Bucket: s3test.Bucket, Writable: true, Policy: storetest.QuickPolicy()})
 	storetest.Must(t, err)
 	if s.amazon {
 		t.Fatal("the endpoint was ignored")
