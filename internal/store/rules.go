@@ -131,6 +131,14 @@ func AppendChildren(entries []Entry, prefix string, keys ...string) []Entry {
 	return entries
 }
 
+// Parent returns the prefix that key is directly under.
+func Parent(key string) string { return key[:max(strings.LastIndexByte(key, '/'), 0)] }
+
+// Within reports whether key is at or under prefix.
+func Within(prefix, key string) bool {
+	return key == prefix || strings.HasPrefix(key, DirPrefix(prefix))
+}
+
 // DirPrefix returns what every key under prefix starts with.
 func DirPrefix(prefix string) string {
 	if prefix == "" {

@@ -30,7 +30,8 @@ var (
 )
 
 // Version identifies one content of one key. It is opaque: equal versions,
-// other than Any, mean equal bytes.
+// other than Any, mean equal bytes. Different versions need not mean different
+// bytes.
 type Version string
 
 const (
@@ -95,7 +96,9 @@ type Store interface {
 	Put(ctx context.Context, key string, ifVersion Version, parts ...[]byte) (Version, error)
 	// Delete removes an object under the same rules. Removing nothing succeeds
 	// if the condition is Any or Absent. Other conditions may give
-	// ErrUnsafeDelete.
+	// ErrUnsafeDelete. A caller that could store an equivalent object instead
+	// should name the version: with Any the object goes even where a request that
+	// arrives late could bring it back, or remove its successor.
 	Delete(ctx context.Context, key string, ifVersion Version) error
 	// DeletePrefix removes everything under a prefix other than the root.
 	DeletePrefix(ctx context.Context, prefix string) error
@@ -105,6 +108,17 @@ type Store interface {
 	// String names the store for people, without credentials.
 	String() string
 	Close() error
+}
+
+// Dated is a Store that can tell when a part of it last changed. Remote stores
+// are not, since a bucket keeps no trace of a removal.
+type Dated interface {
+	// LastChange returns the newest moment at which anything at or under a
+	// prefix was written, created, renamed or removed, and how many objects it
+	// examined. It may err towards later. It fails with ErrTooLarge rather than
+	// examine more than limit objects. A wrapper around a store that is not Dated
+	// fails with errors.ErrUnsupported.
+	LastChange(ctx context.Context, prefix string, limit int) (latest time.Time, examined int, err error)
 }
 
 // Join returns the key of name under prefix, either of which may be empty.

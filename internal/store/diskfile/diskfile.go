@@ -111,6 +111,20 @@ func describe(stat func(*unix.Stat_t) error) (store.Info, error) {
 
 func modified(st *unix.Stat_t) time.Time { return time.Unix(st.Mtim.Unix()) }
 
+// LastChange returns the later of a file's two times. The change time gives away
+// a copy that was restored with its old modification time.
+func LastChange(st *unix.Stat_t) time.Time {
+	return Later(modified(st), time.Unix(st.Ctim.Unix()))
+}
+
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
 // SyncDir makes the renames and removals in a directory durable.
 func SyncDir(path string) error {
 	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)

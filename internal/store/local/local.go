@@ -146,7 +146,7 @@ func (s *Store) confirmMissing(key string, cause error) error {
 		return cause
 	}
 	var st unix.Stat_t
-	for ; key != ""; key = parent(key) {
+	for ; key != ""; key = store.Parent(key) {
 		if err := unix.Lstat(s.path(key), &st); isAbsent(err) {
 			continue
 		} else if err != nil {
@@ -178,8 +178,6 @@ func (s *Store) checkRoot() error {
 func isAbsent(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR)
 }
-
-func parent(key string) string { return key[:max(strings.LastIndexByte(key, '/'), 0)] }
 
 // List implements store.Store.
 func (s *Store) List(_ context.Context, prefix string) (_ []store.Entry, err error) {

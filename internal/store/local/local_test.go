@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -109,6 +110,28 @@ func TestLockFilesAreHiddenAndReserved(t *testing.T) {
 	if left, _ := os.ReadDir(s.path("a")); len(left) != 1 {
 		t.Errorf("left behind: %v", left)
 	}
+}
+
+func TestLastChange(t *testing.T) {
+	s, outside := fixture(t), fixture(t)
+	storetest.Must(t, errors.Join(
+		os.Symlink(outside.path("a"), s.path("a/linked")),
+		os.Symlink("..", s.path("a/up")),
+		os.Symlink("nowhere", s.path("a/dangling")),
+		os.WriteFile(s.path("a/0.__lock"), nil, 0o600),
+		os.Chtimes(s.path("a/0.__lock"), time.Time{}, time.Now().Add(time.Hour)),
+		os.Chtimes(outside.path("a/0"), time.Time{}, time.Unix(1e9, 0)),
+	))
+	var restored unix.Stat_t
+	storetest.Must(t, unix.Stat(outside.path("a/0"), &restored))
+	latest, examined, err := s.LastChange(t.Context(), "a", 100)
+	if err != nil || !latest.Equal(time.Unix(restored.Ctim.Unix())) {
+		t.Errorf("got %v and %v, want the change time of the restored file", latest, err)
+	}
+	_, _, err = s.LastChange(t.Context(), "a", examined)
+	storetest.Must(t, err)
+	_, _, err = s.LastChange(t.Context(), "a", examined-1)
+	storetest.WantError(t, err, store.ErrTooLarge)
 }
 
 func TestSync(t *testing.T) {

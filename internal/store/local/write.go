@@ -44,7 +44,7 @@ func (s *Store) replace(ctx context.Context, key string, ifVersion store.Version
 		if err := s.checkVersion(key, ifVersion); err != nil {
 			return store.Any, err
 		}
-		if err = s.makeDir(parent(key)); err == nil {
+		if err = s.makeDir(store.Parent(key)); err == nil {
 			lock, err = diskfile.Acquire(ctx, s.path(key))
 		}
 	}
@@ -68,7 +68,7 @@ func (s *Store) makeDir(prefix string) error {
 	}
 	err := os.Mkdir(s.path(prefix), 0o777)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = s.makeDir(parent(prefix)); err == nil {
+		if err = s.makeDir(store.Parent(prefix)); err == nil {
 			err = os.Mkdir(s.path(prefix), 0o777)
 		}
 	}
@@ -143,7 +143,7 @@ func (s *Store) checkVersion(key string, ifVersion store.Version) error {
 func (s *Store) changed(ctx context.Context, key string) {
 	s.mu.Lock()
 	for key != "" {
-		key = parent(key)
+		key = store.Parent(key)
 		s.unsynced[key] = struct{}{}
 	}
 	full := len(s.unsynced) >= maxUnsynced

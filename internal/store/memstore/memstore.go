@@ -6,7 +6,6 @@ package memstore
 import (
 	"bytes"
 	"context"
-	"maps"
 	"strconv"
 	"strings"
 	"sync"
@@ -20,9 +19,14 @@ type Store struct {
 	mu      sync.RWMutex
 	objects map[string]object
 	puts    int
+	clock   time.Time            // of the last change; no two share a time
+	changed map[string]time.Time // by key and by every prefix of one
 }
 
-var _ store.Store = (*Store)(nil)
+var (
+	_ store.Store = (*Store)(nil)
+	_ store.Dated = (*Store)(nil)
+)
 
 type object struct {
 	data []byte
@@ -31,7 +35,7 @@ type object struct {
 
 // New returns an empty store.
 func New() *Store {
-	return &Store{objects: map[string]object{}}
+	return &Store{objects: map[string]object{}, clock: time.Now(), changed: map[string]time.Time{}}
 }
 
 // Get implements store.Store.
@@ -95,7 +99,7 @@ func (s *Store) Put(_ context.Context, key string, ifVersion store.Version, part
 	}
 	s.puts++
 	version := store.Version(strconv.Itoa(s.puts))
-	s.objects[key] = object{data, store.Info{Size: int64(len(data)), Version: version, Modified: time.Now()}}
+	s.objects[key] = object{data, store.Info{Size: int64(len(data)), Version: version, Modified: s.touch(key)}}
 	return version, nil
 }
 
@@ -107,8 +111,42 @@ func (s *Store) Delete(_ context.Context, key string, ifVersion store.Version) (
 	if err := s.check(key, ifVersion); err != nil {
 		return err
 	}
-	delete(s.objects, key)
+	s.remove(key)
 	return nil
+}
+
+func (s *Store) remove(key string) {
+	if _, ok := s.objects[key]; ok {
+		delete(s.objects, key)
+		s.touch(key)
+	}
+}
+
+func (s *Store) touch(key string) time.Time {
+	s.clock = time.Unix(0, max(time.Now().UnixNano(), s.clock.UnixNano()+1))
+	for s.changed[""] = s.clock; key != ""; key = store.Parent(key) {
+		s.changed[key] = s.clock
+	}
+	return s.clock
+}
+
+// LastChange implements store.Dated.
+func (s *Store) LastChange(_ context.Context, prefix string, limit int) (_ time.Time, examined int, err error) {
+	defer store.Annotate(&err, "date", prefix)
+	if err := store.CheckPrefix(prefix); err != nil {
+		return time.Time{}, 0, err
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for key := range s.objects {
+		if store.Within(prefix, key) {
+			examined++
+		}
+	}
+	if examined > limit {
+		return time.Time{}, limit, store.ErrTooLarge
+	}
+	return s.changed[prefix], examined, nil
 }
 
 func (s *Store) check(key string, ifVersion store.Version) error {
@@ -129,7 +167,11 @@ func (s *Store) DeletePrefix(_ context.Context, prefix string) (err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.DeleteFunc(s.objects, func(key string, _ object) bool { return strings.HasPrefix(key, prefix+"/") })
+	for key := range s.objects {
+		if strings.HasPrefix(key, prefix+"/") {
+			s.remove(key)
+		}
+	}
 	return nil
 }
 

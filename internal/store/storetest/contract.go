@@ -58,6 +58,7 @@ func Run(t *testing.T, factory Factory) {
 		"conditions":         conditions,
 		"versions differ":    versionsDiffer,
 		"delete prefix":      deletePrefix,
+		"last change":        lastChange,
 		"model":              model,
 		"no update is lost":  noUpdateIsLost,
 		"no object is mixed": noObjectIsMixed,

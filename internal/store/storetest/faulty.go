@@ -2,7 +2,9 @@ package storetest
 
 import (
 	"context"
+	"errors"
 	"sync"
+	"time"
 
 	"github.com/zarrfs/zarrfs/internal/store"
 )
@@ -15,6 +17,7 @@ const (
 	OpPut          = "Put"
 	OpDelete       = "Delete"
 	OpDeletePrefix = "DeletePrefix"
+	OpLastChange   = "LastChange"
 	OpSync         = "Sync"
 )
 
@@ -112,4 +115,16 @@ func (f *Faulty) Sync(ctx context.Context) error {
 		return err
 	}
 	return f.Store.Sync(ctx)
+}
+
+// LastChange implements store.Dated.
+func (f *Faulty) LastChange(ctx context.Context, prefix string, limit int) (time.Time, int, error) {
+	dated, ok := f.Store.(store.Dated)
+	if !ok {
+		return time.Time{}, 0, errors.ErrUnsupported
+	}
+	if err := f.before(OpLastChange, prefix); err != nil {
+		return time.Time{}, 0, err
+	}
+	return dated.LastChange(ctx, prefix, limit)
 }

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -77,6 +78,34 @@ func deletePrefix(t *testing.T, open func() store.Store) {
 	WantListing(t, open(), "", "a.b", "ab/", "zarr.json")
 	WantMissing(t, s, "a/c/0")
 	WantMissing(t, s, "a/c/fresh")
+}
+
+func lastChange(t *testing.T, open func() store.Store) {
+	s, ctx := open(), t.Context()
+	dated, ok := s.(store.Dated)
+	if !ok || s.Traits().Remote {
+		return
+	}
+	date := func() time.Time {
+		latest, _, err := dated.LastChange(ctx, "a", 100)
+		Must(t, err)
+		return latest
+	}
+	for _, change := range []func(){
+		func() { Put(t, s, "a/c/0", store.Any, "9876543210") },
+		func() { Must(t, s.Delete(ctx, "a/c/0", store.Any)) },
+		func() { Must(t, s.DeletePrefix(ctx, "a")) },
+	} {
+		before := date()
+		if again := date(); !again.Equal(before) {
+			t.Errorf("the date moved from %v to %v by itself", before, again)
+		}
+		time.Sleep(time.Until(before) + 25*time.Millisecond) // the kernel's clock moves in ticks
+		change()
+		if after := date(); !after.After(before) {
+			t.Errorf("a change took the date from %v to %v", before, after)
+		}
+	}
 }
 
 // model compares random operations with a map.

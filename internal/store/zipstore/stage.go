@@ -48,7 +48,7 @@ func (st *stage) content(c change) io.Reader {
 }
 
 func (st *stage) append(parts [][]byte) (change, error) {
-	c := change{offset: st.size, info: store.Info{Version: store.Version(rand.Text()), Modified: time.Now()}}
+	c := change{offset: st.size, info: store.Info{Version: store.Version(rand.Text())}}
 	for _, part := range parts {
 		if _, err := st.file.WriteAt(part, c.offset+c.info.Size); err != nil {
 			return change{}, err
@@ -160,6 +160,7 @@ func (s *Store) record(key string, c change, ifVersion store.Version) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	earlier, staged := s.stage.changes[key]
+	c.info.Modified = time.Now()
 	c.derived = ifVersion != store.Any && (!staged || earlier.derived)
 	if s.stage.changes == nil {
 		s.stage.changes = map[string]change{}

@@ -19,6 +19,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -47,7 +48,10 @@ type Store struct {
 	stage   stage
 }
 
-var _ store.Store = (*Store)(nil)
+var (
+	_ store.Store = (*Store)(nil)
+	_ store.Dated = (*Store)(nil)
+)
 
 // Open returns the store in an existing zip file.
 func Open(path string, o Options) (*Store, error) {
@@ -191,6 +195,29 @@ func (s *Store) keysUnder(prefix string) (keys []string) {
 		}
 	}
 	return append(keys, s.stage.keysUnder(prefix)...)
+}
+
+// LastChange implements store.Dated. The dates of entries are whatever their
+// writer chose, so everything counts as changed with the archive.
+func (s *Store) LastChange(_ context.Context, prefix string, _ int) (latest time.Time, _ int, err error) {
+	defer store.Annotate(&err, "date", prefix)
+	if err := store.CheckPrefix(prefix); err != nil {
+		return time.Time{}, 0, err
+	}
+	err = s.view(func() error {
+		var st unix.Stat_t
+		if err := unix.Stat(s.path, &st); err != nil {
+			return err
+		}
+		latest = diskfile.LastChange(&st)
+		for key, c := range s.stage.changes {
+			if store.Within(prefix, key) {
+				latest = diskfile.Later(latest, c.info.Modified)
+			}
+		}
+		return nil
+	})
+	return latest, 0, err
 }
 
 // Traits implements store.Store.
