@@ -32,7 +32,7 @@ type stack struct {
 	engine  *arrayio.Engine
 	pool    *writeback.Pool // nil without --rw
 	*fs.FS
-	server *fs.Server
+	server interface{ Wait() }
 }
 
 var _ daemon.Mounted = (*stack)(nil)
@@ -75,9 +75,7 @@ func (s *stack) mount(ctx context.Context, log *slog.Logger) (err error) {
 	if !o.Writable && s.looksEmpty(ctx) {
 		log.Warn("found nothing at the top of the store, so the mount looks empty; is the location right?")
 	}
-	s.server, err = s.Mount(o.dir, fs.MountOptions{
-		Source: locate.Redact(o.location), AllowOther: o.allowOther, ScanBytes: daemon.UsableRAM() / 4,
-	})
+	s.server, err = s.Mount(o.dir, fs.MountOptions{Source: locate.Redact(o.location), AllowOther: o.allowOther})
 	if err != nil {
 		return withCode(exitMount, fmt.Errorf("cannot mount: %w", daemon.ExplainMountFailure(err, o.dir, o.allowOther)))
 	}

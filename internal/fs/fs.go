@@ -6,8 +6,8 @@
 // again and opens the new inode, while older handles keep their size and pages.
 //
 // A read is filled or fails, because the kernel takes a short one for the end of
-// the file. No handler calls the kernel, which could be waiting for that handler;
-// package pagefill does so from goroutines of its own.
+// the file. Nothing here calls into the mount or touches the kernel's pages: a
+// thread that waits for its own process survives even SIGKILL.
 //
 // The kernel serialises changes to a directory. Lock order: an edit.File's lock,
 // array.writing, source.mu, a table's, then array.mu. Only the first two are held

@@ -11,8 +11,6 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
-
-	"github.com/zarrfs/zarrfs/internal/fs/pagefill"
 )
 
 const (
@@ -22,38 +20,18 @@ const (
 	// In the benchmark's rows 1 and 2 it beats 32 MiB by a tenth, and it is also what
 	// the kernel reads around each page fault.
 	readAheadKiB = 4096
-	// fillers is enough workers to outrun one reader of the page cache. With fewer
-	// cores than that, they would only take time from decoding.
-	fillers = 8
 )
 
 // MountOptions are the choices that only a kernel mount has.
 type MountOptions struct {
 	Source     string // shown in the mount table
 	AllowOther bool
-	ScanBytes  int64 // how much of one front-to-back read stays in the page cache
-}
-
-// Server is a mounted FS.
-type Server struct {
-	*fuse.Server
-	filled *pagefill.FS
-}
-
-// Wait returns when the kernel has let go and nothing reads the FS any more.
-func (s *Server) Wait() {
-	s.Server.Wait()
-	s.filled.Close()
 }
 
 // Mount attaches the file system, with type fuse.zarrfs, and returns once it serves.
-func (f *FS) Mount(dir string, opts MountOptions) (*Server, error) {
+func (f *FS) Mount(dir string, opts MountOptions) (*fuse.Server, error) {
 	f.shared = opts.AllowOther
-	fill := pagefill.Config{Keep: opts.ScanBytes, ReadAhead: readAheadKiB << 10}
-	if f.cores >= fillers {
-		fill.Workers = fillers
-	}
-	raw := pagefill.Wrap(f.Raw(), fill)
+	raw := f.Raw()
 	options := f.mountOptions(opts)
 	server, err := mountDirectly(raw, dir, options)
 	if err != nil {
@@ -62,7 +40,6 @@ func (f *FS) Mount(dir string, opts MountOptions) (*Server, error) {
 			return nil, fmt.Errorf("mount %s: %w; through fusermount3: %w", dir, err, helperErr)
 		}
 	}
-	raw.Kernel = server
 	f.mapsDirectIO = server.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
 	go server.Serve()
 	if err := server.WaitMount(); err != nil {
@@ -71,7 +48,7 @@ func (f *FS) Mount(dir string, opts MountOptions) (*Server, error) {
 	if err := raiseReadAhead(dir); err != nil {
 		f.cfg.Log.Debug("the kernel's read-ahead keeps its default", "cause", err)
 	}
-	return &Server{server, raw}, nil
+	return server, nil
 }
 
 func (f *FS) mountOptions(opts MountOptions) fuse.MountOptions {

@@ -17,7 +17,7 @@ import (
 
 // mountInKernel returns the directory. Only other processes may use it: this one's
 // runtime could come to wait for itself.
-func (d *disk) mountInKernel(t *testing.T) (*FS, string) {
+func (d *disk) mountInKernel(t *testing.T) string {
 	t.Helper()
 	cfg := d.mount(readOnly).fs.cfg
 	f, err := New(t.Context(), cfg)
@@ -34,13 +34,13 @@ func (d *disk) mountInKernel(t *testing.T) (*FS, string) {
 		must(t, server.Unmount())
 		server.Wait()
 	})
-	return f, dir
+	return dir
 }
 
 func TestKernelMount(t *testing.T) {
 	d := newDisk(t)
 	data := d.addSmallArray("a")
-	_, dir := d.mountInKernel(t)
+	dir := d.mountInKernel(t)
 	mounts, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(dir))
 	if must(t, err); len(mounts) != 1 || mounts[0].FSType != "fuse.zarrfs" || mounts[0].Source != "a,b store" {
 		t.Fatalf("the mount table has %+v", mounts)
@@ -61,24 +61,19 @@ func TestKernelMount(t *testing.T) {
 	}
 }
 
-func TestAScanThroughAFilledPageCache(t *testing.T) {
+func TestEachScanThroughThePageCacheSeesTheNewestData(t *testing.T) {
 	const chunks, chunkSize = 15, 7_000_003
 	d := newDisk(t)
 	d.put("a/.zarray", fmt.Sprintf(`{"zarr_format":2,"shape":[%d],"chunks":[%d],"dtype":"|u1","order":"C",
 		"fill_value":0,"compressor":null,"filters":null}`, chunks*chunkSize, chunkSize))
 	data := make([]byte, chunks*chunkSize)
-	f, dir := d.mountInKernel(t)
+	dir := d.mountInKernel(t)
 	for seed := range byte(2) {
 		_, _ = rand.NewChaCha8([32]byte{seed}).Read(data)
 		for i := range chunks {
 			d.put(fmt.Sprint("a/", i), string(data[i*chunkSize:][:chunkSize]))
 		}
-		// Filling runs further ahead than the kernel's own read-ahead does.
-		before := f.cfg.Stats.BytesServed.Load()
 		must(t, exec.Command("dd", "if="+filepath.Join(dir, "a.npy"), "of=/dev/null", "bs=1M", "count=50").Run())
-		if served := f.cfg.Stats.BytesServed.Load() - before; served < 64<<20 {
-			t.Errorf("only %d bytes went to the kernel", served)
-		}
 		got, err := exec.Command("cat", filepath.Join(dir, "a.npy")).Output()
 		if must(t, err); len(got) != 128+len(data) || !bytes.HasSuffix(got, data) {
 			t.Fatalf("version %d is wrong", seed)
