@@ -121,6 +121,11 @@ def test_status_metrics_and_json_logs(store, mount):
     assert messages[-2:] == ["mounted", "unmounted"]
 
 
+def test_the_cores_are_counted_as_gos_runtime_counts_them(store, mount):
+    for cores in ("1", "37"):
+        assert f" cores={cores} " in mount(store, env={"GOMAXPROCS": cores}).log.read_text()
+
+
 def test_profile(store, mount, tmp_path):
     mount(store, env={"ZARRFS_PROFILE": str(tmp_path / "cpu.prof")}).unmount()
     assert (tmp_path / "cpu.prof").read_bytes().startswith(b"\x1f\x8b")

@@ -10,6 +10,7 @@ import (
 	"runtime/pprof"
 	"syscall"
 
+	"github.com/zarrfs/zarrfs/internal/cores"
 	"github.com/zarrfs/zarrfs/internal/daemon"
 )
 
@@ -20,9 +21,7 @@ const spareThreads = 4
 // serve runs a mount from start to end. The parent is nil in the foreground.
 // Cancelling ctx abandons the start, and means nothing afterwards.
 func (o *mountOptions) serve(ctx context.Context, parent *daemon.Parent) error {
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(runtime.NumCPU() + spareThreads)
-	}
+	runtime.GOMAXPROCS(cores.Count() + spareThreads)
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, endingSignals()...)
 	// A closed pipe on standard error must not end a mount that has unsaved data.
@@ -101,7 +100,8 @@ func (o *mountOptions) start(ctx context.Context, background bool, warnings *sta
 		return nil, errors.Join(withCode(exitMount, err), s.Close(ctx, false))
 	}
 	status := s.Status()
-	log.Info("mounted", "store", status.Store, "dir", o.dir, "writable", o.Writable, "pid", status.PID, "version", status.Version)
+	log.Info("mounted", "store", status.Store, "dir", o.dir, "writable", o.Writable, "cores", cores.Count(),
+		"pid", status.PID, "version", status.Version)
 	return d, nil
 }
 

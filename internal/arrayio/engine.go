@@ -17,11 +17,11 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"runtime"
 	"sync"
 	"sync/atomic"
 
 	"github.com/zarrfs/zarrfs/internal/cache"
+	"github.com/zarrfs/zarrfs/internal/cores"
 	"github.com/zarrfs/zarrfs/internal/gpu"
 	"github.com/zarrfs/zarrfs/internal/stats"
 )
@@ -86,7 +86,7 @@ func NewEngine(cfg Config) (*Engine, error) {
 	if cfg.Stats == nil {
 		cfg.Stats = new(stats.Counters)
 	}
-	cores := runtime.NumCPU()
+	cores := cores.Count()
 	e := &Engine{
 		cfg:        cfg,
 		cores:      cores,

@@ -24,7 +24,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -35,6 +34,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/cores"
 	"github.com/zarrfs/zarrfs/internal/stats"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view"
@@ -105,7 +105,7 @@ func New(ctx context.Context, cfg Config) (*FS, error) {
 		owner:        fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())},
 		rescueDir:    filepath.Join(cmp.Or(cfg.Scratch, os.TempDir()), "zarrfs-unsaved-"+rand.Text()[:10]),
 		mapsDirectIO: true,
-		cores:        runtime.NumCPU(),
+		cores:        cores.Count(),
 		built:        newLRU[viewKey, *builtView](maxBuiltViews),
 		logged:       newLRU[string, struct{}](maxRemembered),
 		listings:     newLRU[string, recentListing](maxListings),

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/cores"
 	"github.com/zarrfs/zarrfs/internal/codec/scratch"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/stats"
@@ -71,7 +71,7 @@ func Run(ctx context.Context, s store.Store, nodes []*catalog.Node, observer Obs
 	}
 	defer engine.Close()
 	c := &checker{store: s, observer: observer, memory: semaphore.NewWeighted(memoryBudget)}
-	c.workers.SetLimit(2 * runtime.GOMAXPROCS(0))
+	c.workers.SetLimit(2 * cores.Count())
 	if s.Traits().Remote {
 		c.workers.SetLimit(remoteWorkers)
 	}
