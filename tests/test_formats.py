@@ -18,6 +18,7 @@ import zarr
 
 TESTDATA = Path(__file__).resolve().parent.parent / "testdata"
 SHAPE = (5, 6, 7)
+SPEC = ("--transposed-shards", "spec")
 RECORD = np.dtype([("id", ">u2"), ("at", "<M8[s]"), ("größe", "<f4"), ("tag", "S3")])
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -44,7 +45,7 @@ def test_freshly_generated_fixtures(mount, tmp_path):
     subprocess.run([sys.executable, TESTDATA / "generate.py", tmp_path], check=True, timeout=600)
     rows = json.loads((tmp_path / "manifest.json").read_text())
     assert rows == json.loads((TESTDATA / "manifest.json").read_text())
-    mounts = {name: mount(tmp_path / name).path for name in ("v2.zip", "v3.zip")}
+    mounts = {name: mount(tmp_path / name, *SPEC).path for name in ("v2.zip", "v3.zip")}
     for row in (row for row in rows if "sha256" in row):
         stem = f"{mounts[row['store']]}/{row['array']}"
         loaded, described = np.load(f"{stem}.npy"), json.loads(Path(f"{stem}.json").read_text())
@@ -57,8 +58,6 @@ def test_freshly_generated_fixtures(mount, tmp_path):
 def test_stores_from_tensorstore(mount, tmp_path):
     big = {"name": "bytes", "configuration": {"endian": "big"}}
     rotate = {"name": "transpose", "configuration": {"order": [2, 0, 1]}}
-    # Ahead of sharding, some versions of TensorStore apply the inverse of the order, against the
-    # specification and zarr-python. This order is its own inverse; testdata has one that is not.
     reverse = {"name": "transpose", "configuration": {"order": [2, 1, 0]}}
 
     def sharded(*codecs, **more):
@@ -85,6 +84,78 @@ def test_stores_from_tensorstore(mount, tmp_path):
     path = mount(tmp_path).path
     for i in range(len(forms)):
         assert_same(np.load(path / f"no group/{i}.npy"), want)
+
+
+def transposed(*order):
+    return {"name": "transpose", "configuration": {"order": order}}
+
+
+def shards_of(chunk, *codecs):
+    little = {"name": "bytes", "configuration": {"endian": "little"}}
+    configuration = {"chunk_shape": chunk, "codecs": codecs or [little], "index_codecs": [little]}
+    return {"name": "sharding_indexed", "configuration": configuration}
+
+
+ROTATE = transposed(2, 0, 1)
+AMBIGUOUS = {
+    "cubes": (SHAPE, [4, 4, 4], [ROTATE, shards_of([2, 2, 2])]),
+    "bricks": (SHAPE, [4, 4, 4], [transposed(1, 2, 0), shards_of([1, 2, 4])]),
+    "twice": (SHAPE, [4, 4, 4], [ROTATE, ROTATE, shards_of([1, 2, 4])]),
+    "nested": (SHAPE, [4, 4, 4], [shards_of([4, 4, 4], ROTATE, shards_of([1, 2, 4]))]),
+    "both": (SHAPE, [4, 4, 4], [ROTATE, shards_of([2, 2, 2], ROTATE, shards_of([1, 2, 2]))]),
+    "overhang": ((4, 3, 4), [4, 6, 8], [ROTATE, shards_of([2, 2, 2])]),
+    "four axes": ((3, 5, 6, 7), [2, 4, 4, 4], [transposed(0, 3, 1, 2), shards_of([1, 1, 2, 4])]),
+}
+
+
+@pytest.mark.parametrize("layout", ["spec", "tensorstore"])
+def test_transposed_shards_need_their_layout(cli, mount, tmp_path, layout):
+    def theirs(name):
+        path = tmp_path / name
+        return zarr.open_array(path) if layout == "spec" else tensorstore(path, 3)
+
+    for name, (shape, shard, codecs) in AMBIGUOUS.items():
+        grid = {"name": "regular", "configuration": {"chunk_shape": shard}}
+        metadata = {"shape": shape, "data_type": "int32", "chunk_grid": grid, "codecs": codecs}
+        tensorstore(tmp_path / name, 3, create=True, metadata=metadata)
+        theirs(name)[...] = values("int32", shape)
+
+    refusing, flag = mount(tmp_path), ("--transposed-shards", layout)
+    assert cli("ls", tmp_path).stdout.count("--transposed-shards spec") == len(AMBIGUOUS)
+    assert "--transposed-shards" in cli("verify", tmp_path, check=False).stdout
+    assert "cannot be read" not in cli("ls", tmp_path, *flag).stdout
+    cli("verify", tmp_path, *flag)
+    with mount(tmp_path, "--rw", *flag) as m:
+        for name, (shape, _, _) in AMBIGUOUS.items():
+            assert not (refusing.path / f"{name}.npy").exists()
+            assert "--transposed-shards" in cli("cat", tmp_path, name, check=False).stderr
+            want = values("int32", shape)
+            assert cli("cat", tmp_path, name, *flag, text=False).stdout == want.tobytes(), name
+            assert_same(np.load(m.path / f"{name}.npy"), want)
+            want.flat[5:30] = -np.arange(25)
+            with open(m.path / f"{name}.raw", "r+b") as file:
+                file.seek(5 * want.itemsize)
+                file.write(want.flat[5:30].tobytes())
+            assert_same(theirs(name)[...], want)
+
+
+def test_a_null_fill_value_is_zarr_pythons(mount, tmp_path):
+    types = ["M8[s]", ">M8[ns]", "m8[ms]", "?", "i4", "f4", "c8", "S3", "U2", "V3", "M8[s],f4"]
+    arrays = [
+        zarr.create_array(
+            tmp_path / str(i), shape=(4,), chunks=(2,), dtype=np.dtype(t), fill_value=None, zarr_format=2
+        )
+        for i, t in enumerate(types)
+    ]
+    with mount(tmp_path, "--rw") as m:
+        for i, array in enumerate(arrays):
+            want = array[...]
+            assert json.loads((tmp_path / f"{i}/.zarray").read_text())["fill_value"] is None
+            assert_same(np.load(m.path / f"{i}.npy"), want)
+            with open(m.path / f"{i}.raw", "r+b") as file:
+                file.write(bytes(want.itemsize))
+            want[:1] = np.zeros(1, want.dtype)
+            assert_same(array[...], want)
 
 
 def test_shuffled_stores_from_netcdf_c(mount, tmp_path):

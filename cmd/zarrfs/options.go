@@ -40,13 +40,18 @@ func defaultScratch() string {
 	return onDisk
 }
 
-// storeOptions say how to reach a store.
-type storeOptions struct{ locate.Options }
+// storeOptions say how to reach a store, and what it does not say of itself.
+type storeOptions struct {
+	locate.Options
+	transposedShards zarr.ShardLayout
+}
 
 func (o *storeOptions) addFlags(cmd *cobra.Command) {
 	o.Scratch = defaultScratch()
 	cmd.Flags().BoolVar(&o.Anonymous, "anonymous", false, "s3: send no credentials")
 	cmd.Flags().StringVar(&o.Endpoint, "endpoint", "", "s3, gs: the `URL` of a server other than Amazon's or Google's")
+	addChoice(cmd, &o.transposedShards, "transposed-shards", "which layout an ambiguous transposition ahead of sharding has",
+		zarr.SpecLayout, zarr.TensorStoreLayout)
 }
 
 // open returns the hierarchy at a location. The caller closes its store.
@@ -55,7 +60,9 @@ func (o *storeOptions) open(ctx context.Context, location string, log *slog.Logg
 	if err != nil {
 		return nil, withCode(exitStore, err)
 	}
-	return catalog.New(s, log), nil
+	c := catalog.New(s, log)
+	c.TransposedShards = o.transposedShards
+	return c, nil
 }
 
 // localPath returns the path of a store that is on this machine.

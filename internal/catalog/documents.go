@@ -174,7 +174,7 @@ func (d description) modified() (latest time.Time) {
 	return latest
 }
 
-func (d description) parse() zarr.Metadata {
+func (d description) parse(layout zarr.ShardLayout) zarr.Metadata {
 	for _, doc := range d {
 		if doc.err != nil {
 			return zarr.Unreadable(d[0].Name, zarr.ErrTooLarge)
@@ -190,5 +190,5 @@ func (d description) parse() zarr.Metadata {
 	case zarr.GroupV2:
 		return zarr.ParseGroupV2(d[0].Text, attributes)
 	}
-	return zarr.ParseV3(d[0].Text)
+	return zarr.ParseV3As(d[0].Text, layout)
 }

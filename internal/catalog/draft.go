@@ -81,7 +81,7 @@ func (c *Catalog) design(ctx context.Context, path string, spec NewArray) (_ *Dr
 		return nil, fmt.Errorf("array %q: %w", path, err)
 	}
 	docs := append([]zarr.Document{doc}, t.Companions()...)
-	m := descriptionOf(docs).parse()
+	m := descriptionOf(docs).parse(c.TransposedShards)
 	if m.Err != nil {
 		return nil, fmt.Errorf("array %q: %w", path, m.Err)
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/jsonl"
+	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // fixture is a row of a manifest; testdata/README.md describes it.
@@ -42,6 +43,7 @@ func TestFixtures(t *testing.T) {
 				storetest.Must(t, err)
 				defer s.Close()
 				c, found := catalog.New(s, log), map[string]*catalog.Node{}
+				c.TransposedShards = zarr.SpecLayout
 				storetest.Must(t, c.Walk(t.Context(), "", func(n *catalog.Node) error {
 					found[n.Path] = n
 					return nil

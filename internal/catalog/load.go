@@ -75,7 +75,7 @@ func (c *Catalog) loadDirectory(ctx context.Context, path string) (entry, error)
 
 // interpret fills in an entry from a node's documents.
 func (c *Catalog) interpret(ctx context.Context, path string, d description, e *entry) error {
-	m := d.parse()
+	m := d.parse(c.TransposedShards)
 	if !m.IsArray && !m.IsGroup {
 		// Only what lies below can tell which this was meant to be.
 		format, err := c.formatBelow(ctx, path)
@@ -86,9 +86,6 @@ func (c *Catalog) interpret(ctx context.Context, path string, d description, e *
 	}
 	if m.IsGroup && m.Err != nil {
 		c.warnOnce(path, "a group's metadata cannot be read; its children still can", "error", m.Err)
-	}
-	if m.Array != nil && m.Caveat != "" {
-		c.warnOnce(path, m.Caveat)
 	}
 	if m.Array != nil && m.Array.Nested() != nil {
 		layout, err := c.findLayout(ctx, path, m.Array)

@@ -15,12 +15,16 @@ var errTooLong = errors.New("it is longer than an element")
 
 // ParseFill reads a fill value, or any other scalar, in its v2 or v3 spelling
 // or a loose one. It returns one little-endian element, or JSON text for a
-// variable-length type. null gives zeros, or the empty value. Bytes that spell
-// a record are taken to be in the order that the type declares.
+// variable-length type. null gives NaT for a time, as in zarr-python, and
+// otherwise zeros or the empty value. Bytes that spell a record are taken to be
+// in the order that the type declares.
 func (t Type) ParseFill(raw json.RawMessage) ([]byte, error) {
 	v, err := decode(raw)
 	if err != nil {
 		return nil, fmt.Errorf("fill value: %w", err)
+	}
+	if v == nil && (t.Kind == Datetime || t.Kind == Timedelta) {
+		v = notATime
 	}
 	return t.fill(v, strings.Trim(string(raw), `"`))
 }

@@ -19,7 +19,7 @@ type Array struct {
 	Shape  []int64
 	Type   dtype.Type // as it is served: little-endian
 	// Fill is one element of Type, or JSON text for a variable-length type. It
-	// is zeros when FillIsNull.
+	// is zeros, or NaT, when FillIsNull.
 	Fill       []byte
 	FillIsNull bool
 	// DimensionNames is nil or has one name for each axis; "" is unnamed. In v2

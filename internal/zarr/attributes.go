@@ -39,6 +39,11 @@ func (a Attributes) value(name string) any {
 	return v
 }
 
+// replace changes the value of a member that is there.
+func (a Attributes) replace(name string, v any) {
+	a[slices.IndexFunc(a, func(member Attribute) bool { return member.Name == name })].Value = v
+}
+
 // field returns a member's value if it is a T, and otherwise the zero T.
 func field[T any](a Attributes, name string) T {
 	v, _ := a.value(name).(T)

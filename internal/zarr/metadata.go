@@ -47,8 +47,6 @@ type Metadata struct {
 	Array            *Array // nil unless this is an array that can be read
 	Summary          Summary
 	Err              error
-	// Caveat is a reason to doubt an array that is read as the specification says.
-	Caveat string
 }
 
 // Summary is what people are told about an array, with the field names of

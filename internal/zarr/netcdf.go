@@ -24,7 +24,7 @@ func resolveShuffle(doc, attributes Attributes) error {
 		switch {
 		case err != nil || t.Size < 2:
 		case isFromNetCDF(doc, attributes):
-			filter[slices.IndexFunc(filter, func(a Attribute) bool { return a.Name == "elementsize" })].Value = t.Size
+			filter.replace("elementsize", t.Size)
 		case hasDimensions:
 			return fmt.Errorf("the shuffle filter's elementsize of 0 is ambiguous: "+
 				"set it to %d if netCDF-C wrote this array, and otherwise to 1", t.Size)

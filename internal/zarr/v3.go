@@ -21,18 +21,21 @@ var (
 	arrayFields    = slices.Concat(nodeFields, requiredFields, []string{"dimension_names", "storage_transformers"})
 )
 
-// ParseV3 reads a zarr.json.
-func ParseV3(text []byte) Metadata {
+// ParseV3 reads a zarr.json whose writer is unknown.
+func ParseV3(text []byte) Metadata { return ParseV3As(text, "") }
+
+// ParseV3As reads a zarr.json whose transposed shards, if any, have a given layout.
+func ParseV3As(text []byte, layout ShardLayout) Metadata {
 	m := Metadata{Format: 3}
 	doc, err := newParser(text).document(consolidatedV3)
 	if err == nil {
-		err = m.readNodeV3(doc)
+		err = m.readNodeV3(doc, layout)
 	}
 	m.finish(NodeV3, err)
 	return m
 }
 
-func (m *Metadata) readNodeV3(doc Attributes) error {
+func (m *Metadata) readNodeV3(doc Attributes, layout ShardLayout) error {
 	kind := doc.value("node_type")
 	m.IsArray, m.IsGroup = kind == "array", kind == "group"
 	err := checkFormat(doc, 3)
@@ -40,7 +43,7 @@ func (m *Metadata) readNodeV3(doc Attributes) error {
 	m.Attributes, err = attributes, cmp.Or(err, attributesErr)
 	switch {
 	case m.IsArray:
-		return m.readArrayV3(doc, cmp.Or(err, checkUnderstood(doc, arrayFields)))
+		return m.readArrayV3(doc, layout, cmp.Or(err, checkUnderstood(doc, arrayFields)))
 	case m.IsGroup:
 		return cmp.Or(err, checkUnderstood(doc, nodeFields))
 	}
@@ -80,12 +83,19 @@ func extension(v any) (name string, config Attributes) {
 	return name, nil
 }
 
-func (m *Metadata) readArrayV3(doc Attributes, refusal error) error {
+func (m *Metadata) readArrayV3(doc Attributes, layout ShardLayout, refusal error) error {
 	if err := checkFieldSizes(doc, "data_type", "fill_value", "codecs"); err != nil {
 		return err
 	}
 	shape, shapeErr := sizes(doc, "shape")
 	runs, gridErr := m.gridV3(doc.value("chunk_grid"))
+	var layoutErr error
+	// TensorStore has only regular grids.
+	if shard, isRegular := m.Summary.Chunks.([]int64); isRegular && len(shard) == len(shape) {
+		if shard, layoutErr = layout.resolve(field[[]any](doc, "codecs"), shard, shape); layoutErr == nil {
+			runs = regularRuns(shard)
+		}
+	}
 	keys, keysErr := keysV3(doc.value("chunk_key_encoding"))
 	specs, parsed, codecsErr := codecsV3(doc.value("codecs"))
 	typ, typeErr := dtype.ParseV3(strict(doc.value("data_type")))
@@ -93,16 +103,12 @@ func (m *Metadata) readArrayV3(doc Attributes, refusal error) error {
 		typ = dtype.Type{}
 	}
 	m.Summary.Codecs = specNames(specs)
-	if rotatesShards(field[[]any](doc, "codecs")) {
-		m.Caveat = "TensorStore 0.1.85 departs from the specification for this transposition ahead of sharding; " +
-			"if it wrote the array, the elements are shown in the wrong places"
-	}
 	return m.bind(declaration{
 		shape: shape, runs: runs, typ: typ, fill: doc.value("fill_value"), keys: keys,
 		names: doc.value("dimension_names"), codecs: parsed,
 		chain: func(e codec.Element) (*codec.Chain, error) { return codec.NewV3(e, specs) },
 	}, cmp.Or(refusal, doc.require(requiredFields...), shapeErr, gridErr, keysErr, codecsErr, typeErr,
-		checkTransformers(doc.value("storage_transformers"))))
+		checkTransformers(doc.value("storage_transformers")), layoutErr))
 }
 
 func checkTransformers(v any) error {
@@ -162,23 +168,6 @@ func respellAxes(config Attributes) {
 			respellAxes(inner)
 		}
 	}
-}
-
-// rotatesShards reports whether a transposition that is not its own inverse
-// comes ahead of sharding.
-func rotatesShards(codecs []any) (rotated bool) {
-	for _, item := range codecs {
-		switch name, config := extension(item); name {
-		case "sharding_indexed":
-			return rotated
-		case "transpose":
-			order, _ := sizes(config, "order") // The codec refuses a bad one.
-			for i, axis := range order {
-				rotated = rotated || axis < int64(len(order)) && order[axis] != int64(i)
-			}
-		}
-	}
-	return false
 }
 
 func (m *Metadata) gridV3(v any) ([][]grid.Run, error) {
