@@ -51,7 +51,8 @@ func (m Mount) Unmount(force bool) (warnings []string, err error) {
 	return warnings, err
 }
 
-// remove takes the mount out of the table without its daemon's help.
+// remove takes the mount out of the table without its daemon's help, and frees
+// whatever waits for that daemon.
 func (m Mount) remove() error {
 	switch err := m.confirm(); {
 	case errors.Is(err, ErrNotMounted):
@@ -59,7 +60,8 @@ func (m Mount) remove() error {
 	case err != nil:
 		return err
 	}
-	return m.removeEverywhere(readTable, func(dir string) error { return unmount(dir, true) })
+	m.abort()
+	return m.removeEverywhere(readTable, func(dir string) error { return unmount(dir, abruptly) })
 }
 
 func (m Mount) askToUnmount(force bool) ([]string, error) {

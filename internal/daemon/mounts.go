@@ -209,10 +209,26 @@ func (m Mount) is(entry *mountinfo.Info) bool {
 	return entry.FSType == fsType && deviceOf(entry) == m.device && entry.Source == m.source
 }
 
-// unmount removes a mount point. A lazy unmount succeeds even if it is busy.
-func unmount(dir string, lazy bool) error {
+// The ways to unmount, as the kernel's flags.
+const (
+	ifIdle = 0
+	lazily = unix.MNT_DETACH // programs keep the files that they have open
+	// abruptly also fails every request in progress, but only for root.
+	abruptly = unix.MNT_DETACH | unix.MNT_FORCE
+)
+
+// abort fails the mount's requests, now and later. Its owner may do that wherever
+// the kernel's fusectl is mounted, as systemd has it.
+func (m Mount) abort() {
+	if file, err := os.OpenFile("/sys/fs/fuse/connections/"+strings.TrimPrefix(m.device, "0:")+"/abort", os.O_WRONLY, 0); err == nil {
+		_, _ = file.WriteString("1") // the unmount that follows reports what matters
+		file.Close()
+	}
+}
+
+func unmount(dir string, how int) error {
 	for try := 1; ; try++ {
-		err := unmountOnce(dir, lazy)
+		err := unmountOnce(dir, how)
 		if !errors.Is(err, ErrBusy) || try == busyTries {
 			return err
 		}
@@ -220,12 +236,12 @@ func unmount(dir string, lazy bool) error {
 	}
 }
 
-func unmountOnce(dir string, lazy bool) error {
-	flags, option := unix.UMOUNT_NOFOLLOW, "-u"
-	if lazy {
-		flags, option = flags|unix.MNT_DETACH, "-uz"
+func unmountOnce(dir string, how int) error {
+	option := "-uz"
+	if how == ifIdle {
+		option = "-u"
 	}
-	switch err := unix.Unmount(dir, flags); {
+	switch err := unix.Unmount(dir, how|unix.UMOUNT_NOFOLLOW); {
 	case errors.Is(err, unix.EBUSY):
 		return ErrBusy
 	case !errors.Is(err, unix.EPERM):

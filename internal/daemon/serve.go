@@ -80,7 +80,7 @@ func New(dir string, fs Mounted, log *slog.Logger) (*Daemon, error) {
 		listener, err = listen(m.device)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("opening the control socket: %w", err), unmount(dir, true))
+		return nil, errors.Join(fmt.Errorf("opening the control socket: %w", err), unmount(dir, lazily))
 	}
 	d := &Daemon{
 		fs: fs, log: log, mount: m, listener: listener,
@@ -163,11 +163,11 @@ func (d *Daemon) detach(evenIfBusy bool) error {
 		return nil
 	}
 	err := d.mount.removeEverywhere(readTable, func(dir string) error {
-		err := unmount(dir, false)
+		err := unmount(dir, ifIdle)
 		if evenIfBusy && errors.Is(err, ErrBusy) {
 			d.log.Warn("detaching a busy mount")
 			writeMappedPages(dir)
-			return unmount(dir, true)
+			return unmount(dir, lazily)
 		}
 		return err
 	})

@@ -1,7 +1,6 @@
 package fs
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -29,9 +28,10 @@ type MountOptions struct {
 }
 
 // Mount attaches the file system, with type fuse.zarrfs, and returns once it serves.
+// Only other processes can use it.
 func (f *FS) Mount(dir string, opts MountOptions) (*fuse.Server, error) {
 	f.shared = opts.AllowOther
-	raw := f.Raw()
+	raw := forOutsiders(f.Raw())
 	options := f.mountOptions(opts)
 	server, err := mountDirectly(raw, dir, options)
 	if err != nil {
@@ -41,10 +41,9 @@ func (f *FS) Mount(dir string, opts MountOptions) (*fuse.Server, error) {
 		}
 	}
 	f.mapsDirectIO = server.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
+	// NewServer has answered the kernel's greeting. WaitMount would only add a request
+	// to our own mount.
 	go server.Serve()
-	if err := server.WaitMount(); err != nil {
-		return nil, errors.Join(fmt.Errorf("mount %s: %w", dir, err), server.Unmount())
-	}
 	if err := raiseReadAhead(dir); err != nil {
 		f.cfg.Log.Debug("the kernel's read-ahead keeps its default", "cause", err)
 	}
@@ -103,10 +102,11 @@ func mountDirectly(raw fuse.RawFileSystem, dir string, options fuse.MountOptions
 
 // raiseReadAhead works only for root.
 func raiseReadAhead(dir string) error {
-	var st unix.Stat_t
-	if err := unix.Stat(dir, &st); err != nil {
+	var st unix.Statx_t
+	// A plain stat would be a request to our own mount.
+	if err := unix.Statx(unix.AT_FDCWD, dir, unix.AT_STATX_DONT_SYNC, 0, &st); err != nil {
 		return err
 	}
-	setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", unix.Major(st.Dev), unix.Minor(st.Dev))
+	setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", st.Dev_major, st.Dev_minor)
 	return os.WriteFile(setting, []byte(strconv.Itoa(readAheadKiB)), 0)
 }
