@@ -68,6 +68,19 @@ def web(tmp_path):
         yield server
 
 
+def test_sparse_keys_with_an_undeclared_separator(mount, web, tmp_path):
+    nested = {"name": "v2", "separator": "/"}
+    options = {"chunks": (10, 10), "zarr_format": 2, "chunk_key_encoding": nested}
+    array = zarr.create_array(tmp_path / "a", shape=(100, 100), dtype="u1", **options)
+    document = json.loads((tmp_path / "a/.zarray").read_text())
+    del document["dimension_separator"]
+    (tmp_path / "a/.zarray").write_text(json.dumps(document))
+    file = mount(f"{web.url}/a").path / "array.npy"
+    assert not np.load(file).any()
+    array[40:60, 40:60] = 7
+    np.testing.assert_array_equal(np.load(file), array[...])
+
+
 @pytest.fixture(scope="module")
 def bucket(tmp_path_factory):
     with new_bucket(tmp_path_factory) as bucket:

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/separator"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/zarr"
 )
@@ -47,7 +48,7 @@ type Array struct {
 // Open returns a new Array. It reads nothing.
 func (e *Engine) Open(s store.Store, path string, meta *zarr.Array) *Array {
 	a := &Array{
-		Store: s, Path: path, Meta: meta,
+		Store: separator.Resolve(s, path, meta, e.cfg.Log), Path: path, Meta: meta,
 		engine: e, id: e.arrays.Add(1), remote: s.Traits().Remote, queue: e.local,
 		slabs: newSlabs(meta.Chunks, meta.Type.Size),
 	}

@@ -47,9 +47,6 @@ type entry struct {
 
 	node   *Node             // nil if there is none
 	digest [sha256.Size]byte // of the node's documents
-	// undecided means that the array's separator is in doubt, and no key has yet
-	// shown which it is. nested means that one has, and it is "/".
-	undecided, nested bool
 
 	index index
 	named bool // a group's arrays name their dimensions
@@ -93,8 +90,7 @@ func (c *cache) put(k key, e entry) *entry {
 		if old.asOf.After(e.asOf) {
 			return old
 		}
-		if old.node != nil && e.node != nil && old.digest == e.digest &&
-			old.nested == e.nested && old.node.IsArray == e.node.IsArray {
+		if old.node != nil && e.node != nil && old.digest == e.digest && old.node.IsArray == e.node.IsArray {
 			e.node = old.node
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -186,6 +187,9 @@ func (h *claim) end() {
 func isMetadata(name string) bool {
 	return name == zarr.ConsolidatedV2 || slices.Contains(nodeDocuments, name)
 }
+
+// chunkName matches the first part of a chunk's key, in any key encoding.
+var chunkName = regexp.MustCompile(`^(c|\d+)(\.\d+)*$`)
 
 // isArrayPart reports whether an entry could belong to an array beside it.
 func isArrayPart(e store.Entry) bool { return chunkName.MatchString(e.Name) || isMetadata(e.Name) }

@@ -152,7 +152,7 @@ func TestAFailedRequestIsNeverAbsence(t *testing.T) {
 			}
 			if err != nil {
 				wantError(t, err, errBroken)
-			} else if last.Array == nil || len(last.Attributes) != 1 || last.Array.Key(0) != "0/0" {
+			} else if last.Array == nil || len(last.Attributes) != 1 {
 				t.Errorf("request %d failed, and the walk ended in %+v", n, last)
 			}
 			f.wantTree("~ plain~ plain/a")
@@ -189,32 +189,6 @@ func TestAnOversizedDocument(t *testing.T) {
 	f := onDisk(t, objects{"a/.zarray": arrayV2, "a/.zattrs": "{}"})
 	must(t, os.Truncate(filepath.Join(f.backing.String(), "a/.zattrs"), 1<<40))
 	wantError(t, f.node("a").Err, zarr.ErrTooLarge)
-}
-
-func TestUndeclaredSeparator(t *testing.T) {
-	for chunks, want := range map[string]string{
-		"": "0.1", "0.0": "0.1", "7.3": "0.1", "0/0": "0/1", "19/19": "0/1", "7/3": "0/1", "0/0 19.19": "0.1", "notes/x": "0.1",
-	} {
-		content := objects{".zarray": arrayV2}
-		for _, key := range strings.Fields(chunks) {
-			content[key] = "data"
-		}
-		everywhere(t, content, func(t *testing.T, f *fixture) {
-			f.node("")
-			got, warnings := f.node("").Array.Key(1), strings.Count(f.logged.String(), "dimension_separator")
-			if got != want || warnings != strings.Count(want, "/") {
-				t.Errorf("with chunks %q: got key %q and %d warnings", chunks, got, warnings)
-			}
-		})
-	}
-}
-
-func TestNestedKeysThatComeLaterAreSeen(t *testing.T) {
-	f := inMemory(t, objects{".zarray": arrayV2})
-	f.node("")
-	if got := f.put(objects{"4/4": "data"}).node("").Array.Key(1); got != "0/1" {
-		t.Errorf("got %q", got)
-	}
 }
 
 func TestLinks(t *testing.T) {
@@ -294,11 +268,11 @@ func TestStoresWithNoListing(t *testing.T) {
 }
 
 func TestNothingToListFrom(t *testing.T) {
-	f := onServer(t, server{unlisted: true}, objects{".zgroup": groupV2, "a/.zarray": arrayV2, "a/19/19": "data"})
+	f := onServer(t, server{unlisted: true}, objects{".zgroup": groupV2, "a/.zarray": arrayV2})
 	_, err := f.Children(t.Context(), "")
 	wantError(t, err, store.ErrNoListing)
-	if got := f.node("a").Array.Key(1); got != "0/1" {
-		t.Errorf("got key %q", got)
+	if f.node("a").Array == nil {
+		t.Error("the array does not open by name")
 	}
 }
 

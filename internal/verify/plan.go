@@ -37,6 +37,7 @@ func newPlan(ctx context.Context, s store.Store, node *catalog.Node) (plan, erro
 		return plan{node: node, all: true}, nil
 	}
 	slices.Sort(p.listed)
+	p.listed = slices.Compact(p.listed)
 	return p, err
 }
 
@@ -50,11 +51,18 @@ func (p *plan) list(ctx context.Context, s store.Store, prefix string) error {
 	meta := p.node.Array
 	for _, entry := range entries {
 		key := store.Join(prefix, entry.Name)
-		switch object, ok := firstObjectAt(meta, key); {
-		case !ok:
-		case meta.Key(object) == key: // even a directory: reading it says what is wrong
+		object, ok := firstObjectAt(meta, key)
+		if !ok {
+			continue
+		}
+		own := meta.Key(object)
+		if meta.KeysMayBeNested() && key != own {
+			own = strings.ReplaceAll(own, ".", "/")
+		}
+		switch {
+		case own == key: // even a directory: reading it says what is wrong
 			p.listed = append(p.listed, object)
-		case entry.IsDir && strings.HasPrefix(meta.Key(object), key+"/"):
+		case entry.IsDir && strings.HasPrefix(own, key+"/"):
 			if err := p.list(ctx, s, key); err != nil {
 				return err
 			}

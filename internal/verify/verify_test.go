@@ -88,6 +88,13 @@ func TestRun(t *testing.T) {
 			objects:   map[string]string{"zarr.json": array("[200]", "[1]", "default", summed), "c/3": withSum("a"), "c/199": "abcde"},
 			noListing: true, want: Result{Arrays: 1, Chunks: 2, Bad: 1}, faults: []string{"c/199 -1"},
 		},
+		"undeclared separator": {
+			objects: map[string]string{
+				".zarray": `{"zarr_format": 2, "shape": [90, 90], "chunks": [1, 1], "dtype": "|u1", "order": "C"}`,
+				"0.0":     "a", "0/0": "b", "4/5": "c", "80/7": "too long",
+			},
+			want: Result{Arrays: 1, Chunks: 3, Bad: 1, NoChecksum: 2}, faults: []string{"80.7 -1"},
+		},
 		"unknown codec": {
 			objects: map[string]string{"zarr.json": array("[2]", "[2]", "default", `[{"name": "bytes"}, {"name": "rar"}]`)},
 			want:    Result{Unreadable: 1}, faults: []string{"array"},

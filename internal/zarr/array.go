@@ -59,17 +59,9 @@ func (a *Array) Key(object int64) string {
 	return string(key)
 }
 
-// Nested returns the array as it would be with "/" between the parts of its
-// keys, or nil if the metadata leaves no doubt. Old v2 stores use that
-// separator without declaring it, and only their keys can tell.
-func (a *Array) Nested() *Array {
-	if !a.keys.assumed || len(a.Shape) < 2 || a.Objects.Len() == 0 {
-		return nil
-	}
-	nested := *a
-	nested.keys = keyEncoding{separator: "/"}
-	return &nested
-}
+// KeysMayBeNested reports whether chunks may be stored with "/" where Key has
+// ".". Old v2 stores use that separator without declaring it.
+func (a *Array) KeysMayBeNested() bool { return a.keys.assumed && len(a.Shape) > 1 }
 
 // Locate returns the object that holds a chunk, and its slot in the shard index.
 func (a *Array) Locate(chunk int64) (object int64, slot int) {

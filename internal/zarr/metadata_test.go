@@ -83,11 +83,11 @@ func TestKeys(t *testing.T) {
 }
 
 func TestOnlyAnUndeclaredSeparatorIsInDoubt(t *testing.T) {
-	if got := array(t, v2("")).Nested().Key(5); got != "1/2" {
-		t.Errorf("got %q", got)
+	if !array(t, v2("")).KeysMayBeNested() {
+		t.Error("no doubt")
 	}
-	for _, text := range []string{v3(""), v2(`"dimension_separator":"."`), v2(`"shape":[4],"chunks":[2]`), v2(`"shape":[0,2]`)} {
-		if array(t, text).Nested() != nil {
+	for _, text := range []string{v3(""), v2(`"dimension_separator":"."`), v2(`"shape":[4],"chunks":[2]`)} {
+		if array(t, text).KeysMayBeNested() {
 			t.Errorf("%s is in doubt", text)
 		}
 	}
