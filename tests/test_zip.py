@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorstore as ts
 import zarr
+from writing import files
 from zarr.storage import ZipStore
 
 pytestmark = pytest.mark.filterwarnings("ignore:Duplicate name")
@@ -75,6 +76,37 @@ def test_read_edit_and_create(kind, mount, tmp_path, monkeypatch):
         assert_arrays(mounted, edited)
     assert_saved(path, "new", VALUES.T, top)
     assert os.listdir(path.parent) == ["s.zip"]
+
+
+SPELLINGS = {
+    "all": lambda array, key: f"{array}/{key}".replace("/", "\\"),
+    "in chunk keys": lambda array, key: array + "/" + key.replace("/", "\\"),
+    "ahead of chunk keys": lambda array, key: f"{array}\\{key}",
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_backslashes_from_a_program_that_claims_unix(spelling, mount, tmp_path):
+    fill(tmp_path / "s")
+    with zipfile.ZipFile(path := tmp_path / "s.zip", "w") as archive:
+        archive.write(tmp_path / "s/zarr.json", "zarr.json")
+        for name in LAYOUTS:
+            for key, (data, _) in files(tmp_path / "s" / name).items():
+                archive.writestr(SPELLINGS[spelling](name, key), data)
+    with mount(path, "--rw") as mounted:
+        assert_arrays(mounted, VALUES)
+        for name in LAYOUTS:
+            with (mounted.path / f"{name}.raw").open("r+b") as file:
+                file.write((-VALUES[:10]).tobytes())
+    assert_arrays(mount(path), np.concatenate([-VALUES[:10], VALUES[10:]]))
+
+
+def test_a_backslash_in_an_arrays_own_name(mount, tmp_path):
+    with mount(path := write_zip(tmp_path / "s.zip"), "--rw") as mounted:
+        np.save(mounted.path / "plain\\c.npy", -VALUES)
+    mounted = mount(path)
+    np.testing.assert_array_equal(np.load(mounted.path / "plain\\c.npy"), -VALUES)
+    assert_arrays(mounted, VALUES)
 
 
 def test_another_programs_changes_show_at_the_next_open(mount, tmp_path):

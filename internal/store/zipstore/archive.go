@@ -7,13 +7,10 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"path"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/klauspost/compress/flate"
-	"golang.org/x/text/encoding/charmap"
 
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/diskfile"
@@ -24,14 +21,13 @@ const (
 	maxRatio = 1032
 	// flagEncrypted is a bit of an entry's flags.
 	flagEncrypted = 1 << 0
-	// macLitter is where the Finder puts extended attributes.
-	macLitter = "__MACOSX/"
 )
 
 // archive is one version of the zip file, open and indexed.
 type archive struct {
 	file    diskfile.File
 	reader  *zip.Reader
+	names   naming
 	top     string // the folder that holds the store, with its slash, or ""
 	objects map[string]object
 	keys    []string // of objects, sorted
@@ -60,12 +56,12 @@ func openArchive(path string) (*archive, error) {
 		file.Close()
 		return nil, err
 	}
-	return &archive{file: file, reader: reader}, nil
+	return &archive{file: file, reader: reader, names: newNaming(reader.File)}, nil
 }
 
 func readDirectory(file io.ReaderAt, size int64) (*zip.Reader, error) {
 	reader, err := zip.NewReader(file, size)
-	if err != nil && !errors.Is(err, zip.ErrInsecurePath) { // keyOf deals with those
+	if err != nil && !errors.Is(err, zip.ErrInsecurePath) { // naming deals with those
 		return nil, fmt.Errorf("neither a directory nor a complete zip file: %w", err)
 	}
 	reader.RegisterDecompressor(zip.Deflate, flate.NewReader)
@@ -79,29 +75,11 @@ func readDirectory(file io.ReaderAt, size int64) (*zip.Reader, error) {
 	return reader, nil
 }
 
-// keyOf returns the key that an entry would have without a top folder. Folders,
-// the litter of macOS, and names that lead outside have none.
-func keyOf(f *zip.File) (string, bool) {
-	name := f.Name
-	if !utf8.ValidString(name) {
-		name, _ = charmap.CodePage437.NewDecoder().String(name) // every byte is valid
-	}
-	const madeOnDOS = 0
-	if f.CreatorVersion>>8 == madeOnDOS && !strings.Contains(name, "/") {
-		name = strings.ReplaceAll(name, `\`, "/") // as PowerShell 5 writes them
-	}
-	if strings.HasSuffix(name, "/") || strings.Contains("/"+name+"/", "/../") {
-		return "", false
-	}
-	key := path.Clean("/" + name)[1:]
-	return key, store.CheckKey(key) == nil && !strings.HasPrefix(key, macLitter)
-}
-
 // topFolder returns the one folder that holds every entry, or "".
 func (a *archive) topFolder() string {
 	top := ""
 	for _, f := range a.reader.File {
-		key, ok := keyOf(f)
+		key, ok := a.names.key(f)
 		if !ok || key == ".DS_Store" {
 			continue
 		}
@@ -127,7 +105,7 @@ func (a *archive) index(top string) {
 }
 
 func (a *archive) key(f *zip.File) (string, bool) {
-	key, ok := keyOf(f)
+	key, ok := a.names.key(f)
 	key, inside := strings.CutPrefix(key, a.top)
 	return key, ok && inside
 }

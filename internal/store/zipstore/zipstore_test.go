@@ -78,7 +78,7 @@ func TestNames(t *testing.T) {
 		"../out", "x", "a/../../out", "x", `..\out`, "x", "nul\x00", "x", "", "x", ".", "x",
 		"/rooted", "1", "./dotted", "2", "d//doubled", "3", `d\windows`, "4", "caf\x82", "5", `d/back\slash`, "6")))
 	storetest.WantListing(t, s, "", "café", "d/", "dotted", "rooted")
-	for i, key := range []string{"rooted", "dotted", "d/doubled", "d/windows", "café", `d/back\slash`} {
+	for i, key := range []string{"rooted", "dotted", "d/doubled", "d/windows", "café", "d/back/slash"} {
 		storetest.WantObject(t, s, key, []byte{'1' + byte(i)})
 	}
 	for _, key := range []string{"\xff", "__MACOSX/k"} {
