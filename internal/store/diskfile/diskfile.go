@@ -12,7 +12,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,8 +30,11 @@ var (
 // File is a regular file open for reading. It is a bare descriptor because
 // os.File spends several more system calls on every open.
 type File struct {
-	fd   int
 	Info store.Info // when it was opened
+
+	fd     int
+	status status
+	digest string // the part of the version that comes from the bytes, if any
 }
 
 // Open opens a regular file. It does not block on anything else.
@@ -41,19 +43,18 @@ func Open(path string) (File, error) {
 	fd, err := uninterrupted(func() (int, error) { return unix.Open(path, flags|unix.O_NONBLOCK, 0) })
 	if errors.Is(err, unix.EWOULDBLOCK) {
 		// A file server holds a lease on the file; the kernel bounds this wait.
-		if _, err = Stat(path); err == nil {
+		if info, _ := os.Stat(path); info != nil && info.Mode().IsRegular() {
 			fd, err = uninterrupted(func() (int, error) { return unix.Open(path, flags, 0) })
 		}
 	}
 	if err != nil {
 		return File{}, err
 	}
-	f := File{fd: fd}
-	if f.Info, err = describe(func(st *unix.Stat_t) error { return unix.Fstat(fd, st) }); err != nil {
-		f.Close()
-		return File{}, err
+	f, err := describe(fd)
+	if err != nil {
+		_ = unix.Close(fd)
 	}
-	return f, nil
+	return f, err
 }
 
 // ReadAt implements io.ReaderAt.
@@ -71,42 +72,17 @@ func (f File) ReadAt(p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-// CheckUnmodified returns ErrModified if the file's bytes may have changed since
-// Open. Being replaced or removed is no modification.
-func (f File) CheckUnmodified() error {
-	var st unix.Stat_t
-	if _, err := uninterrupted(func() (int, error) { return 0, unix.Fstat(f.fd, &st) }); err != nil {
-		return err
-	}
-	if st.Size != f.Info.Size || !modified(&st).Equal(f.Info.Modified) {
-		return ErrModified
-	}
-	return nil
-}
-
 // Close releases the file. Nothing was written, so nothing can be lost.
 func (f File) Close() { _ = unix.Close(f.fd) }
 
-// Stat describes a regular file, following symbolic links.
+// Stat describes a regular file, following symbolic links. It opens the file,
+// because NFS may answer a plain stat from a cache that is a minute old.
 func Stat(path string) (store.Info, error) {
-	return describe(func(st *unix.Stat_t) error { return unix.Stat(path, st) })
-}
-
-// describe derives a version from everything that a change of content touches.
-// The change time catches tools that restore the modification time.
-func describe(stat func(*unix.Stat_t) error) (store.Info, error) {
-	var st unix.Stat_t
-	if _, err := uninterrupted(func() (int, error) { return 0, stat(&st) }); err != nil {
-		return store.Info{}, err
+	f, err := Open(path)
+	if err == nil {
+		f.Close()
 	}
-	if st.Mode&unix.S_IFMT != unix.S_IFREG {
-		return store.Info{}, ErrNotRegular
-	}
-	version := strconv.AppendUint(make([]byte, 0, 64), st.Ino, 36)
-	for _, field := range [...]int64{st.Size, st.Mtim.Nano(), st.Ctim.Nano()} {
-		version = strconv.AppendInt(append(version, '.'), field, 36)
-	}
-	return store.Info{Size: st.Size, Version: store.Version(version), Modified: modified(&st)}, nil
+	return f.Info, err
 }
 
 func modified(st *unix.Stat_t) time.Time { return time.Unix(st.Mtim.Unix()) }

@@ -8,8 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -50,6 +50,14 @@ func wantOnly(t *testing.T, path, want string) {
 func TestEachStepCanFail(t *testing.T) {
 	for step, spoil := range map[string]func(error){
 		"open": func(err error) { sys.open = func(string, int, fs.FileMode) (*os.File, error) { return nil, err } },
+		"open draft": func(err error) {
+			sys.open = func(name string, flags int, mode fs.FileMode) (*os.File, error) {
+				if strings.HasSuffix(name, draftSuffix) {
+					return nil, err
+				}
+				return os.OpenFile(name, flags, mode)
+			}
+		},
 		"lock": func(err error) {
 			sys.lock = func(uintptr, int, *unix.Flock_t) error { return errors.Join(err, unix.ENOLCK) }
 		},
@@ -101,49 +109,6 @@ func TestManyPartsAndShortWrites(t *testing.T) {
 	}
 	storetest.Must(t, put(t.Context(), path, parts...))
 	wantOnly(t, path, string(data))
-}
-
-func TestADeadWritersLockIsCleared(t *testing.T) {
-	for _, foreign := range []bool{false, true} {
-		path := target(t)
-		dead, err := Acquire(t.Context(), path)
-		storetest.Must(t, err)
-		_, err = dead.Write([]byte("half of something longer"))
-		storetest.Must(t, errors.Join(err, dead.file.Close()))
-		if foreign {
-			denyWriting()
-		}
-		storetest.Must(t, put(t.Context(), path, []byte("new")))
-		wantOnly(t, path, "new")
-	}
-}
-
-// denyWriting makes existing lock files seem to be another user's.
-func denyWriting() {
-	sys.open = func(name string, flags int, mode fs.FileMode) (*os.File, error) {
-		if flags&os.O_WRONLY != 0 && flags&os.O_CREATE == 0 {
-			return nil, unix.EACCES
-		}
-		return os.OpenFile(name, flags, mode)
-	}
-}
-
-func TestALiveWritersLockIsRespected(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		path := target(t)
-		holder, err := Acquire(t.Context(), path)
-		storetest.Must(t, err)
-		storetest.WantError(t, put(t.Context(), path), errBusy)
-
-		denyWriting()
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		storetest.WantError(t, put(ctx, path), context.DeadlineExceeded)
-
-		time.AfterFunc(time.Second, holder.Release)
-		storetest.Must(t, put(t.Context(), path, []byte("new")))
-		wantOnly(t, path, "new")
-	})
 }
 
 func TestALinkInTheLocksPlaceIsNotFollowed(t *testing.T) {

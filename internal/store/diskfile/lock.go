@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"time"
 
@@ -14,6 +15,9 @@ import (
 const (
 	// LockSuffix turns a file's name into that of its lock file.
 	LockSuffix = ".__lock"
+	// draftSuffix names the file that receives the new content. Whoever knows to
+	// pass over lock files passes over it too, and it is no key's lock.
+	draftSuffix = LockSuffix + LockSuffix
 	// LockTimeout bounds the wait for a writer that is alive but stuck.
 	LockTimeout = 2 * time.Minute
 
@@ -29,26 +33,28 @@ var errBusy = errors.New("locked by another writer")
 type Lock struct {
 	target  string
 	file    *os.File
+	draft   *os.File // nil until something is written
 	renamed bool
 }
 
 // Acquire locks the file at path, which need not exist. The caller must Release
 // the lock.
 //
-// The protocol is the one that TensorStore's file driver follows, so the two can
-// write one array together. Its rule: only a process that holds a byte-range
-// lock on the file now named path+LockSuffix may remove or rename that file.
+// The protocol excludes TensorStore's file driver in both of its locking modes.
+// In "os" mode the holder is whoever has a byte-range lock on the file now named
+// path+LockSuffix. In "lockfile" mode it is whoever created that file. We do both.
 //
-//  1. Create the lock file. If it exists, open it instead.
+//  1. Create the lock file. If it exists, remove it if its holder is dead (see
+//     clearLock), and start again.
 //  2. Lock all of it. The kernel drops the locks of a process that dies.
-//  3. Check that the name still leads to this file. If not, its holder has
-//     finished: start again.
-//  4. If we did not create it, it may be what a dead writer left, with any
-//     content and owner. Remove it and start again.
+//  3. Check that the name still leads to this file. If not, start again.
+//  4. Backdate it, which tells others that the byte-range lock is all that
+//     holds it.
 //  5. The caller compares the target's version with the one it expects.
-//  6. Replace writes the new content into the lock file, syncs it, and renames
-//     it over the target.
-//  7. Release removes the lock file, unless it was renamed, and closes it.
+//  6. The new content goes into a draft, which Replace syncs and renames over the
+//     target. The lock file stays empty: TensorStore writes over one that it finds
+//     without truncating it, and publishes the result.
+//  7. Release removes the lock file and closes it.
 //  8. The caller syncs the directory.
 func Acquire(ctx context.Context, path string) (*Lock, error) {
 	deadline := time.Now().Add(LockTimeout)
@@ -64,12 +70,13 @@ func Acquire(ctx context.Context, path string) (*Lock, error) {
 		case err != nil && !errors.Is(err, errBusy):
 			return nil, fmt.Errorf("lock file: %w", Cause(err))
 		case time.Now().After(deadline):
-			return nil, fmt.Errorf("%w for over %v", errBusy, LockTimeout)
+			return nil, fmt.Errorf("%w for over %v; if that writer has died, remove its %s file", errBusy, LockTimeout, LockSuffix)
 		}
+		// Jitter parts two who each gave way to the other.
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
-		case <-time.After(pause):
+		case <-time.After(pause/2 + rand.N(pause)):
 		}
 	}
 }
@@ -87,38 +94,21 @@ func createLock(name string) (*os.File, error) {
 		_ = file.Close()
 		return nil, err
 	}
+	// Where this fails, a lock that we leave behind merely takes longer to clear.
+	_ = sys.setMtime(int(file.Fd()), time.Now().Add(-backdating))
 	return file, nil
-}
-
-// clearLock removes a lock file that nobody holds.
-func clearLock(name string) error {
-	const flags = unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOCTTY
-	kind := int16(unix.F_WRLCK)
-	file, err := sys.open(name, os.O_WRONLY|flags, 0)
-	if errors.Is(err, fs.ErrPermission) {
-		// It is another user's, or took the mode of a read-only target.
-		kind = unix.F_RDLCK
-		file, err = sys.open(name, os.O_RDONLY|flags, 0)
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
-	if err := claim(file, kind); err != nil {
-		return err
-	}
-	return os.Remove(name)
 }
 
 // claim performs steps 2 and 3.
 func claim(file *os.File, kind int16) error {
 	err := sys.lock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: kind})
 	if err == nil && kind == unix.F_RDLCK {
-		// A read lock keeps writers out, but not others who came to clear up.
-		err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		// A read lock keeps writers out, but not others who came to clear up. Each
+		// locks and then looks for the rest, so at most one finds itself alone.
+		other := unix.Flock_t{Type: unix.F_WRLCK}
+		if err = sys.lock(file.Fd(), unix.F_OFD_GETLK, &other); err == nil && other.Type != unix.F_UNLCK {
+			return errBusy
+		}
 	}
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) || errors.Is(err, unix.EINTR) {
 		return errBusy
@@ -145,11 +135,17 @@ func checkNamed(file *os.File) error {
 	return err
 }
 
-// Release gives the lock up. A lock file that cannot be removed is cleared by
-// the next writer, so there is no error to report.
+// Release gives the lock up. What cannot be removed is cleared by the next
+// writer, so there is no error to report.
 func (l *Lock) Release() {
-	if !l.renamed && checkNamed(l.file) == nil {
-		_ = os.Remove(l.file.Name())
+	if l.draft != nil {
+		_ = l.draft.Close()
+	}
+	if checkNamed(l.file) == nil {
+		if !l.renamed {
+			_ = unix.Unlink(l.target + draftSuffix) // ours, or a dead writer's
+		}
+		_ = unix.Unlink(l.file.Name())
 	}
 	_ = l.file.Close()
 }

@@ -14,10 +14,15 @@ import (
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
-// maxVectors is the kernel's limit on the buffers of one writev.
-const maxVectors = 1024
+const (
+	// maxVectors is the kernel's limit on the buffers of one writev.
+	maxVectors = 1024
+	// overtaken is the version of a content that a writer without a lock changed
+	// before we could look at it. No file has it.
+	overtaken store.Version = "overtaken"
+)
 
-// sys holds the steps that tests make fail.
+// sys holds the steps that tests make fail, or behave as on another file system.
 var sys = struct {
 	open     func(string, int, fs.FileMode) (*os.File, error)
 	lock     func(uintptr, int, *unix.Flock_t) error
@@ -26,7 +31,35 @@ var sys = struct {
 	setMtime func(int, time.Time) error
 	sync     func(*os.File) error
 	rename   func(string, string) error
-}{os.OpenFile, unix.FcntlFlock, unix.Writev, unix.Fchmod, setMtime, (*os.File).Sync, unix.Rename}
+	fstat    func(int, *unix.Stat_t) error
+	isLocal  func(int) bool
+}{os.OpenFile, unix.FcntlFlock, unix.Writev, unix.Fchmod, setMtime, (*os.File).Sync, unix.Rename, unix.Fstat, isLocal}
+
+// openDraft creates the draft, unless that has been done. One that a dead writer
+// left may have any owner, so it is removed and not reused.
+func (l *Lock) openDraft() (err error) {
+	if l.draft != nil {
+		return nil
+	}
+	const flags = os.O_RDWR | os.O_CREATE | os.O_EXCL
+	name := l.target + draftSuffix
+	if l.draft, err = sys.open(name, flags, 0o666); errors.Is(err, fs.ErrExist) {
+		if err = l.checkHeld(); err == nil {
+			_ = unix.Unlink(name) // a failure shows at once
+			l.draft, err = sys.open(name, flags, 0o666)
+		}
+	}
+	return Cause(err)
+}
+
+// checkHeld notices a directory that was deleted and made again. Its names are
+// then someone else's.
+func (l *Lock) checkHeld() error {
+	if err := checkNamed(l.file); err != nil {
+		return fmt.Errorf("the lock file was removed: %w", err)
+	}
+	return nil
+}
 
 // Write appends to the content that Replace will publish.
 func (l *Lock) Write(p []byte) (int, error) {
@@ -38,6 +71,9 @@ func (l *Lock) Write(p []byte) (int, error) {
 
 // WriteParts is Write for many buffers, without joining them.
 func (l *Lock) WriteParts(parts [][]byte) error {
+	if err := l.openDraft(); err != nil {
+		return err
+	}
 	pending := make([][]byte, 0, len(parts))
 	for _, part := range parts {
 		if len(part) > 0 {
@@ -69,25 +105,43 @@ func (l *Lock) WriteParts(parts [][]byte) error {
 // writers that take no lock. A symbolic link is itself replaced, because what it
 // leads to may be shared.
 func (l *Lock) Replace(ifVersion store.Version) (store.Version, error) {
-	if err := l.inherit(); err != nil {
+	if err := l.openDraft(); err != nil {
 		return store.Any, err
 	}
-	if err := sys.sync(l.file); err != nil {
+	stamped, err := l.inherit()
+	if err != nil {
+		return store.Any, err
+	}
+	if err := sys.sync(l.draft); err != nil {
 		return store.Any, Cause(err)
 	}
 	if err := l.checkTarget(ifVersion); err != nil {
 		return store.Any, err
 	}
-	// If the directory was deleted and made again, the name is someone else's.
-	if err := checkNamed(l.file); err != nil {
-		return store.Any, fmt.Errorf("the lock file was removed: %w", err)
+	if err := l.checkHeld(); err != nil {
+		return store.Any, err
 	}
-	if _, err := uninterrupted(func() (int, error) { return 0, sys.rename(l.file.Name(), l.target) }); err != nil {
+	if err := checkNamed(l.draft); err != nil {
+		return store.Any, fmt.Errorf("the new file was removed: %w", err)
+	}
+	if _, err := uninterrupted(func() (int, error) { return 0, sys.rename(l.draft.Name(), l.target) }); err != nil {
 		return store.Any, fmt.Errorf("rename: %w", err)
 	}
 	l.renamed = true
-	info, err := l.stat()
-	return info.Version, err
+	return l.newVersion(stamped)
+}
+
+// newVersion spares a file the digest if it has kept our date to the nanosecond,
+// which no other write will give it.
+func (l *Lock) newVersion(stamped time.Time) (store.Version, error) {
+	if st, err := statusOf(l.fd()); err == nil && st.mtime == stamped.UnixNano() && stamped.Nanosecond() != 0 {
+		recent.Add(st, recentFile{final: true})
+	}
+	f, err := describe(l.fd())
+	if errors.Is(err, ErrModified) || errors.Is(err, unix.ESTALE) {
+		return overtaken, nil
+	}
+	return f.Info.Version, err
 }
 
 func (l *Lock) checkTarget(ifVersion store.Version) error {
@@ -97,6 +151,8 @@ func (l *Lock) checkTarget(ifVersion store.Version) error {
 	info, err := Stat(l.target)
 	if errors.Is(err, unix.ENOENT) {
 		return ifVersion.Check(store.Absent)
+	} else if errors.Is(err, ErrModified) {
+		return store.ErrChanged
 	} else if err != nil {
 		return fmt.Errorf("stat: %w", err)
 	}
@@ -104,47 +160,45 @@ func (l *Lock) checkTarget(ifVersion store.Version) error {
 }
 
 // inherit gives the new file the target's owner and permissions, and a later
-// modification time.
-func (l *Lock) inherit() error {
+// modification time, which it returns.
+func (l *Lock) inherit() (time.Time, error) {
 	var old unix.Stat_t
 	if err := unix.Stat(l.target, &old); errors.Is(err, unix.ENOENT) {
 		return l.stamp(time.Time{})
 	} else if err != nil {
-		return fmt.Errorf("stat: %w", err)
+		return time.Time{}, fmt.Errorf("stat: %w", err)
 	}
-	if err := l.stamp(modified(&old)); err != nil {
-		return err
+	stamped, err := l.stamp(modified(&old))
+	if err != nil {
+		return time.Time{}, err
 	}
 	// Only root may give a file away, and only a member may set its group.
 	if unix.Fchown(l.fd(), int(old.Uid), int(old.Gid)) != nil {
 		_ = unix.Fchown(l.fd(), -1, int(old.Gid))
 	}
 	if err := sys.chmod(l.fd(), old.Mode&0o777); err != nil && !notOffered(err) {
-		return fmt.Errorf("chmod: %w", err)
+		return time.Time{}, fmt.Errorf("chmod: %w", err)
 	}
-	return nil
+	return stamped, nil
 }
 
-// stamp keeps versions from repeating. File systems reuse inode numbers at once
-// and date files by a clock that ticks in milliseconds, or on Lustre and FAT in
-// seconds; so each content is dated to the nanosecond, and after the last.
-func (l *Lock) stamp(previous time.Time) error {
+// stamp dates each content to the nanosecond, and after the last, however coarse
+// the file system's clock. TensorStore tells contents apart by inode number and
+// that time alone. It returns the time that it asked for.
+func (l *Lock) stamp(previous time.Time) (when time.Time, _ error) {
 	now := time.Now()
 	for _, step := range []time.Duration{time.Nanosecond, time.Microsecond, time.Second, 2 * time.Second} {
-		when := previous.Add(step)
-		if now.After(when) {
-			when = now
-		}
+		when = Later(now, previous.Add(step))
 		if err := sys.setMtime(l.fd(), when); notOffered(err) {
-			return nil
+			return time.Time{}, nil
 		} else if err != nil {
-			return fmt.Errorf("set time: %w", err)
+			return time.Time{}, fmt.Errorf("set time: %w", err)
 		}
-		if info, err := l.stat(); err != nil || info.Modified.After(previous) {
-			return err
+		if st, err := statusOf(l.fd()); err != nil || time.Unix(0, st.mtime).After(previous) {
+			return when, err
 		}
 	}
-	return nil
+	return when, nil
 }
 
 // setMtime is futimens, which x/sys lacks.
@@ -161,8 +215,4 @@ func notOffered(err error) bool {
 	return errors.Is(err, fs.ErrPermission) || errors.Is(err, errors.ErrUnsupported)
 }
 
-func (l *Lock) fd() int { return int(l.file.Fd()) }
-
-func (l *Lock) stat() (store.Info, error) {
-	return describe(func(st *unix.Stat_t) error { return unix.Fstat(l.fd(), st) })
-}
+func (l *Lock) fd() int { return int(l.draft.Fd()) }

@@ -26,6 +26,7 @@ func (s *Store) LastChange(ctx context.Context, prefix string, limit int) (_ tim
 	if err := store.CheckPrefix(prefix); err != nil {
 		return time.Time{}, 0, err
 	}
+	s.refreshPath(store.DirPrefix(prefix))
 	var st unix.Stat_t
 	for key := prefix; ; key = store.Parent(key) {
 		if err := unix.Stat(s.path(key), &st); err != nil {

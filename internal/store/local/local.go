@@ -12,7 +12,6 @@ package local
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -29,17 +28,12 @@ import (
 // readAttempts bounds the reads of a file that keeps changing under us.
 const readAttempts = 3
 
-var (
-	errDangling = errors.New("a symbolic link leads nowhere")
-	errRootGone = errors.New("the store's directory has disappeared")
-)
-
 // Store is a store.Store in a directory.
 type Store struct {
-	root     string
-	device   uint64 // of root, when opened
-	writable bool
-	syncDir  func(path string) error
+	root                string
+	device              uint64 // of root, when opened
+	writable            bool
+	syncDir, refreshDir func(path string) error
 
 	syncing sync.Mutex // a Sync waits for the one that took its directories
 	broken  error      // a directory sync that trying again cannot mend
@@ -65,7 +59,7 @@ func Open(dir string, writable bool) (*Store, error) {
 	}
 	return &Store{
 		root: root, device: st.Dev, writable: writable,
-		syncDir: diskfile.SyncDir, unsynced: map[string]struct{}{},
+		syncDir: diskfile.SyncDir, refreshDir: refreshDir, unsynced: map[string]struct{}{},
 	}, nil
 }
 
@@ -78,16 +72,21 @@ func (s *Store) Get(_ context.Context, key string, r store.Request) (data []byte
 		return nil, store.Info{}, err
 	}
 	for range readAttempts {
-		// ESTALE is how NFS says that another machine replaced the file.
-		if data, info, err = s.read(key, r); !errors.Is(err, diskfile.ErrModified) && !errors.Is(err, unix.ESTALE) {
+		if data, info, err = s.read(key, r); !wasOvertaken(err) {
 			break
 		}
 	}
 	return data, info, err
 }
 
+// wasOvertaken includes ESTALE, by which NFS says that another machine replaced
+// the file.
+func wasOvertaken(err error) bool {
+	return errors.Is(err, diskfile.ErrModified) || errors.Is(err, unix.ESTALE)
+}
+
 func (s *Store) read(key string, r store.Request) ([]byte, store.Info, error) {
-	file, err := diskfile.Open(s.path(key))
+	file, err := s.open(key)
 	if err != nil {
 		if err = s.confirmMissing(key, err); err == nil {
 			err = r.Missing()
@@ -123,10 +122,12 @@ func (s *Store) Stat(_ context.Context, key string) (info store.Info, err error)
 	return info, err
 }
 
-// stat reports a missing key as the version store.Absent. It opens the file,
-// because NFS may answer a plain stat from a cache that is a minute old.
+// stat reports a missing key as the version store.Absent.
 func (s *Store) stat(key string) (store.Info, error) {
-	file, err := diskfile.Open(s.path(key))
+	file, err := s.open(key)
+	for attempt := 1; attempt < readAttempts && wasOvertaken(err); attempt++ {
+		file, err = s.open(key)
+	}
 	if err == nil {
 		file.Close()
 		return file.Info, nil
@@ -137,54 +138,13 @@ func (s *Store) stat(key string) (store.Info, error) {
 	return store.Info{Version: store.Absent}, nil
 }
 
-// confirmMissing returns nil if cause, the failure to open a key, means that it
-// holds nothing. The kernel also says ENOENT when the data is merely out of
-// reach: behind a link to an absent disk or to content that git-annex has not
-// fetched, or in a store that was moved.
-func (s *Store) confirmMissing(key string, cause error) error {
-	if !isAbsent(cause) {
-		return cause
-	}
-	var st unix.Stat_t
-	for ; key != ""; key = store.Parent(key) {
-		if err := unix.Lstat(s.path(key), &st); isAbsent(err) {
-			continue
-		} else if err != nil {
-			return err
-		}
-		if st.Mode&unix.S_IFMT == unix.S_IFLNK && unix.Stat(s.path(key), &st) != nil {
-			return fmt.Errorf("%w: %q", errDangling, key)
-		}
-		return nil
-	}
-	return s.checkRoot()
-}
-
-func (s *Store) checkRoot() error {
-	var st unix.Stat_t
-	if err := unix.Stat(s.path("."), &st); isAbsent(err) {
-		return errRootGone
-	} else if err != nil || st.Dev == s.device {
-		return err
-	}
-	// An empty directory on another device is the bare mount point of a disk
-	// that has gone. With content, it is the same disk mounted again.
-	if entries, err := os.ReadDir(s.root); err != nil || len(entries) == 0 {
-		return errRootGone
-	}
-	return nil
-}
-
-func isAbsent(err error) bool {
-	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR)
-}
-
 // List implements store.Store.
 func (s *Store) List(_ context.Context, prefix string) (_ []store.Entry, err error) {
 	defer store.Annotate(&err, "list", prefix)
 	if err := store.CheckPrefix(prefix); err != nil {
 		return nil, err
 	}
+	s.refreshPath(store.DirPrefix(prefix))
 	found, err := os.ReadDir(s.path(prefix))
 	if err != nil {
 		return nil, s.confirmMissing(prefix, diskfile.Cause(err))

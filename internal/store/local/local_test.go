@@ -102,13 +102,49 @@ func TestLinksAreFollowedButTheirTargetsAreNotChanged(t *testing.T) {
 
 func TestLockFilesAreHiddenAndReserved(t *testing.T) {
 	s := fixture(t)
-	storetest.Must(t, os.WriteFile(s.path("a/1.__lock"), []byte("left by the dead"), 0o600))
+	storetest.Must(t, errors.Join(
+		os.WriteFile(s.path("a/1.__lock"), nil, 0o600),
+		os.WriteFile(s.path("a/1.__lock.__lock"), []byte("left by the dead"), 0o600),
+		os.Chtimes(s.path("a/1.__lock"), time.Time{}, time.Unix(1e9, 0)),
+	))
 	storetest.WantListing(t, s, "a", "0")
 	_, err := s.Put(t.Context(), "a/0.__lock", store.Any)
 	storetest.WantError(t, err, store.ErrBadKey)
 	storetest.Must(t, s.Delete(t.Context(), "a/1", store.Any))
 	if left, _ := os.ReadDir(s.path("a")); len(left) != 1 {
 		t.Errorf("left behind: %v", left)
+	}
+}
+
+// Another machine's files appear here as they do on NFS: each once the directory
+// that holds it has been refreshed.
+func TestANameThatNFSRemembersAsMissing(t *testing.T) {
+	for name, check := range map[string]func(*Store){
+		"get":  func(s *Store) { storetest.WantObject(t, s, "a/c/0", []byte("theirs")) },
+		"list": func(s *Store) { storetest.WantListing(t, s, "a/c", "0") },
+		"stat": func(s *Store) { _, err := s.Stat(t.Context(), "a/c/0"); storetest.Must(t, err) },
+		"create": func(s *Store) {
+			_, err := s.Put(t.Context(), "a/c/0", store.Absent)
+			storetest.WantError(t, err, store.ErrChanged)
+		},
+		"delete": func(s *Store) { storetest.WantError(t, s.Delete(t.Context(), "a/c/0", store.Absent), store.ErrChanged) },
+	} {
+		t.Log(name)
+		s, err := Open(t.TempDir(), true)
+		storetest.Must(t, err)
+		s.refreshDir = func(path string) error {
+			err := refreshDir(path)
+			switch path {
+			case s.root:
+				_ = os.Mkdir(s.path("a"), 0o700)
+			case s.path("a"):
+				_ = os.Mkdir(s.path("a/c"), 0o700)
+			case s.path("a/c"):
+				_ = os.WriteFile(s.path("a/c/0"), []byte("theirs"), 0o600)
+			}
+			return err
+		}
+		check(s)
 	}
 }
 

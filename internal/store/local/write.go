@@ -30,6 +30,7 @@ func (s *Store) Put(ctx context.Context, key string, ifVersion store.Version, pa
 	if err := s.checkWrite(key); err != nil {
 		return store.Any, err
 	}
+	s.refreshPath(key) // or the write could go to a directory that has been moved away
 	version, err := s.replace(ctx, key, ifVersion, parts)
 	if err != nil {
 		return store.Any, err
@@ -85,6 +86,7 @@ func (s *Store) Delete(ctx context.Context, key string, ifVersion store.Version)
 	if err := s.checkWrite(key); err != nil {
 		return err
 	}
+	s.refreshPath(key)
 	lock, err := diskfile.Acquire(ctx, s.path(key))
 	if err != nil {
 		if err := s.confirmMissing(key, err); err != nil {
@@ -110,6 +112,7 @@ func (s *Store) DeletePrefix(ctx context.Context, prefix string) (err error) {
 	if err := s.checkWrite(prefix); err != nil {
 		return err
 	}
+	s.refreshPath(prefix)
 	if _, err := os.Stat(s.path(prefix) + "/."); err != nil {
 		return s.confirmMissing(prefix, diskfile.Cause(err))
 	}
@@ -132,7 +135,9 @@ func (s *Store) checkVersion(key string, ifVersion store.Version) error {
 		return nil
 	}
 	info, err := s.stat(key)
-	if err != nil {
+	if wasOvertaken(err) {
+		return store.ErrChanged
+	} else if err != nil {
 		return err
 	}
 	return ifVersion.Check(info.Version)

@@ -73,12 +73,8 @@ func (s *Store) refresh() error {
 	if s.archive == nil {
 		return fs.ErrClosed
 	}
-	// Opening makes NFS ask the server, where a stat would not.
-	if file, err := diskfile.Open(s.path); err == nil {
-		file.Close()
-		if file.Info.Version == s.archive.file.Info.Version {
-			return nil
-		}
+	if info, err := diskfile.Stat(s.path); err == nil && info.Version == s.archive.file.Info.Version {
+		return nil
 	}
 	next, err := openArchive(s.path)
 	if err != nil {
