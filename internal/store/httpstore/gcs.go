@@ -33,6 +33,7 @@ func NewGoogle(endpoint *url.URL, name, root string, policy remote.Policy) *Stor
 	listing.Path = "/storage/v1/b/" + name + "/o"
 	s := New(&base, policy)
 	s.name = "gs://" + store.Join(name, root)
+	s.ExactETags = true
 	s.bucket = &bucket{listing: listing, root: root}
 	return s
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/zarrfs/zarrfs/internal/store"
 )
@@ -22,9 +23,18 @@ var errNoSuffix = errors.New("the server ignores suffix ranges")
 // refuse If-Match for weak ETags and caches ignore it.
 type Reader struct {
 	Policy Policy
+	// ExactETags is set for object stores, whose strong ETags owe nothing to a
+	// clock.
+	ExactETags bool
 	// Send makes one GET, with a Range header unless byteRange is empty. It
 	// returns a successful reply, store.ErrNotFound, or another error.
 	Send func(ctx context.Context, key, byteRange string) (*http.Response, error)
+}
+
+// call is one Get or Stat, which may take several requests.
+type call struct {
+	Reader
+	unsettled time.Duration // the timeToSettle of the last reply
 }
 
 // Get implements store.Store.
@@ -33,20 +43,32 @@ func (rd Reader) Get(ctx context.Context, key string, r store.Request) (data []b
 	if err := errors.Join(store.CheckKey(key), r.Check()); err != nil {
 		return nil, store.Info{}, err
 	}
-	data, info, err = rd.fetch(ctx, key, r, rangeHeader(r))
-	if r.Length > 0 && (refusesRange(err) || errors.Is(err, errNoSuffix)) {
-		data, info, err = rd.fetchKnowingSize(ctx, key, r)
-	}
-	if errors.Is(err, errUnranged) {
-		data, info, err = rd.fetch(ctx, key, r, "")
-	}
-	if errors.Is(err, store.ErrNotFound) {
-		err = r.Missing()
+	c := call{Reader: rd}
+	r.If = asCondition(r.If)
+	data, info, err = c.get(ctx, key, r)
+	// Whoever reads a part may go on to read others under its version, as with a
+	// shard's index and chunks, and must not get those of a later content.
+	if err == nil && r.Length > 0 && r.If == store.Any && c.awaitSettling(ctx) {
+		data, info, err = c.get(ctx, key, r)
 	}
 	if err != nil {
 		return nil, store.Info{}, err
 	}
-	return data, info, nil
+	return data, c.label(info), nil
+}
+
+func (c *call) get(ctx context.Context, key string, r store.Request) ([]byte, store.Info, error) {
+	data, info, err := c.fetch(ctx, key, r, rangeHeader(r))
+	if r.Length > 0 && (refusesRange(err) || errors.Is(err, errNoSuffix)) {
+		data, info, err = c.fetchKnowingSize(ctx, key, r)
+	}
+	if errors.Is(err, errUnranged) {
+		data, info, err = c.fetch(ctx, key, r, "")
+	}
+	if errors.Is(err, store.ErrNotFound) {
+		err = r.Missing()
+	}
+	return data, info, err
 }
 
 // Stat implements store.Store.
@@ -55,16 +77,18 @@ func (rd Reader) Stat(ctx context.Context, key string) (_ store.Info, err error)
 	if err := store.CheckKey(key); err != nil {
 		return store.Info{}, err
 	}
-	return rd.stat(ctx, key)
+	c := call{Reader: rd}
+	info, err := c.stat(ctx, key)
+	return c.label(info), err
 }
 
 // stat asks for one byte. The reply to a HEAD would not tell a missing key from
 // a missing bucket, nor an object from an error page.
-func (rd Reader) stat(ctx context.Context, key string) (store.Info, error) {
+func (c *call) stat(ctx context.Context, key string) (store.Info, error) {
 	first := store.Request{Length: 1}
-	_, info, err := rd.fetch(ctx, key, first, rangeHeader(first))
+	_, info, err := c.fetch(ctx, key, first, rangeHeader(first))
 	if refusesRange(err) || errors.Is(err, errUnranged) {
-		_, info, err = rd.fetch(ctx, key, first, "")
+		_, info, err = c.fetch(ctx, key, first, "")
 	}
 	if errors.Is(err, store.ErrRange) {
 		err = nil // the object is empty
@@ -74,8 +98,8 @@ func (rd Reader) stat(ctx context.Context, key string) (store.Info, error) {
 
 // fetchKnowingSize finds out whether the range or the server was at fault, and
 // in the second case asks more plainly.
-func (rd Reader) fetchKnowingSize(ctx context.Context, key string, r store.Request) ([]byte, store.Info, error) {
-	info, err := rd.stat(ctx, key)
+func (c *call) fetchKnowingSize(ctx context.Context, key string, r store.Request) ([]byte, store.Info, error) {
+	info, err := c.stat(ctx, key)
 	if err != nil {
 		return nil, info, err
 	}
@@ -83,7 +107,7 @@ func (rd Reader) fetchKnowingSize(ctx context.Context, key string, r store.Reque
 	if absolute.Offset, absolute.Length, err = r.Span(info); err != nil {
 		return nil, info, err
 	}
-	data, now, err := rd.fetch(ctx, key, absolute, rangeHeader(absolute))
+	data, now, err := c.fetch(ctx, key, absolute, rangeHeader(absolute))
 	if refusesRange(err) || err == nil && now.Size != info.Size {
 		err = errUnranged
 	}
@@ -91,9 +115,9 @@ func (rd Reader) fetchKnowingSize(ctx context.Context, key string, r store.Reque
 }
 
 // fetch returns the object's Info even if it does not satisfy the request.
-func (rd Reader) fetch(ctx context.Context, key string, r store.Request, byteRange string) (data []byte, info store.Info, err error) {
-	err = rd.Policy.Do(ctx, func() error {
-		reply, err := rd.Send(ctx, key, byteRange)
+func (c *call) fetch(ctx context.Context, key string, r store.Request, byteRange string) (data []byte, info store.Info, err error) {
+	err = c.Policy.Do(ctx, func() error {
+		reply, err := c.Send(ctx, key, byteRange)
 		if err != nil {
 			return err
 		}
@@ -102,6 +126,7 @@ func (rd Reader) fetch(ctx context.Context, key string, r store.Request, byteRan
 			return errNoSuffix
 		}
 		data, info, err = read(reply, r)
+		c.unsettled = c.timeToSettle(reply.Header, info)
 		return err
 	})
 	return data, info, err

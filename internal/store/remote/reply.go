@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/klauspost/compress/gzip"
 
@@ -21,9 +20,6 @@ const (
 	maxDiscard = 64 << 10
 	// sniffLength is all that http.DetectContentType looks at.
 	sniffLength = 512
-	// settleTime after its Last-Modified, an object can no longer change without
-	// that header changing too.
-	settleTime = 2 * time.Second
 )
 
 var errWebPage = errors.New("the server sent a web page instead of data")
@@ -201,22 +197,4 @@ func cutShort(err error) error {
 		return Transient(errors.New("the reply was cut short"))
 	}
 	return err
-}
-
-// describe takes a strong ETag as the version. Failing that it combines what
-// there is. Dates count seconds, so a fresh object gets a version that expires.
-func describe(header http.Header, size int64) store.Info {
-	etag, date := header.Get("ETag"), header.Get("Last-Modified")
-	info := store.Info{Size: size, Version: store.Version(etag)}
-	info.Modified, _ = http.ParseTime(date)
-	if etag != "" && !strings.HasPrefix(etag, "W/") {
-		return info
-	}
-	if info.Modified.IsZero() {
-		return store.Info{Size: size, Version: store.Any}
-	}
-	now, err := http.ParseTime(header.Get("Date"))
-	fresh := err == nil && now.Sub(info.Modified) < settleTime
-	info.Version = store.Version(fmt.Sprintf("%s %d %d %t", etag, info.Modified.Unix(), size, fresh))
-	return info
 }

@@ -40,19 +40,6 @@ func FuzzRead(f *testing.F) {
 	})
 }
 
-func TestAFreshDateIsNoLastingVersion(t *testing.T) {
-	at := func(date string) store.Version {
-		return describe(http.Header{"Last-Modified": {"Wed, 01 Jan 2020 00:00:00 GMT"}, "Date": {date}}, 1).Version
-	}
-	fresh, settled := at("Wed, 01 Jan 2020 00:00:00 GMT"), at("Wed, 01 Jan 2020 00:01:00 GMT")
-	if fresh == settled || settled != at("Thu, 02 Jan 2020 00:00:00 GMT") {
-		t.Errorf("fresh %q, settled %q", fresh, settled)
-	}
-	if v := describe(http.Header{"Etag": {`W/"1"`}}, 1).Version; v != store.Any {
-		t.Errorf("a weak ETag alone gave version %q", v)
-	}
-}
-
 // TestPauses runs on a fake clock.
 func TestPauses(t *testing.T) {
 	for retryAfter, bounds := range map[string][2]time.Duration{
