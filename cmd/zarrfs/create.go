@@ -48,6 +48,7 @@ above it if they are missing. Without ARRAY, the store is itself the array.`,
 	addTemplateFlags(cmd, &o.array.Template, "")
 	flags.BoolVar(&o.overwrite, "overwrite", false, "delete an array of that name first")
 	o.addFlags(cmd)
+	o.addWriteFlags(cmd)
 	return cmd
 }
 

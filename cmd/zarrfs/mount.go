@@ -74,6 +74,7 @@ func (o *mountOptions) addFlags(cmd *cobra.Command) {
 	complete(cmd, "views", viewNames())
 	flags.BoolVar(&o.allowOther, "allow-other", false, "let other users in, as far as file permissions allow")
 	o.readOptions.addFlags(cmd)
+	o.addWriteFlags(cmd)
 	o.io = fs.IOAuto
 	addChoice(cmd, &o.io, "io", "whether reads bypass the page cache; auto chooses at each open", fs.IOAuto, fs.IODirect, fs.IOCached)
 	flags.Var(&o.dirty, "dirty", "budget for unsaved data (default: an eighth of RAM, at most 2G)")

@@ -54,6 +54,11 @@ func (o *storeOptions) addFlags(cmd *cobra.Command) {
 		zarr.SpecLayout, zarr.TensorStoreLayout)
 }
 
+// addWriteFlags is for the commands that can write.
+func (o *storeOptions) addWriteFlags(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&o.SingleWriter, "single-writer", false, "s3: write to a server without conditional writes; nothing else may write")
+}
+
 // open returns the hierarchy at a location. The caller closes its store.
 func (o *storeOptions) open(ctx context.Context, location string, log *slog.Logger) (*catalog.Catalog, error) {
 	s, err := locate.Open(ctx, location, o.Options)

@@ -21,9 +21,10 @@ var (
 	ErrTooLarge = errors.New("larger than expected")
 	// ErrReadOnly means that this kind of store cannot be written.
 	ErrReadOnly = errors.New("the store is read-only")
-	// ErrUnsafeDelete means that the server would ignore the condition of a
-	// Delete, so nothing was deleted. The caller can Put an equivalent object,
-	// such as a chunk of fill values, under the same condition.
+	// ErrUnsafeDelete means that a Delete could cost another write, because the
+	// server would ignore its condition or an earlier request may still arrive, so
+	// nothing was deleted. The caller can Put an equivalent object, such as a chunk
+	// of fill values, under the same condition.
 	ErrUnsafeDelete = errors.New("the server cannot delete conditionally")
 	// ErrNoListing means that this store cannot enumerate its keys.
 	ErrNoListing = errors.New("the store cannot be listed")
@@ -95,10 +96,10 @@ type Store interface {
 	// of this Store see it at once. It is durable after the next Sync.
 	Put(ctx context.Context, key string, ifVersion Version, parts ...[]byte) (Version, error)
 	// Delete removes an object under the same rules. Removing nothing succeeds
-	// if the condition is Any or Absent. Other conditions may give
+	// if the condition is Any or Absent. Any condition but Any may give
 	// ErrUnsafeDelete. A caller that could store an equivalent object instead
 	// should name the version: with Any the object goes even where a request that
-	// arrives late could bring it back, or remove its successor.
+	// arrives late could bring it back, or make the next Put fail.
 	Delete(ctx context.Context, key string, ifVersion Version) error
 	// DeletePrefix removes everything under a prefix other than the root.
 	DeletePrefix(ctx context.Context, prefix string) error

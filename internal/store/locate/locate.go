@@ -24,10 +24,11 @@ import (
 
 // Options are the user's choices about a store.
 type Options struct {
-	Writable  bool
-	Anonymous bool   // S3: send no credentials
-	Endpoint  string // s3 and gs: the URL of a server other than Amazon's or Google's
-	Scratch   string // zip: a directory for temporary data; "" is the system's
+	Writable     bool
+	Anonymous    bool   // S3: send no credentials
+	SingleWriter bool   // S3: allow writing to a server without conditional writes
+	Endpoint     string // s3 and gs: the URL of a server other than Amazon's or Google's
+	Scratch      string // zip: a directory for temporary data; "" is the system's
 }
 
 var (
@@ -107,7 +108,7 @@ func openBucket(ctx context.Context, scheme, rest string, o Options) (store.Stor
 	}
 	return s3store.Open(ctx, s3store.Options{
 		Bucket: bucket, Root: root, Endpoint: o.Endpoint,
-		Anonymous: o.Anonymous, Writable: o.Writable, Policy: remote.DefaultPolicy(),
+		Anonymous: o.Anonymous, Writable: o.Writable, SingleWriter: o.SingleWriter, Policy: remote.DefaultPolicy(),
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -22,8 +23,12 @@ func (s *Store) List(ctx context.Context, prefix string) (entries []store.Entry,
 		return nil, err
 	}
 	dir := *s.object(prefix)
-	err = s.eachPage(ctx, dir, new("/"), func(names []string) error {
-		entries = store.AppendChildren(entries, dir, names...)
+	err = s.eachPage(ctx, dir, new("/"), func(page []listed) error {
+		for _, item := range page {
+			if entry, ok := store.Child(dir, item.name); ok && !strings.HasPrefix(entry.Name, trialPrefix) {
+				entries = append(entries, entry)
+			}
+		}
 		return nil
 	})
 	if hasCode(err, "AccessDenied") {
@@ -34,8 +39,14 @@ func (s *Store) List(ctx context.Context, prefix string) (entries []store.Entry,
 	return store.Tidy(entries), nil
 }
 
-// eachPage visits the full names of what is under dir in the bucket.
-func (s *Store) eachPage(ctx context.Context, dir string, delimiter *string, visit func(names []string) error) error {
+// listed is an object or a common prefix.
+type listed struct {
+	name    string // in the bucket
+	version store.Version
+}
+
+// eachPage visits what is under dir in the bucket.
+func (s *Store) eachPage(ctx context.Context, dir string, delimiter *string, visit func([]listed) error) error {
 	return s.Policy.EachPage(ctx, func(token string) (string, error) {
 		input := &s3.ListObjectsV2Input{
 			Bucket: &s.bucket, Prefix: new(store.DirPrefix(dir)), Delimiter: delimiter,
@@ -56,28 +67,28 @@ func (s *Store) eachPage(ctx context.Context, dir string, delimiter *string, vis
 		if !*page.IsTruncated {
 			next = ""
 		}
-		names, err := pageNames(page)
+		items, err := pageItems(page)
 		if err != nil {
 			return "", err
 		}
-		return next, visit(names)
+		return next, visit(items)
 	})
 }
 
-func pageNames(page *s3.ListObjectsV2Output) (names []string, err error) {
+func pageItems(page *s3.ListObjectsV2Output) (items []listed, err error) {
 	for _, object := range page.Contents {
-		names = append(names, aws.ToString(object.Key))
+		items = append(items, listed{aws.ToString(object.Key), store.Version(aws.ToString(object.ETag))})
 	}
 	for _, dir := range page.CommonPrefixes {
-		names = append(names, aws.ToString(dir.Prefix))
+		items = append(items, listed{name: aws.ToString(dir.Prefix)})
 	}
 	if page.EncodingType != types.EncodingTypeUrl {
-		return names, nil
+		return items, nil
 	}
-	for i := range names {
-		if names[i], err = url.QueryUnescape(names[i]); err != nil {
+	for i := range items {
+		if items[i].name, err = url.QueryUnescape(items[i].name); err != nil {
 			return nil, errNotS3
 		}
 	}
-	return names, nil
+	return items, nil
 }

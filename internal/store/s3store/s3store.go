@@ -1,5 +1,8 @@
 // Package s3store is a store in an S3 bucket.
 //
+// Every write carries a condition that the server has been seen to honour, so a
+// request that arrives late undoes nothing; late.go closes the gaps in that.
+//
 // Versions are ETags. Only NoSuchKey means that a key is missing. Errors carry
 // the server's code but not its message, which may quote credentials. The SDK's
 // own retries are off, because they do not cover the reading of a body.
@@ -37,32 +40,37 @@ type Options struct {
 	Endpoint  string // overrides the environment and the profile
 	Anonymous bool
 	Writable  bool
-	Policy    remote.Policy
+	// SingleWriter allows writing to a server that has no conditional writes.
+	SingleWriter bool
+	Policy       remote.Policy
 }
 
 // Store is a store.Store in a bucket.
 type Store struct {
 	remote.Reader
-	client   *s3.Client
-	http     *http.Client
-	bucket   string
-	root     string
-	writable bool
-	// amazon is set for the one server known to honour every condition. See
-	// Put and Delete for what the others get.
-	amazon bool
+	client     *s3.Client
+	http       *http.Client
+	bucket     string
+	root       string
+	writable   bool
+	server     server
+	unanswered unanswered
 }
 
 var _ store.Store = (*Store)(nil)
 
 // Open finds credentials and the bucket's region, and checks that the bucket
 // exists and, unless the store is writable, that something is under the root.
+// If it is, Open checks that the server honours conditions.
 func Open(ctx context.Context, o Options) (*Store, error) {
 	s, err := newStore(ctx, o)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.probe(ctx); err != nil {
+	if err = s.probe(ctx); err == nil && o.Writable && !s.server.amazon {
+		err = s.tryConditions(ctx, o.SingleWriter)
+	}
+	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
@@ -78,16 +86,18 @@ func newStore(ctx context.Context, o Options) (*Store, error) {
 		authorities = custom.GetTransport().TLSClientConfig // AWS_CA_BUNDLE
 	}
 	s := &Store{http: o.Policy.NewClient(authorities), bucket: o.Bucket, root: o.Root, writable: o.Writable}
-	s.Reader = remote.Reader{Policy: o.Policy, Send: s.send}
+	s.Reader = remote.Reader{Policy: o.Policy, ExactETags: true, Send: s.send}
 	s.client = s3.NewFromConfig(cfg, func(c *s3.Options) {
 		if o.Endpoint != "" {
 			c.BaseEndpoint = &o.Endpoint
 		}
-		s.amazon = c.BaseEndpoint == nil
+		if c.BaseEndpoint == nil {
+			s.server = server{amazon: true, conditionalDelete: true}
+		}
 		c.HTTPClient, c.Retryer, c.Logger = s.http, aws.NopRetryer{}, logging.Nop{}
 		c.RetryMaxAttempts = 0
 		c.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
-		if !s.amazon {
+		if !s.server.amazon {
 			// Few other servers have a DNS name a bucket, or take trailing checksums.
 			c.UsePathStyle = true
 			c.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired

@@ -45,6 +45,7 @@ func TestContract(t *testing.T) {
 		"like Amazon":            {},
 		"like Amazon, but flaky": {root: "a b+/c.zarr", unreliable: true},
 		"like MinIO":             {root: "x", kind: s3test.MinIO},
+		"like Ceph":              {kind: s3test.Ceph},
 		"read-only":              {frozen: true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -62,7 +63,7 @@ func TestContract(t *testing.T) {
 				o.Root, o.Writable = c.root, !c.frozen
 				return func() store.Store {
 					s := mustOpen(t, o)
-					s.amazon = c.kind == s3test.Amazon
+					s.server.amazon = c.kind == s3test.Amazon
 					return s
 				}
 			})
@@ -95,6 +96,19 @@ func TestRealServer(t *testing.T) {
 		}
 		return func() store.Store { return mustOpen(t, o) }
 	})
+	t.Run("another ETag for the same bytes", func(t *testing.T) {
+		s := mustOpen(t, o)
+		first := storetest.Put(t, s, "again", store.Absent, "one")
+		s.noteUnanswered("again", first)
+		second := storetest.Put(t, s, "again", first, "two")
+		_, err := s.upload(t.Context(), "again", wrongETag, lend([][]byte{[]byte("one")}))
+		storetest.WantError(t, err, store.ErrChanged)
+		third := storetest.Put(t, s, "again", second, "one")
+		if info := storetest.WantObject(t, s, "again", []byte("one")); third == first || info.Version != third {
+			t.Errorf("Put gave %q and then %q, Get %q", first, third, info.Version)
+		}
+		storetest.Put(t, s, "again", third, "three")
+	})
 	t.Run("paged listing", func(t *testing.T) {
 		var group errgroup.Group
 		group.SetLimit(8)
@@ -121,7 +135,7 @@ func TestWriteWhoseReplyWasLost(t *testing.T) {
 		}
 		f.ServeHTTP(w, r)
 	})))
-	s.amazon = true
+	s.server.amazon = true
 
 	version := store.Absent
 	for _, text := range []string{"created", "replaced"} {
@@ -131,8 +145,11 @@ func TestWriteWhoseReplyWasLost(t *testing.T) {
 			t.Errorf("Put gave version %q, Get %q", version, info.Version)
 		}
 	}
+	storetest.WantError(t, s.Delete(t.Context(), "k", version), store.ErrUnsafeDelete)
+	storetest.Must(t, s.Delete(t.Context(), "k", store.Any))
+	version = storetest.Put(t, s, "other", store.Absent, "answered")
 	meanwhile.Store(new(func() {}))
-	storetest.Must(t, s.Delete(t.Context(), "k", version))
+	storetest.Must(t, s.Delete(t.Context(), "other", version))
 
 	meanwhile.Store(new(func() {
 		f.Put("k", []byte("theirs"))
@@ -145,24 +162,15 @@ func TestWriteWhoseReplyWasLost(t *testing.T) {
 // answering returns a store, opened against a healthy server that then changed.
 func answering(t *testing.T, handler http.HandlerFunc) *Store {
 	var opened atomic.Bool
+	healthy := s3test.New(s3test.Amazon)
 	defer opened.Store(true)
 	return mustOpen(t, serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if opened.Load() {
 			handler(w, r)
 		} else {
-			s3test.New(s3test.Amazon).ServeHTTP(w, r)
+			healthy.ServeHTTP(w, r)
 		}
 	})))
-}
-
-func TestRacingWriteIsAChange(t *testing.T) {
-	s := answering(t, func(w http.ResponseWriter, _ *http.Request) {
-		s3test.Refuse(w, http.StatusConflict, "ConditionalRequestConflict")
-	})
-	s.amazon = true
-	_, err := s.Put(t.Context(), "k", `"1"`)
-	storetest.WantError(t, err, store.ErrChanged)
-	storetest.WantError(t, s.Delete(t.Context(), "k", `"1"`), store.ErrChanged)
 }
 
 func TestFailuresAreNeitherSuccessNorMissing(t *testing.T) {
@@ -258,7 +266,7 @@ func TestEndpointAndAuthorityFromTheEnvironment(t *testing.T) {
 	t.Setenv("AWS_ENDPOINT_URL", server.URL)
 	s, err := newStore(t.Context(), Options{Bucket: s3test.Bucket, Writable: true, Policy: storetest.QuickPolicy()})
 	storetest.Must(t, err)
-	if s.amazon {
+	if s.server.amazon {
 		t.Fatal("the endpoint was ignored")
 	}
 	storetest.Put(t, s, "k", store.Absent, "over TLS")

@@ -2,14 +2,11 @@ package s3store
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"golang.org/x/sync/errgroup"
 
@@ -20,14 +17,14 @@ import (
 const (
 	// MaxObject is the most that S3 takes in one request.
 	MaxObject = 5 << 30
-	// writerLabel names the metadata by which a Put recognises its own object.
-	writerLabel = "zarrfs-put"
 	// deleteWorkers is how many objects DeletePrefix removes at once.
 	deleteWorkers = 32
+	// maxRivals is how often a write that may replace anything gives way to others.
+	maxRivals = 64
 )
 
 // Put implements store.Store.
-func (s *Store) Put(ctx context.Context, key string, ifVersion store.Version, parts ...[]byte) (_ store.Version, err error) {
+func (s *Store) Put(ctx context.Context, key string, ifVersion store.Version, parts ...[]byte) (version store.Version, err error) {
 	defer store.Annotate(&err, "put", key)
 	if err := s.checkWrite(key); err != nil {
 		return store.Any, err
@@ -37,106 +34,104 @@ func (s *Store) Put(ctx context.Context, key string, ifVersion store.Version, pa
 	if body.size > MaxObject {
 		return store.Any, fmt.Errorf("%w: %d bytes, and S3 takes %d at once", store.ErrTooLarge, body.size, int64(MaxObject))
 	}
-	input := s3.PutObjectInput{Bucket: &s.bucket, Key: s.object(key), Metadata: map[string]string{writerLabel: rand.Text()}}
-	switch ifVersion {
-	case store.Any:
-	case store.Absent:
-		input.IfNoneMatch = new("*")
+	put := func(current store.Version) (err error) {
+		version, err = s.upload(ctx, key, current, body)
+		return err
+	}
+	switch {
+	case s.server.unconditional:
+		if err := s.checkVersion(ctx, key, ifVersion); err != nil {
+			return store.Any, err
+		}
+		err = put(store.Any)
+	case ifVersion == store.Any:
+		err = s.onCurrent(ctx, key, put)
+	case ifVersion == store.Absent || s.server.amazon:
+		err = put(ifVersion)
 	default:
-		input.IfMatch = new(string(ifVersion))
-		if !s.amazon {
-			// MinIO lets If-Match pass when the object has been deleted.
-			if err := s.checkVersion(ctx, key, ifVersion); err != nil {
-				return store.Any, err
-			}
+		// MinIO lets If-Match pass when the object has been deleted.
+		if err = s.checkVersion(ctx, key, ifVersion); err == nil {
+			err = put(ifVersion)
 		}
 	}
-	return s.upload(ctx, input, body)
+	return version, err
 }
 
-func (s *Store) upload(ctx context.Context, input s3.PutObjectInput, body *loan) (version store.Version, err error) {
-	attempts := 0
-	err = s.Policy.Do(ctx, func() error {
-		attempts++
-		attempt := input
-		attempt.Body = io.NewSectionReader(body, 0, body.size)
-		output, err := s.client.PutObject(ctx, &attempt)
-		if err != nil {
-			return translate(err)
+// onCurrent gives a write without a condition one, so that it can undo nothing if
+// it arrives late: the version that the key has now.
+func (s *Store) onCurrent(ctx context.Context, key string, write func(current store.Version) error) error {
+	for rivals := 0; ; rivals++ {
+		current, err := s.version(ctx, key)
+		if err == nil {
+			err = write(current)
 		}
-		if version = store.Version(aws.ToString(output.ETag)); version == store.Any {
-			return errNotS3
+		if !errors.Is(err, store.ErrChanged) || rivals == maxRivals {
+			return err
 		}
-		return nil
-	})
-	if !isConflict(err) {
-		return version, err
 	}
-	if attempts > 1 {
-		// The other writer may be an attempt of ours whose reply was lost.
-		return s.ownVersion(ctx, input)
-	}
-	return store.Any, store.ErrChanged
 }
 
-func (s *Store) ownVersion(ctx context.Context, put s3.PutObjectInput) (store.Version, error) {
-	var head *s3.HeadObjectOutput
-	err := s.Policy.Do(ctx, func() (err error) {
-		head, err = s.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: put.Bucket, Key: put.Key})
-		return translate(err)
-	})
-	if err != nil && remote.Status(err) != http.StatusNotFound {
-		return store.Any, err
-	}
-	if err != nil || head.Metadata[writerLabel] != put.Metadata[writerLabel] {
-		return store.Any, store.ErrChanged
-	}
-	return store.Version(aws.ToString(head.ETag)), nil
-}
-
-// isConflict includes 409, by which S3 reports a race between two conditional
-// writes, and NoSuchKey, its answer to If-Match on a deleted object.
-func isConflict(err error) bool {
-	status := remote.Status(err)
-	return status == http.StatusPreconditionFailed || status == http.StatusConflict || hasCode(err, "NoSuchKey")
-}
-
-// Delete implements store.Store. MinIO and others ignore If-Match on a DELETE,
-// and looking first would still lose a write that came in between; so only
-// Amazon is trusted with a condition.
+// Delete implements store.Store. Where the server ignores If-Match on a DELETE,
+// looking first would still lose a write that came in between. And removing a key
+// makes If-None-Match hold again for a request that is still on its way.
 func (s *Store) Delete(ctx context.Context, key string, ifVersion store.Version) (err error) {
 	defer store.Annotate(&err, "delete", key)
 	if err := s.checkWrite(key); err != nil {
 		return err
 	}
-	switch {
-	case ifVersion == store.Any:
-		return s.remove(ctx, s.object(key), nil)
-	case ifVersion == store.Absent:
-		return s.checkVersion(ctx, key, ifVersion)
-	case s.amazon:
-		return s.remove(ctx, s.object(key), new(string(ifVersion)))
+	if ifVersion == store.Any {
+		return s.deleteAny(ctx, key)
 	}
-	if err := s.checkVersion(ctx, key, ifVersion); err != nil {
+	quiet := len(s.unanswered.conditions(key)) == 0
+	if ifVersion != store.Absent && s.server.conditionalDelete && quiet {
+		return s.remove(ctx, key, ifVersion)
+	}
+	if err := s.checkVersion(ctx, key, ifVersion); err != nil || ifVersion == store.Absent && quiet {
 		return err
 	}
 	return store.ErrUnsafeDelete
 }
 
-func (s *Store) remove(ctx context.Context, object, ifMatch *string) error {
-	attempts := 0
+func (s *Store) deleteAny(ctx context.Context, key string) error {
+	return s.onCurrent(ctx, key, func(current store.Version) error {
+		if current == store.Absent {
+			return nil
+		}
+		return s.remove(ctx, key, current)
+	})
+}
+
+// remove deletes an object that has been seen to exist, on the condition that it
+// still has that version if the server can tell.
+func (s *Store) remove(ctx context.Context, key string, seen store.Version) error {
+	if !s.server.conditionalDelete {
+		seen = store.Any
+	}
+	input := &s3.DeleteObjectInput{Bucket: &s.bucket, Key: s.object(key)}
+	input.IfMatch, _ = s.server.headers(seen)
+	attempts, open := 0, false
 	err := s.Policy.Do(ctx, func() error {
-		attempts++
-		output, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.bucket, Key: object, IfMatch: ifMatch})
+		if attempts++; attempts == 2 && open {
+			if _, err := s.head(ctx, key); remote.Status(err) == http.StatusNotFound {
+				open = false // only the reply was lost
+				return nil
+			}
+		}
+		output, err := s.client.DeleteObject(ctx, input)
 		if err == nil && rawReply(output.ResultMetadata).ContentLength != 0 { //nolint:bodyclose // the SDK has closed it
 			return errNotS3 // a proxy's web page, perhaps
 		}
-		return translate(err)
+		err = translateWrite(err)
+		open = open || mayArriveLate(err)
+		return err
 	})
+	if open {
+		s.noteUnanswered(key, seen)
+	}
 	switch {
-	case hasCode(err, "NoSuchKey") && (ifMatch == nil || attempts > 1):
+	case hasCode(err, "NoSuchKey") && (seen == store.Any || attempts > 1):
 		return nil
-	case isConflict(err):
+	case isChanged(err):
 		return store.ErrChanged
 	default:
 		return err
@@ -150,16 +145,38 @@ func (s *Store) DeletePrefix(ctx context.Context, prefix string) (err error) {
 		return err
 	}
 	dir := *s.object(prefix)
-	return s.eachPage(ctx, dir, nil, func(names []string) error {
+	return s.eachPage(ctx, dir, nil, func(page []listed) error {
 		group, ctx := errgroup.WithContext(ctx)
 		group.SetLimit(deleteWorkers)
-		for _, name := range names {
-			if strings.HasPrefix(name, dir+"/") { // whatever the server listed
-				group.Go(func() error { return s.remove(ctx, &name, nil) })
+		for _, item := range page {
+			rest, ok := strings.CutPrefix(item.name, dir+"/")
+			if !ok { // whatever the server listed
+				continue
 			}
+			group.Go(func() error {
+				err := s.remove(ctx, prefix+"/"+rest, item.version)
+				if errors.Is(err, store.ErrChanged) {
+					err = s.deleteAny(ctx, prefix+"/"+rest)
+				}
+				return err
+			})
 		}
 		return group.Wait()
 	})
+}
+
+// translateWrite also retries a 409. S3 answers so while another write of the key
+// is under way, which may yet fail: it does not say that the object has changed.
+func translateWrite(err error) error {
+	if err = translate(err); remote.Status(err) == http.StatusConflict {
+		return remote.Transient(err)
+	}
+	return err
+}
+
+// isChanged includes NoSuchKey, S3's answer to If-Match on a deleted object.
+func isChanged(err error) bool {
+	return remote.Status(err) == http.StatusPreconditionFailed || hasCode(err, "NoSuchKey")
 }
 
 func (s *Store) checkWrite(key string) error {
@@ -170,11 +187,33 @@ func (s *Store) checkWrite(key string) error {
 }
 
 func (s *Store) checkVersion(ctx context.Context, key string, ifVersion store.Version) error {
-	info, err := s.Stat(ctx, key)
-	if errors.Is(err, store.ErrNotFound) {
-		return ifVersion.Check(store.Absent)
-	} else if err != nil {
+	if ifVersion == store.Any {
+		return nil
+	}
+	current, err := s.version(ctx, key)
+	if err != nil {
 		return err
 	}
-	return ifVersion.Check(info.Version)
+	return ifVersion.Check(current)
+}
+
+// version never returns store.Any without an error.
+func (s *Store) version(ctx context.Context, key string) (store.Version, error) {
+	info, err := s.Stat(ctx, key)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return store.Absent, nil
+	case err == nil && info.Version == store.Any:
+		return store.Any, errNotS3
+	default:
+		return info.Version, err
+	}
+}
+
+func (s *Store) head(ctx context.Context, key string) (head *s3.HeadObjectOutput, err error) {
+	err = s.Policy.Do(ctx, func() (err error) {
+		head, err = s.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &s.bucket, Key: s.object(key)})
+		return translate(err)
+	})
+	return head, err
 }
