@@ -149,14 +149,16 @@ func (l *Lock) checkTarget(ifVersion store.Version) error {
 		return nil
 	}
 	info, err := Stat(l.target)
-	if errors.Is(err, unix.ENOENT) {
+	switch {
+	case errors.Is(err, unix.ENOENT):
 		return ifVersion.Check(store.Absent)
-	} else if errors.Is(err, ErrModified) {
+	case errors.Is(err, ErrModified):
 		return store.ErrChanged
-	} else if err != nil {
+	case err != nil:
 		return fmt.Errorf("stat: %w", err)
+	default:
+		return ifVersion.Check(info.Version)
 	}
-	return ifVersion.Check(info.Version)
 }
 
 // inherit gives the new file the target's owner and permissions, and a later
