@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,13 +20,24 @@ const (
 	maxEditPause = 200 * time.Millisecond
 )
 
-// consolidate enters a new node in every copy above it.
+// errNoEdit is how an edit leaves a copy as it was.
+var errNoEdit = errors.New("the copy needs no change")
+
+// checkCopies refuses a change at path that a copy above it could not follow.
+func (c *Catalog) checkCopies(ctx context.Context, path string) error {
+	return c.editCopies(ctx, path, func(*zarr.Consolidated, string) error { return errNoEdit })
+}
+
+// consolidate enters a new node in the copies of its store. One beyond a directory
+// that is no group is another store's, unless it describes the node's group.
 func (c *Catalog) consolidate(ctx context.Context, path string, docs []zarr.Document, isArray bool) error {
 	return c.editCopies(ctx, path, func(copied *zarr.Consolidated, group string) error {
-		// zarr-python cannot open a copy in which a node has no parent.
-		for _, above := range ancestors(path)[len(ancestors(group))+1:] {
-			if ok, err := c.include(ctx, copied, group, above); !ok {
-				return err
+		if !copied.Has(relative(group, zarr.Parent(path))) {
+			// zarr-python cannot open a copy in which a node has no parent.
+			for _, above := range ancestors(path)[len(ancestors(group))+1:] {
+				if ok, err := c.include(ctx, copied, group, above); !ok {
+					return cmp.Or(err, errNoEdit)
+				}
 			}
 		}
 		// A new group may already have children, by another writer.
@@ -61,7 +73,7 @@ func (c *Catalog) editCopies(ctx context.Context, path string, edit func(copied 
 		group, name := groups[i/len(names)], names[i%len(names)]
 		for attempt := 1; ; attempt++ {
 			err := c.editCopy(ctx, group, name, edit)
-			if err == nil {
+			if err == nil || errors.Is(err, errNoEdit) {
 				return nil
 			}
 			if !errors.Is(err, store.ErrChanged) || attempt == editAttempts {
@@ -81,7 +93,11 @@ func (c *Catalog) editCopy(ctx context.Context, group, name string, edit func(*z
 	if !d.exists() {
 		return c.requireAbsent(ctx, []document{d})
 	}
-	copied := c.parseConsolidated(group, d)
+	copied, err := c.parseConsolidated(group, d)
+	if errors.Is(err, zarr.ErrLimit) {
+		// Other programs can read it, and would take a new array for the old one.
+		return fmt.Errorf("%q: %w", store.Join(group, name), err)
+	}
 	if copied == nil {
 		return nil
 	}
@@ -95,6 +111,6 @@ func (c *Catalog) editCopy(ctx context.Context, group, name string, edit func(*z
 	if len(text) > zarr.MaxDocumentSize {
 		return zarr.ErrTooLarge
 	}
-	_, err := c.store.Put(ctx, store.Join(group, name), d.info.Version, text)
+	_, err = c.store.Put(ctx, store.Join(group, name), d.info.Version, text)
 	return err
 }

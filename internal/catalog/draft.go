@@ -30,6 +30,7 @@ type Draft struct {
 	Node *Node
 
 	docs   []zarr.Document // the one that makes it an array is first
+	groups []string        // see place
 	weight int64
 	claim  *claim
 
@@ -68,11 +69,13 @@ func (c *Catalog) CheckNew(ctx context.Context, path string, spec NewArray) erro
 	return err
 }
 
-func (c *Catalog) design(ctx context.Context, path string, spec NewArray) (_ *Draft, err error) {
+func (c *Catalog) design(ctx context.Context, path string, spec NewArray) (*Draft, error) {
 	t := spec.Template
-	if t.Format, err = c.checkPlace(ctx, path, t.Format); err != nil {
+	p, err := c.checkPlace(ctx, path, t.Format)
+	if err != nil {
 		return nil, err
 	}
+	t.Format = p.format
 	if t.Dimensions, err = c.dimensionsFor(ctx, path, len(spec.Shape)); err != nil {
 		return nil, err
 	}
@@ -85,7 +88,7 @@ func (c *Catalog) design(ctx context.Context, path string, spec NewArray) (_ *Dr
 	if m.Err != nil {
 		return nil, fmt.Errorf("array %q: %w", path, m.Err)
 	}
-	return &Draft{Node: newNode(path, m, c.now()), docs: docs, weight: nodeCost + m.Footprint()}, nil
+	return &Draft{Node: newNode(path, m, c.now()), docs: docs, groups: p.groups, weight: nodeCost + m.Footprint()}, nil
 }
 
 // checkVacant allows stray files and directories, and whatever lies beside a
@@ -110,7 +113,7 @@ func (c *Catalog) checkVacant(ctx context.Context, path string) error {
 	return nil
 }
 
-// Publish durably writes the draft's metadata and any missing group above it,
+// Publish durably writes the draft's metadata and any group that its store lacks,
 // and keeps consolidated metadata true. It returns d.Node, as later lookups do.
 // After a failure it may be called again.
 func (c *Catalog) Publish(ctx context.Context, d *Draft) (*Node, error) {
@@ -146,7 +149,7 @@ func (c *Catalog) reveal(ctx context.Context, d *Draft) error {
 	if err := d.claim.renew(ctx); err != nil {
 		return err
 	}
-	if err := c.ensureGroups(ctx, ancestors(path), d.Node.Format); err != nil {
+	if err := c.ensureGroups(ctx, d.groups, d.Node.Format); err != nil {
 		return err
 	}
 	found, err := c.describe(ctx, path, 0)

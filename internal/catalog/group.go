@@ -5,9 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/zarr"
@@ -15,66 +12,26 @@ import (
 
 func exists(path string) error { return fmt.Errorf("%q %w", path, ErrExists) }
 
-// CreateGroup makes a group, and any missing group above it. A format of zero
-// follows the store's, or is 3 in a new store. A plain directory becomes a group.
+// CreateGroup makes a group, and any that its store lacks above it. A format of
+// zero follows the store's, or is 3 in a new store. A plain directory becomes a group.
 func (c *Catalog) CreateGroup(ctx context.Context, path string, format int) (*Node, error) {
 	if err := (zarr.Template{Format: format}).Check(); err != nil {
 		return nil, err
 	}
-	format, err := c.checkPlace(ctx, path, format)
+	p, err := c.checkPlace(ctx, path, format)
 	if err != nil {
 		return nil, err
 	}
-	if err := c.ensureGroups(ctx, ancestors(path), format); err != nil {
+	if err := c.ensureGroups(ctx, p.groups, p.format); err != nil {
 		return nil, err
 	}
-	if err := c.putGroup(ctx, path, format); err != nil {
+	if err := c.putGroup(ctx, path, p.format); err != nil {
 		return nil, err
 	}
 	if err := c.store.Sync(ctx); err != nil {
 		return nil, err
 	}
 	return c.Refresh(ctx, path)
-}
-
-// checkPlace refuses a path where no node may be made, and returns the format
-// that one there should have.
-func (c *Catalog) checkPlace(ctx context.Context, path string, format int) (int, error) {
-	isReserved := func(name string) bool { return isMetadata(name) || name == claimName }
-	parts := strings.Split(path, "/")
-	switch {
-	case !c.store.Traits().Writable:
-		return 0, store.ErrReadOnly
-	case store.CheckPrefix(path) != nil, !utf8.ValidString(path), slices.ContainsFunc(parts, isReserved):
-		return 0, fmt.Errorf("%q cannot name a group or an array: %w", path, store.ErrBadKey)
-	case len(parts) > MaxDepth:
-		return 0, tooDeep(path)
-	}
-	around := 0
-	for _, above := range ancestors(path) {
-		n, err := c.Refresh(ctx, above)
-		switch {
-		case errors.Is(err, store.ErrNotFound):
-		case err != nil:
-			return 0, err
-		case n.IsArray:
-			return 0, insideArray(above)
-		default:
-			around = cmp.Or(n.Format, around)
-		}
-	}
-	if format != 0 && around != 0 && format != around {
-		c.warnOnce(path, "the new node's Zarr format is not its group's: other readers find it only by its own path")
-	}
-	if format = cmp.Or(format, around); format != 0 {
-		return format, nil
-	}
-	format, err := c.ownFormatBelow(ctx, "")
-	return cmp.Or(format, 3), err
-}
-
-func insideArray(path string) error {
-	return fmt.Errorf("%w and is an array, which holds no other node", exists(path))
 }
 
 // ensureGroups makes each path a group, unless it is one.

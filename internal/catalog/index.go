@@ -71,7 +71,7 @@ func (c *Catalog) loadIndex(ctx context.Context, group string, e *entry) error {
 	}
 	var paths []string
 	for _, d := range docs[:2] {
-		if copied := c.parseConsolidated(group, d); copied != nil {
+		if copied, _ := c.parseConsolidated(group, d); copied != nil {
 			paths, e.index.complete = append(paths, copied.Paths()...), true
 			e.noteSource(group, d)
 		}
@@ -88,11 +88,11 @@ func (c *Catalog) loadIndex(ctx context.Context, group string, e *entry) error {
 	return nil
 }
 
-// parseConsolidated returns nil if the document is absent, holds no copy, or is
-// too broken for anyone to use.
-func (c *Catalog) parseConsolidated(group string, d document) *zarr.Consolidated {
+// parseConsolidated returns nil if the document is absent, holds no copy, or
+// cannot be read, which it logs.
+func (c *Catalog) parseConsolidated(group string, d document) (*zarr.Consolidated, error) {
 	if !d.exists() {
-		return nil
+		return nil, nil
 	}
 	var copied *zarr.Consolidated
 	err := zarr.ErrTooLarge
@@ -100,9 +100,9 @@ func (c *Catalog) parseConsolidated(group string, d document) *zarr.Consolidated
 		copied, err = zarr.ParseConsolidated(d.Document)
 	}
 	if err != nil {
-		c.warnOnce(store.Join(group, d.Name), "consolidated metadata cannot be read, and is neither used nor updated", "error", err)
+		c.warnOnce(store.Join(group, d.Name), "consolidated metadata cannot be read", "error", err)
 	}
-	return copied
+	return copied, err
 }
 
 // imagePaths returns the descendants that OME-Zarr attributes name. Images are

@@ -62,12 +62,63 @@ func TestNewNodesFollowTheStoresFormat(t *testing.T) {
 		f := inMemory(t, content)
 		f.create("a")
 		g, err := f.CreateGroup(t.Context(), "g/h", 0)
-		if must(t, err); g.Format != 2 || f.node("a").Format != 2 || f.node("").Format != 2 {
+		if must(t, err); g.Format != 2 || f.node("a").Format != 2 || f.node("g").Format != 2 {
 			t.Errorf("%v became %v", content, f.content(""))
 		}
 		_, err = f.CreateGroup(t.Context(), "g", 0)
 		wantError(t, err, ErrExists)
 	}
+}
+
+func TestNothingIsWrittenAboveTheStore(t *testing.T) {
+	for name, top := range map[string]objects{
+		"in a plain directory": {"notes.txt": "mine"},
+		"in another store":     {"zarr.json": copiedV3, "home/zarr.json": groupV3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			top["home/project/a.zarr/zarr.json"] = copiedV3
+			everywhere(t, top, func(t *testing.T, f *fixture) {
+				f.create("home/project/a.zarr/g/n")
+				f.create("home/project/a.zarr/gone")
+				_, err := f.CreateGroup(t.Context(), "home/project/a.zarr/h", 0)
+				must(t, errors.Join(err, f.Delete(t.Context(), "home/project/a.zarr/gone")))
+				f.wantCopy("home/project/a.zarr/zarr.json", "g", "g/n", "h")
+				for key, text := range f.content("") {
+					if !strings.HasPrefix(key, "home/project/a.zarr/") && top[key] != text {
+						t.Errorf("%s was written", key)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestANewStoreAmongOthers(t *testing.T) {
+	everywhere(t, objects{"project/a.zarr/zarr.json": groupV3}, func(t *testing.T, f *fixture) {
+		f.create("project/array")
+		f.create("project/b.zarr/g/n")
+		_, err := f.CreateGroup(t.Context(), "c.zarr", 0)
+		must(t, err)
+		f.wantTree("~ c.zarr/ project~ project/a.zarr/ project/array project/b.zarr/ project/b.zarr/g/ project/b.zarr/g/n")
+	})
+	f := inMemory(t, objects{".DS_Store": "", "lost+found/x": ""})
+	f.create("a")
+	f.wantTree("/ a")
+}
+
+func TestACopyThatSpansAPlainDirectoryStaysTrue(t *testing.T) {
+	f := inMemory(t, objects{".zgroup": groupV2, ".zmetadata": `{"metadata": {"plain/g/.zgroup": {}}}`, "plain/g/.zgroup": groupV2})
+	f.create("plain/g/a")
+	f.wantCopy(".zmetadata", "plain/g", "plain/g/a")
+	f.wantTree("/ plain~ plain/g/ plain/g/a")
+}
+
+func TestACopyBeyondOurLimitsIsNotLeftStale(t *testing.T) {
+	deep := strings.Repeat("[", 2*zarr.MaxNesting) + strings.Repeat("]", 2*zarr.MaxNesting)
+	f := inMemory(t, objects{".zgroup": groupV2, ".zmetadata": `{"metadata": {".zattrs": {"a": ` + deep + `}}}`, "a/.zarray": arrayV2})
+	f.wantRefusal("b", zarr.ErrLimit)
+	wantError(t, f.Delete(t.Context(), "a"), zarr.ErrLimit)
+	f.wantKeys(".zgroup", ".zmetadata", "a/.zarray")
 }
 
 func TestWhatIsStoredIsNeverReplaced(t *testing.T) {

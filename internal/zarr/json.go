@@ -75,7 +75,7 @@ func (p *parser) take(token string) bool {
 
 func (p *parser) spend(cost int) error {
 	if p.cost += int64(cost); p.cost > MaxParsedSize {
-		return fmt.Errorf("the metadata exceeds the limit of %d MiB in memory", MaxParsedSize>>20)
+		return fmt.Errorf("the metadata exceeds %w of %d MiB in memory", ErrLimit, MaxParsedSize>>20)
 	}
 	return nil
 }
@@ -88,7 +88,7 @@ var keywords = []struct {
 // value reads any value. Without keep it only checks it, and allocates nothing.
 func (p *parser) value(depth int, keep bool) (any, error) {
 	if depth > MaxNesting {
-		return nil, fmt.Errorf("the JSON nests deeper than the limit of %d", MaxNesting)
+		return nil, fmt.Errorf("the JSON nests deeper than %w of %d", ErrLimit, MaxNesting)
 	}
 	if keep {
 		if err := p.spend(valueCost); err != nil {

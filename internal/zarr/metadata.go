@@ -7,6 +7,7 @@ package zarr
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 )
 
@@ -34,8 +35,12 @@ const (
 	MaxRank = 32
 )
 
-// ErrTooLarge means that a document exceeds MaxDocumentSize.
-var ErrTooLarge = fmt.Errorf("a metadata document exceeds the limit of %d MiB", MaxDocumentSize>>20)
+var (
+	// ErrLimit marks a document that may be sound, but is beyond one of these limits.
+	ErrLimit = errors.New("the limit")
+	// ErrTooLarge means that a document exceeds MaxDocumentSize.
+	ErrTooLarge = fmt.Errorf("a metadata document exceeds %w of %d MiB", ErrLimit, MaxDocumentSize>>20)
+)
 
 // Metadata is what a node's documents say. Whatever could be read is set even
 // when Err is.
