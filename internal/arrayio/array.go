@@ -2,6 +2,7 @@ package arrayio
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -24,13 +25,22 @@ type Array struct {
 	Path  string
 	Meta  *zarr.Array
 
+	*history
 	engine *Engine
-	id     uint64
 	slabs  slabs
 	remote bool
 	queue  *queue
 
 	halved atomic.Bool // see halvable
+
+	trails  trails
+	spills  spills
+	advised sync.Once
+}
+
+// history is the clock of the chunks that are cached under one id.
+type history struct {
+	id uint64
 
 	clock      atomic.Int64
 	lastChange atomic.Int64
@@ -39,17 +49,13 @@ type Array struct {
 	// changes has the time of the last change of any object that hashes to each
 	// place. It is made at the first change.
 	changes atomic.Pointer[[1024]atomic.Int64]
-
-	trails  trails
-	spills  spills
-	advised sync.Once
 }
 
 // Open returns a new Array. It reads nothing.
 func (e *Engine) Open(s store.Store, path string, meta *zarr.Array) *Array {
 	a := &Array{
 		Store: separator.Resolve(s, path, meta, e.cfg.Log), Path: path, Meta: meta,
-		engine: e, id: e.arrays.Add(1), remote: s.Traits().Remote, queue: e.local,
+		history: &history{id: e.arrays.Add(1)}, engine: e, remote: s.Traits().Remote, queue: e.local,
 		slabs: newSlabs(meta.Chunks, meta.Type.Size),
 	}
 	if a.remote {
@@ -57,6 +63,16 @@ func (e *Engine) Open(s store.Store, path string, meta *zarr.Array) *Array {
 	}
 	a.halved.Store(a.halvable())
 	return a
+}
+
+// Reshaped returns the array under another shape. If only the first axis differs,
+// as after an append, chunks keep their numbers and so stay cached.
+func (a *Array) Reshaped(meta *zarr.Array) *Array {
+	next := a.engine.Open(a.Store, a.Path, meta)
+	if slices.Equal(meta.Shape[1:], a.Meta.Shape[1:]) && next.slabs.axis == a.slabs.axis {
+		next.history = a.history
+	}
+	return next
 }
 
 // Changed tells the array that an object was just replaced or removed. Reads

@@ -75,14 +75,14 @@ func (c *census) count(s *stream, mine sighting) (sizes []int64, rivals int64) {
 		c.arrivals.Add(1)
 	}
 	c.streams[s] = mine
-	slabs, handles := map[slabID]bool{mine.slab: true}, map[int64]bool{} // whether a handle has a sequential stream here
+	slabs, handles := map[slabID]bool{mine.slab: true}, map[*Reader]bool{} // whether a handle has a sequential stream here
 	now := uptime()
 	for other, seen := range c.streams {
 		switch {
 		case other != s && now-time.Duration(other.lastRead.Load()) > idleAfter:
 			delete(c.streams, other)
 		case seen.slab == mine.slab:
-			if handles[other.since] = handles[other.since] || !seen.tentative; !seen.tentative {
+			if handles[other.reader] = handles[other.reader] || !seen.tentative; !seen.tentative {
 				rivals++
 			}
 		case !seen.tentative:

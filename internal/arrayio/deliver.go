@@ -154,12 +154,13 @@ func (d *delivery) deliver(ctx context.Context, chunks []int64, byChunk map[int6
 	b := &batch{entries: make([]*entry, len(chunks))}
 	for _, chunk := range chunks {
 		if d.decodeOnGPU && (d.unsaved == nil || !d.unsaved.Touches(chunk)) {
-			b.add(grid.Piece{Chunk: chunk}, cache.Key{Encoded: true, Array: a.id, Chunk: chunk}, a.needed(chunk, d.since))
+			b.add(grid.Piece{Chunk: chunk}, cache.Key{Encoded: true, Array: a.id, Chunk: chunk}, d.needed(chunk))
 		} else {
 			spawn(func() error { return d.throughHost(ctx, chunk, byChunk[chunk]) })
 		}
 	}
 	err := a.visit(ctx, b, band{}, func(p grid.Piece, e *entry) {
+		d.used(e.Value.stamp)
 		c.Retain(e)
 		spawn(func() error {
 			if done, err := d.decodeAndPlace(e, byChunk[p.Chunk]); done || err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
+	"time"
 
 	"github.com/zarrfs/zarrfs/internal/cache"
 	"github.com/zarrfs/zarrfs/internal/codec"
@@ -29,6 +30,26 @@ const (
 type stamp struct {
 	version store.Version
 	checked int64
+	// arrived is when, by uptime, the data came. It is this array's if the array
+	// still stood afterwards.
+	arrived time.Duration
+}
+
+// A remote object that is older than any error of a server's clock is not of an
+// array that was just made. The array is then trusted to stand for a while, or
+// every cold read would take a second round trip.
+const (
+	settledAfter = 15 * time.Minute
+	settledTrust = time.Second
+)
+
+// stampOf describes an answer that has just come.
+func (a *Array) stampOf(info store.Info, checked int64) stamp {
+	s := stamp{info.Version, checked, uptime()}
+	if a.remote && !info.Modified.IsZero() && time.Since(info.Modified) > settledAfter {
+		s.arrived -= settledTrust
+	}
+	return s
 }
 
 // fetch is the reading of one chunk's encoded bytes.
@@ -74,10 +95,10 @@ func (a *Array) fetch(ctx context.Context, need int64, fetches ...*fetch) {
 }
 
 func (a *Array) fetchObject(ctx context.Context, object int64, f *fetch) {
-	f.checked = a.clock.Load()
+	now := a.clock.Load()
 	var info store.Info
 	f.data, info, f.err = a.Store.Get(ctx, a.key(object), store.Request{Limit: a.encodedLimit(f.chunk), Buffer: f.into})
-	f.version = info.Version
+	f.stamp = a.stampOf(info, now)
 	if errors.Is(f.err, store.ErrNotFound) {
 		f.version, f.missing, f.err = store.Absent, true, nil
 	}
@@ -169,6 +190,7 @@ func (a *Array) confirm(chunk int64, old stamp, need int64) (stamp, bool) {
 		return stamp{}, false
 	}
 	now, _, err := a.placeOf(chunk, need)
+	now.arrived = old.arrived
 	return now, err == nil && now.version == old.version
 }
 
@@ -190,9 +212,9 @@ func (a *Array) placeOf(chunk, need int64) (stamp, codec.Extent, error) {
 		return err
 	})
 	if errors.Is(err, store.ErrNotFound) {
-		return stamp{store.Absent, now}, codec.Missing, nil
+		return a.stampOf(store.Info{Version: store.Absent}, now), codec.Missing, nil
 	}
-	return stamp{info.Version, now}, codec.Extent{Length: info.Size}, err
+	return a.stampOf(info, now), codec.Extent{Length: info.Size}, err
 }
 
 // groups divides items into the sets that are worth fetching together: small

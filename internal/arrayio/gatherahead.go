@@ -23,6 +23,7 @@ const (
 type gathered struct {
 	entry   *entry // nil for none; its key's Lo and Hi are offsets
 	changes int64  // the array's count of them before it began
+	since   int64  // the reader's, likewise
 }
 
 // gatherAhead returns what was gathered for a read, and starts on the read that
@@ -36,7 +37,7 @@ func (s *stream) gatherAhead(off int64, in band) (mine gathered) {
 	suits := in.length >= minGathered && a.slabs.run < minLentRun && s.inOrder >= serialAfter
 	affordable := 2*s.share.streams < a.engine.cores && 4*in.length <= s.share.window
 	if from := off + in.length; suits && affordable && from+in.length <= in.end {
-		s.next = a.startGathering(s.since, from, in)
+		s.next = s.reader.startGathering(from, in)
 	}
 	return mine
 }
@@ -50,10 +51,11 @@ func (s *stream) dropGathered() {
 
 // startGathering leaves the entry without a buffer after any failure. The read then
 // meets that itself.
-func (a *Array) startGathering(since, off int64, in band) gathered {
-	e, changes := a.engine, a.changeCount.Load()
+func (r *Reader) startGathering(off int64, in band) gathered {
+	a := r.array
+	e, changes, since := a.engine, a.changeCount.Load(), r.since.Load()
 	// No chunk has a negative number, and no other handle this one.
-	keys, entries := []cache.Key{{Array: a.id, Chunk: -since, Lo: off, Hi: off + in.length}}, make([]*entry, 1)
+	keys, entries := []cache.Key{{Array: a.id, Chunk: -r.id, Lo: off, Hi: off + in.length}}, make([]*entry, 1)
 	e.cache.Acquire(keys, entries, func(int, *content) bool { return true })
 	into := entries[0]
 	if !into.Claim() {
@@ -63,19 +65,19 @@ func (a *Array) startGathering(since, off int64, in band) gathered {
 	e.loads.Go(func() {
 		defer e.cache.Release(into)
 		buf := e.cache.TryAlloc(in.length)
-		if buf != nil && contain(func() error { return a.gather(e.ctx, since, buf.Bytes, a.pieces(off, in.length), in, nil) }) != nil {
+		if buf != nil && contain(func() error { return r.gather(e.ctx, buf.Bytes, a.pieces(off, in.length), in, nil) }) != nil {
 			e.cache.Free(buf)
 			buf = nil
 		}
 		e.cache.Finish(into, content{}, buf)
 	})
-	return gathered{into, changes}
+	return gathered{into, changes, since}
 }
 
 // serve is gather for a read that was gathered ahead. It reports false if the bytes
 // are not there, or no longer current.
-func (g gathered) serve(ctx context.Context, a *Array, p []byte, loan *Loan) bool {
-	c := a.engine.cache
+func (g gathered) serve(ctx context.Context, r *Reader, p []byte, loan *Loan) bool {
+	a, c := r.array, r.array.engine.cache
 	if g.entry == nil || !c.Retain(g.entry) {
 		return false
 	}
@@ -86,7 +88,7 @@ func (g gathered) serve(ctx context.Context, a *Array, p []byte, loan *Loan) boo
 	case <-ctx.Done():
 		return false
 	}
-	if g.entry.Buffer == nil || a.changeCount.Load() != g.changes {
+	if g.entry.Buffer == nil || a.changeCount.Load() != g.changes || r.since.Load() != g.since {
 		return false
 	}
 	a.handOver(p, grid.Piece{Run: int64(len(g.entry.Buffer.Bytes))}, g.entry, loan)

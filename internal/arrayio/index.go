@@ -131,6 +131,7 @@ func (a *Array) readIndex(x *shardIndex, object int64, counts []int64) error {
 	defer reading.give(held)
 	request := store.Request{Length: sharding.IndexSize(counts), FromEnd: !sharding.IndexAtStart}
 	data, info, err := a.Store.Get(a.engine.ctx, a.key(object), request)
+	x.arrived = a.stampOf(info, 0).arrived
 	if errors.Is(err, store.ErrNotFound) {
 		x.version = store.Absent
 		return nil

@@ -126,7 +126,7 @@ func (s *stream) queue(from, to int64) int64 {
 		}
 		l := &load{abandoned: &s.closed, route: s.routeFor(first - s.pos)}
 		l.chunk = slab*slabs.chunks + from%slabs.chunks
-		l.need = a.needed(l.chunk, s.since)
+		l.need = s.reader.needed(l.chunk)
 		band := slabs.bandAt(row, s.height)
 		if band.hi > 0 {
 			l.spill = s.spillOf(slab)

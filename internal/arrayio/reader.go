@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"iter"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/zarrfs/zarrfs/internal/cache"
 	"github.com/zarrfs/zarrfs/internal/grid"
@@ -15,10 +17,12 @@ import (
 const maxBatch = 256
 
 // Reader is one open handle. It sees everything that was stored before it was
-// made, and is safe for concurrent use.
+// made or last renewed, and is safe for concurrent use.
 type Reader struct {
-	array *Array
-	since int64
+	array   *Array
+	id      int64 // unique among the array's readers
+	since   atomic.Int64
+	arrived atomic.Int64 // the latest among the stamps of what it has used
 
 	mu      sync.Mutex
 	streams []*stream // the most recently used last
@@ -26,8 +30,22 @@ type Reader struct {
 
 // NewReader returns a Reader, which the caller closes.
 func (a *Array) NewReader() *Reader {
-	return &Reader{array: a, since: a.clock.Add(1)}
+	r := &Reader{array: a, id: a.clock.Add(1)}
+	r.since.Store(r.id)
+	return r
 }
+
+// Renew makes the reads that start afterwards see everything stored before it.
+func (r *Reader) Renew() { raise(&r.since, r.array.clock.Add(1)) }
+
+// Arrived returns when the newest of all that the reader has served came from the
+// store. Whether that still held this array then is for the caller to find out.
+func (r *Reader) Arrived() time.Time { return started.Add(time.Duration(r.arrived.Load())) }
+
+func (r *Reader) used(s stamp) { raise(&r.arrived, int64(s.arrived)) }
+
+// needed returns how recently a chunk must have been current.
+func (r *Reader) needed(chunk int64) int64 { return r.array.needed(chunk, r.since.Load()) }
 
 // Close ends the reader's read-ahead.
 func (r *Reader) Close() {
@@ -54,8 +72,8 @@ func (r *Reader) Lend(ctx context.Context, p []byte, off int64, loan *Loan) erro
 	}
 	for len(p) > 0 {
 		b, early := r.follow(off, int64(len(p)), loan != nil)
-		if !early.serve(ctx, a, p, loan) {
-			if err := a.gather(ctx, r.since, p, a.pieces(off, b.length), b, loan); err != nil {
+		if !early.serve(ctx, r, p, loan) {
+			if err := r.gather(ctx, p, a.pieces(off, b.length), b, loan); err != nil {
 				return err
 			}
 		}
@@ -74,14 +92,15 @@ func (r *Reader) ReadBox(ctx context.Context, p []byte, box grid.Box) error {
 	if err := meta.Chunks.Check(box); err != nil {
 		return err
 	}
-	return r.array.gather(ctx, r.since, p, meta.Chunks.Pieces(meta.Type.Size, box), band{}, nil)
+	return r.gather(ctx, p, meta.Chunks.Pieces(meta.Type.Size, box), band{}, nil)
 }
 
 // Stored returns a chunk's encoded bytes, or store.ErrNotFound. It bypasses the
 // cache. Other errors are a *ChunkError.
 func (r *Reader) Stored(ctx context.Context, chunk int64) ([]byte, error) {
 	a, f := r.array, fetch{chunk: chunk}
-	a.fetch(ctx, a.needed(chunk, r.since), &f)
+	a.fetch(ctx, r.needed(chunk), &f)
+	r.used(f.stamp)
 	switch {
 	case f.err != nil:
 		return nil, a.ChunkError(chunk, f.err)
@@ -107,16 +126,20 @@ func (b *batch) add(piece grid.Piece, key cache.Key, need int64) {
 
 func (b *batch) keep(n int) { b.pieces, b.keys, b.needs = b.pieces[:n], b.keys[:n], b.needs[:n] }
 
-// gather serves pieces to a reader that was made at the time since.
-func (a *Array) gather(ctx context.Context, since int64, p []byte, pieces iter.Seq[grid.Piece], in band, loan *Loan) error {
+// gather serves pieces into p, or through the loan.
+func (r *Reader) gather(ctx context.Context, p []byte, pieces iter.Seq[grid.Piece], in band, loan *Loan) error {
+	a := r.array
 	b, _ := batches.Get().(*batch)
 	defer batches.Put(b)
 	b.keep(0)
 	// A batch holds its chunks until the last has been copied.
 	most := int(min(maxBatch, max(1, a.engine.cfg.CacheBytes/8/a.slabs.entryBytes(in.rows))))
-	use := func(piece grid.Piece, e *entry) { a.handOver(p, piece, e, loan) }
+	use := func(piece grid.Piece, e *entry) {
+		r.used(e.Value.stamp)
+		a.handOver(p, piece, e, loan)
+	}
 	for piece := range pieces {
-		if b.add(piece, a.keyOf(piece.Chunk, in.rows), a.needed(piece.Chunk, since)); len(b.pieces) == most {
+		if b.add(piece, a.keyOf(piece.Chunk, in.rows), r.needed(piece.Chunk)); len(b.pieces) == most {
 			if err := a.visit(ctx, b, in, use); err != nil {
 				return err
 			}

@@ -32,7 +32,7 @@ const (
 // stream is a run of nearby reads on one handle. The Reader's mutex guards it.
 type stream struct {
 	array      *Array
-	since      int64
+	reader     *Reader
 	start, pos int64
 	consumed   int64
 	last, back int64 // where the latest read began, and how much was read backwards
@@ -101,7 +101,7 @@ func (r *Reader) streamAt(off, length int64) *stream {
 		s = r.streams[best]
 		r.streams = slices.Delete(r.streams, best, best+1)
 	} else {
-		s = &stream{array: r.array, since: r.since, start: off, pos: off, slab: -1}
+		s = &stream{array: r.array, reader: r, start: off, pos: off, slab: -1}
 		s.share.slab = r.array.engine.cfg.CacheBytes / 2
 		s.share.demand = 2 * r.array.slabs.bytes
 		if len(r.streams) == maxStreams {
