@@ -69,7 +69,7 @@ func (e *Engine) Open(s store.Store, path string, meta *zarr.Array) *Array {
 // as after an append, chunks keep their numbers and so stay cached.
 func (a *Array) Reshaped(meta *zarr.Array) *Array {
 	next := a.engine.Open(a.Store, a.Path, meta)
-	if slices.Equal(meta.Shape[1:], a.Meta.Shape[1:]) && next.slabs.axis == a.slabs.axis {
+	if len(meta.Shape) > 0 && slices.Equal(meta.Shape[1:], a.Meta.Shape[1:]) && next.slabs.axis == a.slabs.axis {
 		next.history = a.history
 	}
 	return next

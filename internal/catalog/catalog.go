@@ -89,6 +89,8 @@ type Catalog struct {
 	cache  *cache
 	id     string // tells our claims from those of other catalogs
 	now    func() time.Time
+	// observer is set before any other use.
+	observer func(path string, n *Node, asOf time.Time)
 
 	mu      sync.Mutex
 	claimed map[string]bool // paths
@@ -108,6 +110,11 @@ func New(s store.Store, log *slog.Logger) *Catalog {
 
 // Store returns the underlying store.
 func (c *Catalog) Store() store.Store { return c.store }
+
+// Observe has a function told, before the caller that asked, whatever the store is
+// found to hold at a path: a node, or nil. The look began at the time asOf. Calls
+// may come out of order, and must not block.
+func (c *Catalog) Observe(observer func(path string, n *Node, asOf time.Time)) { c.observer = observer }
 
 // Lookup returns the node at a path, or store.ErrNotFound, without listing its
 // siblings. The answer may be a moment old. The root of an empty store is a
@@ -157,7 +164,11 @@ func (c *Catalog) refresh(ctx context.Context, path string, likely int) (*Node, 
 		return nil, err
 	}
 	e.asOf = asOf
-	return c.cache.put(key{nodeKey, path}, e).answer(path)
+	latest := c.cache.put(key{nodeKey, path}, e)
+	if c.observer != nil {
+		c.observer(path, latest.node, latest.asOf)
+	}
+	return latest.answer(path)
 }
 
 func notFound(path string) error { return fmt.Errorf("%q: %w", path, store.ErrNotFound) }

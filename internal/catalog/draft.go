@@ -38,6 +38,14 @@ type Draft struct {
 	visible bool // the metadata is in the store
 }
 
+// Visible reports whether the metadata is in the store, which it may be although
+// Publish has failed.
+func (d *Draft) Visible() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.visible
+}
+
 // Draft validates a new array and checks that nothing is stored under its path.
 // What a writer that died has left there is removed.
 func (c *Catalog) Draft(ctx context.Context, path string, spec NewArray) (*Draft, error) {

@@ -39,10 +39,11 @@ func (f *FS) modifiedAt(n *catalog.Node) time.Time {
 	return n.Modified
 }
 
-func (f *FS) getattr(n node, out *fuse.AttrOut) syscall.Errno {
+// getattr lets the kernel keep nothing: a file's time must never hide a change.
+func getattr(n node, modified time.Time, out *fuse.AttrOut) syscall.Errno {
 	n.attr(&out.Attr)
 	out.Ino = n.id().Ino
-	out.SetTimeout(f.timeout())
+	out.SetTimes(&modified, &modified, &modified)
 	return 0
 }
 

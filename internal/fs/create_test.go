@@ -127,7 +127,7 @@ func TestUnfinishedArrayLeavesNothing(t *testing.T) {
 			r := d.mount(template(zarr.Template{Codec: "none", Chunks: []int64{1, 20}}))
 			f := r.open("new.npy", truncating)
 			f.write(toolContent(smallHeader)[:700], 0)
-			must(t, r.fs.pending.get("new.npy").array().Commit(0, 500))
+			must(t, r.fs.pending.get("new.npy").version().Commit(t.Context(), 0, 500))
 			end(r, f)
 			if keys := d.keys(""); !slices.Equal(keys, []string{".zgroup"}) {
 				t.Errorf("the store has %q", keys)

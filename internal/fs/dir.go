@@ -94,7 +94,11 @@ func (d *dirNode) lookup(ctx context.Context, name string) (node, error) {
 	case e.kind == nil:
 		return d.fs.newDir(e.node), nil
 	case isEditable(e.kind):
-		return &fileNode{file: d.fs.arrayOf(e.node).file(e.kind.Name, path)}, nil
+		v, err := d.fs.arrays.Get(ctx, e.node)
+		if err != nil {
+			return nil, err
+		}
+		return &fileNode{file: d.fs.fileOf(v, e.kind.Name, path)}, nil
 	default:
 		built, err := d.fs.viewOf(ctx, e, path)
 		return &viewNode{fs: d.fs, built: built}, err
@@ -114,17 +118,20 @@ func (d *dirNode) displace(ctx context.Context, staged *file, name string) bool 
 	}
 	for free := "_" + name; ; free = "_" + free {
 		if !isView(free) && d.fs.pending.shift(store.Join(d.path, name), store.Join(d.path, free), staged) {
+			_ = staged.Moved() // It is as safe under its old name.
 			return true
 		}
 	}
 }
 
 // adopt describes a child to the kernel. go-fuse keeps the first node that it is
-// given for each identity, so nodes hold no state of their own.
+// given for each identity, and drops the others.
 func (d *dirNode) adopt(ctx context.Context, n node, out *fuse.EntryOut) *gofs.Inode {
 	n.attr(&out.Attr)
 	out.SetEntryTimeout(d.fs.timeout())
-	out.SetAttrTimeout(d.fs.timeout())
+	if n.id().Mode == syscall.S_IFDIR { // A file's time is found out only when it is asked for.
+		out.SetAttrTimeout(d.fs.timeout())
+	}
 	return d.NewInode(ctx, n, n.id())
 }
 
@@ -227,7 +234,7 @@ func (d *dirNode) attr(out *fuse.Attr) {
 // Getattr asks no server, so that a mount whose store is gone can be found and ended.
 func (d *dirNode) Getattr(_ context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
 	defer out.SetTimeout(cacheTimeout) // Every path walks through directories.
-	return d.fs.getattr(d, out)
+	return getattr(d, d.modified, out)
 }
 
 // Setattr accepts and ignores changes, which cp -p and rsync -a insist on.

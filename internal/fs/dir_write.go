@@ -73,7 +73,7 @@ func (d *dirNode) Create(request context.Context, name string, flags, _ uint32, 
 		if err := d.fs.pending.add(path, file); err != nil {
 			return err
 		}
-		h := file.newHandle(flags)
+		h := file.newHandle(request, flags)
 		child, handle, openFlags = d.adopt(ctx, &fileNode{file: file}, out), h, h.io.flags
 		return nil
 	})
@@ -84,15 +84,16 @@ func (d *dirNode) newFile(ctx context.Context, name string) (*file, error) {
 	f, path := d.fs, store.Join(d.path, name)
 	arrayPath, isArray := d.newArrayPath(name)
 	if !isArray {
-		file := f.newFile(path, 0, edit.Stage(f.cfg.Scratch))
+		file := f.newFile(path, 0)
+		file.File = edit.Stage(file.keep)
 		file.id.Ino = file.id.Gen + fuse.FUSE_ROOT_ID // It may outlive its name.
 		return file, nil
 	}
 	if err := d.checkVacant(ctx, arrayPath); err != nil {
 		return nil, err
 	}
-	file := f.newFile(path, inodeNumber(arrayPath, npyKind), nil)
-	file.File = edit.Create(f.cfg.Scratch, f.drafter(arrayPath, file))
+	file := f.newFile(path, inodeNumber(arrayPath, npyKind))
+	file.File = edit.Create(file.keep, f.drafter(arrayPath, file))
 	return file, nil
 }
 

@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/fs/edit"
 	"github.com/zarrfs/zarrfs/internal/fs/reorder"
@@ -21,8 +23,8 @@ const zeroBufferSize = 1 << 20
 // draft is a new array as the .npy file that makes it has it, which may be
 // big-endian or in Fortran order. It stays that file's body after publication.
 type draft struct {
-	*array
-	entry   *catalog.Draft
+	body
+	entry   *arrays.Draft
 	layout  reorder.Layout
 	reached atomic.Int64 // the file has only ever had zeros from here on
 	failure atomic.Pointer[error]
@@ -35,29 +37,22 @@ func (f *FS) drafter(path string, file *file) edit.DraftFunc {
 		if err != nil {
 			return nil, err
 		}
-		// Nothing is stored there, so another program deleted any that we knew.
-		for _, a := range f.arrays.retire(path) {
-			a.replaced.Store(true)
-		}
 		d := &draft{
-			array:  f.newArray(entry.Node),
+			body:   body{entry.Version},
 			entry:  entry,
 			layout: reorder.Layout{Type: info.Type, Shape: info.Shape, Fortran: info.Fortran},
 		}
-		d.maker = file
-		d.drafted.Store(true)
-		d.modified.Store(file.modified.Load())
-		if d.layout.IsNative() {
-			d.show(npyKind, file)
+		if d.Files.Store(makerKind, file); d.layout.IsNative() {
+			d.Files.Store(npyKind, file)
 		}
-		if err := d.prepare(); err != nil {
+		if err := cmp.Or(f.checkWritable(d.Version), d.prepare()); err != nil {
 			return nil, errors.Join(err, d.Discard())
 		}
 		return d, nil
 	}
 }
 
-func (f *FS) claim(path string, info npy.Info) (*catalog.Draft, error) {
+func (f *FS) claim(path string, info npy.Info) (*arrays.Draft, error) {
 	spec := catalog.NewArray{Shape: info.Shape, Type: info.Type.WithOrder(false), Fortran: info.Fortran, Template: f.cfg.Template}
 	// The mount's chunks and shards are a default, and only for arrays of their rank.
 	if t := &spec.Template; max(len(t.Chunks), len(t.Shards)) != len(info.Shape) {
@@ -66,17 +61,13 @@ func (f *FS) claim(path string, info npy.Info) (*catalog.Draft, error) {
 	if _, err := spec.Template.NewArray(spec.Shape, spec.Type, spec.Fortran); err != nil {
 		return nil, refusalError{syscall.EINVAL, err}
 	}
-	return f.cfg.Catalog.Draft(context.Background(), path, spec)
+	return f.arrays.Draft(context.Background(), path, spec)
 }
 
 // prepare makes every element zero, as the gaps in a file are.
 func (d *draft) prepare() error {
-	if err := d.checkWritable(); err != nil {
-		return err
-	}
-	meta := d.stored.Meta
-	if meta.Size() > 0 && (meta.FillIsNull || slices.Max(meta.Fill) > 0) {
-		return d.array.WriteZeros(0, meta.Size())
+	if meta := d.Meta; meta.Size() > 0 && (meta.FillIsNull || slices.Max(meta.Fill) > 0) {
+		return d.body.WriteZeros(0, meta.Size())
 	}
 	return nil
 }
@@ -84,15 +75,26 @@ func (d *draft) prepare() error {
 // WriteAt implements edit.Body. A write that extends the file runs alone.
 func (d *draft) WriteAt(p []byte, off int64) error {
 	d.reach(off + int64(len(p)))
-	return d.write(func(w *writeback.Array) error {
-		return d.layout.Write(reorder.Access{At: w.WriteAt, Box: w.WriteBox}, p, off)
-	})
+	return d.layout.Write(reorder.Access{At: d.body.WriteAt, Box: d.WriteBox}, p, off)
 }
 
 func (d *draft) reach(end int64) {
 	if end > d.reached.Load() {
 		d.reached.Store(end)
 	}
+}
+
+// WriteChanges implements edit.Body.
+func (d *draft) WriteChanges(p, old []byte, off int64) error {
+	if d.layout.IsNative() {
+		return d.body.WriteChanges(p, old, off)
+	}
+	for lo, hi := range writeback.Differences(p, old) {
+		if err := d.WriteAt(p[lo:hi], off+lo); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // WriteZeros implements edit.Body.
@@ -103,7 +105,7 @@ func (d *draft) WriteZeros(off, n int64) error {
 		return nil
 	}
 	if d.layout.IsNative() {
-		return d.array.WriteZeros(off, end-off)
+		return d.body.WriteZeros(off, end-off)
 	}
 	for zeros := make([]byte, min(end-off, zeroBufferSize)); off < end; off += zeroBufferSize {
 		if err := d.WriteAt(zeros[:min(end-off, zeroBufferSize)], off); err != nil {
@@ -113,27 +115,50 @@ func (d *draft) WriteZeros(off, n int64) error {
 	return nil
 }
 
-func (d *draft) readAt(ctx context.Context, r *arrayio.Reader, p []byte, off int64) error {
+// Hide implements edit.Body.
+func (d *draft) Hide(off int64) (edit.Tail, error) {
+	if d.layout.IsNative() {
+		return d.body.Hide(off)
+	}
+	tail, err := d.body.Hide(0)
+	return reorderedTail{d, tail}, err
+}
+
+// reorderedTail is the tail of a file whose bytes are not in the array's order. Its
+// gaps are no ranges of the array, and cannot spare other writers' objects.
+type reorderedTail struct {
+	*draft
+	whole edit.Tail
+}
+
+func (t reorderedTail) Changed(ctx context.Context, _ int64) bool { return t.whole.Changed(ctx, 0) }
+
+func (t reorderedTail) WriteZeros(off, n int64) error {
+	if t.Changed(context.Background(), 0) {
+		return edit.ErrOvertaken
+	}
+	return t.draft.WriteZeros(off, n)
+}
+
+func (d *draft) lend(ctx context.Context, r *arrays.Reader, p []byte, off int64, _ *arrayio.Loan) error {
 	return d.layout.Read(reorder.Access{
-		At:  func(p []byte, off int64) error { return d.array.readAt(ctx, r, p, off) },
-		Box: func(p []byte, box grid.Box) error { return d.writes().ReadBox(ctx, r, p, box) },
+		At:  func(p []byte, off int64) error { return r.ReadAt(ctx, p, off) },
+		Box: func(p []byte, box grid.Box) error { return r.ReadBox(ctx, p, box) },
 	}, p, off)
 }
 
-// Commit implements edit.Draft. The chunks are durable before the metadata is written.
-func (d *draft) Commit(int64, int64) error {
-	err := d.array.Commit(0, d.stored.Meta.Size())
-	if err == nil && d.drafted.Load() {
-		err = d.fs.arrays.publish(d.array, func() (*catalog.Node, error) {
-			return d.fs.cfg.Catalog.Publish(context.Background(), d.entry)
-		})
+// Commit implements edit.Body.
+func (d *draft) Commit(int64, int64) error { return d.body.Commit(0, d.Meta.Size()) }
+
+// Publish implements edit.Draft.
+func (d *draft) Publish() error {
+	err := d.Commit(0, 0)
+	if err == nil {
+		err = d.entry.Publish(context.Background())
 	}
 	d.failure.Store(&err)
 	return err
 }
 
 // Discard implements edit.Draft.
-func (d *draft) Discard() error {
-	d.drop()
-	return d.fs.cfg.Catalog.Discard(context.Background(), d.entry)
-}
+func (d *draft) Discard() error { return d.entry.Discard(context.Background()) }

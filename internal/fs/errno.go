@@ -8,10 +8,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/fs/edit"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/writeback"
 )
 
 // interruptGrace is how long a request goes on after its caller gets a signal.
@@ -62,8 +62,9 @@ var errnos = []struct {
 	{syscall.EDQUOT, syscall.EDQUOT},
 	{edit.ErrTooLarge, syscall.EFBIG},
 	{edit.ErrMismatch, syscall.EINVAL},
+	{edit.ErrOvertaken, syscall.ESTALE},
 	{edit.ErrDiscarded, syscall.ESTALE},
-	{writeback.ErrStale, syscall.ESTALE},
+	{arrays.ErrStale, syscall.ESTALE},
 	{catalog.ErrExists, syscall.EEXIST},
 	{catalog.ErrNotEmpty, syscall.ENOTEMPTY},
 	{store.ErrBadKey, syscall.EINVAL},

@@ -3,7 +3,6 @@ package fs
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -11,8 +10,10 @@ import (
 	gofs "github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/fs/edit"
-	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/fs/pages"
+	"github.com/zarrfs/zarrfs/internal/rescue"
 	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
@@ -31,13 +32,17 @@ type file struct {
 	fs       *FS
 	id       gofs.StableAttr
 	path     atomic.Pointer[string]
-	modified atomic.Int64 // while it has no array, in Unix nanoseconds
+	modified atomic.Int64 // while it has no stored array, in Unix nanoseconds
+	dated    atomic.Bool  // a program has set that since the last write
 	creator  fuse.Owner
 	links    atomic.Int64 // its name and its handles
+	openers  openers
+	given    pages.Given
 }
 
-func (f *FS) newFile(path string, inode uint64, content *edit.File) *file {
-	file := &file{File: content, fs: f, id: f.newIdentity(inode), creator: f.owner}
+// newFile returns a file for the caller to give its edit.File.
+func (f *FS) newFile(path string, inode uint64) *file {
+	file := &file{fs: f, id: f.newIdentity(inode), creator: f.owner}
 	file.path.Store(&path)
 	file.modified.Store(time.Now().UnixNano())
 	file.links.Store(1)
@@ -46,20 +51,40 @@ func (f *FS) newFile(path string, inode uint64, content *edit.File) *file {
 
 func (f *file) name() string { return *f.path.Load() }
 
-// array returns the array or the draft that the file belongs to, or nil.
-func (f *file) array() *array {
+// keep is the file's edit.Keeper.
+func (f *file) keep() (*rescue.Dir, string) { return f.fs.rescue, f.name() }
+
+// version returns the array or the draft that the file belongs to, or nil.
+func (f *file) version() *arrays.Version {
 	if body := f.Body(); body != nil {
-		return body.(elements).home()
+		return body.(elements).version()
 	}
 	return nil
 }
 
-// clock returns the file's modification time, which an array's views share.
-func (f *file) clock() *atomic.Int64 {
-	if a := f.array(); a != nil {
-		return &a.modified
+// lastModified is the file's modification time, which an array's views share.
+func (f *file) lastModified(ctx context.Context) time.Time {
+	if f.Status().Phase != edit.Stored {
+		return time.Unix(0, f.modified.Load())
 	}
-	return &f.modified
+	v := f.version()
+	if at, known := v.Modified(ctx); known {
+		return at
+	}
+	return later(f.openers.guess(ctx), v.Written())
+}
+
+func (f *file) setModified(ctx context.Context, at time.Time) {
+	f.modified.Store(at.UnixNano())
+	f.dated.Store(true)
+	f.passTimeOn(ctx)
+}
+
+// passTimeOn gives the file's array, if it has one, the time that a program set.
+func (f *file) passTimeOn(ctx context.Context) {
+	if v := f.version(); v != nil && f.dated.Load() {
+		v.SetModified(ctx, time.Unix(0, f.modified.Load()))
+	}
 }
 
 // unlink ends a pending file that has lost its name. A staged file lasts while
@@ -68,7 +93,7 @@ func (f *file) unlink() error {
 	if f.links.Add(-1) == 0 || f.Status().Phase == edit.Creating {
 		return f.Discard()
 	}
-	return nil
+	return f.Unlinked()
 }
 
 // fileNode is the inode of a file.
@@ -90,7 +115,7 @@ func (n *fileNode) attr(out *fuse.Attr) {
 	f := n.file
 	f.Settle(statPatience)
 	status := f.Status()
-	fillAttr(out, status.Length, time.Unix(0, f.clock().Load()))
+	fillAttr(out, status.Length, time.Now())
 	// Even a lossy array looks writable. The kernel would refuse an open of a
 	// read-only file by itself, and nothing would say why.
 	out.Mode = 0o666
@@ -100,17 +125,17 @@ func (n *fileNode) attr(out *fuse.Attr) {
 		out.Mode, out.Owner = out.Mode&0o044|0o600, f.creator
 		return
 	}
-	stored := f.array().stored
+	stored := f.version()
 	out.Blksize = blockSize(stored.Meta)
 	f.fs.restrict(out, stored.Path)
 }
 
 // Getattr shows the kept length.
-func (n *fileNode) Getattr(_ context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
-	return n.file.fs.getattr(n, out)
+func (n *fileNode) Getattr(ctx context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
+	return getattr(n, n.file.lastModified(ctx), out)
 }
 
-// Setattr changes the length and, until the mount ends, the modification time.
+// Setattr changes the length and, until the data changes or the mount ends, the modification time.
 // It accepts and ignores the rest, which cp -p and shutil.copy insist on.
 func (n *fileNode) Setattr(ctx context.Context, handle gofs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
 	f := n.file
@@ -122,7 +147,7 @@ func (n *fileNode) Setattr(ctx context.Context, handle gofs.FileHandle, in *fuse
 			return f.truncate(ctx, handle, int64(size))
 		}
 		if modified, ok := in.GetMTime(); ok {
-			f.clock().Store(modified.UnixNano())
+			f.setModified(ctx, modified)
 		}
 		return nil
 	})
@@ -133,6 +158,10 @@ func (n *fileNode) Setattr(ctx context.Context, handle gofs.FileHandle, in *fuse
 }
 
 func (f *file) truncate(ctx context.Context, handle gofs.FileHandle, size int64) error {
+	defer f.fs.truncated.note(f)
+	if size > f.Status().Length {
+		f.fs.truncated.overtake(f)
+	}
 	if h, ok := handle.(*fileHandle); ok && h.writer != nil {
 		return h.writer.Truncate(size)
 	}
@@ -155,18 +184,19 @@ func (f *file) check(ctx context.Context, writing bool) error {
 	case edit.Discarded:
 		return errOutdated
 	}
-	a := f.array()
-	node, err := f.fs.cfg.Catalog.Refresh(ctx, a.stored.Path)
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
-		return err
-	}
-	if err != nil || node.Array == nil || a.deleted.Load() || !slices.Contains(a.shownFiles(), f) {
+	v := f.version()
+	now, err := v.Look(ctx)
+	if errors.Is(err, arrays.ErrStale) || err == nil && f != shown(v, rawKind) && f != shown(v, npyKind) {
 		return errOutdated
 	}
-	if err := f.fs.outdated(ctx, f.id, f.fs.arrayOf(node) != a); err != nil || !writing {
+	if err != nil {
 		return err
 	}
-	return a.checkWritable()
+	// The kernel learns of a restored length by looking the name up again.
+	if err := f.fs.outdated(ctx, f.id, now != v || f.Review(ctx)); err != nil || !writing {
+		return err
+	}
+	return f.fs.checkWritable(v)
 }
 
 // Open sees everything that was stored before it.
@@ -176,10 +206,7 @@ func (n *fileNode) Open(ctx context.Context, flags uint32) (handle gofs.FileHand
 		if err := f.check(ctx, isWriting(flags)); err != nil {
 			return err
 		}
-		h := f.newHandle(flags)
-		if a := f.array(); a != nil && h.source.open(a) == nil {
-			return errors.Join(errOutdated, h.release())
-		}
+		h := f.newHandle(ctx, flags)
 		handle, openFlags = h, h.io.flags
 		return nil
 	})

@@ -9,21 +9,17 @@
 // the file. Nothing here calls into the mount or touches the kernel's pages: a
 // thread that waits for its own process survives even SIGKILL.
 //
-// The kernel serialises changes to a directory. Lock order: an edit.File's lock,
-// array.writing, source.mu, a table's, then array.mu. Only the first two are held
-// across I/O. A rename takes its source's array.writing before all of these, but
-// never the locks of that array's files.
+// The kernel serialises changes to a directory. Lock order: an edit.File's lock, a
+// table's here, then those of package arrays. A rename makes its source's writers
+// wait before all of these, but never takes the locks of that array's files.
 package fs
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -33,8 +29,10 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/cores"
+	"github.com/zarrfs/zarrfs/internal/rescue"
 	"github.com/zarrfs/zarrfs/internal/stats"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view"
@@ -73,26 +71,25 @@ type FS struct {
 	kinds   []view.Kind
 	started time.Time
 	owner   fuse.Owner
-	// rescueDir takes staged files when the mount ends, and is not made before.
-	rescueDir string
+	rescue  *rescue.Dir
 
 	// Mount sets these before the first request.
 	shared       bool // with other users
 	mapsDirectIO bool
 	cores        int
 
-	arrays   arrayTable
-	pending  pendingTable
-	sweeps   sweepTable
-	built    *lru.Cache[viewKey, *builtView]
-	logged   *lru.Cache[string, struct{}]
-	retries  *lru.Cache[retry, uint64] // the generation that was refused
-	listings *lru.Cache[string, recentListing]
+	arrays    *arrays.Table
+	truncated truncatedFiles
+	pending   pendingTable
+	sweeps    sweepTable
+	built     *lru.Cache[viewKey, *builtView]
+	logged    *lru.Cache[string, struct{}]
+	retries   *lru.Cache[retry, uint64] // the generation that was refused
+	listings  *lru.Cache[string, recentListing]
 
 	generation atomic.Uint64
 	readers    atomic.Int64 // open handles of large files
 	mayAwait   atomic.Int64 // see awaitCompany; as a time.Duration since the mount began
-	modified   atomic.Int64 // when any array was last written, in Unix nanoseconds
 }
 
 // New checks the configuration and reads the root's metadata. If the store is
@@ -103,7 +100,8 @@ func New(ctx context.Context, cfg Config) (*FS, error) {
 		kinds:        kinds.All(),
 		started:      time.Now(),
 		owner:        fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())},
-		rescueDir:    filepath.Join(cmp.Or(cfg.Scratch, os.TempDir()), "zarrfs-unsaved-"+rand.Text()[:10]),
+		rescue:       rescue.New(cfg.Scratch, cfg.Catalog.Store().String()),
+		truncated:    truncatedFiles{byArray: map[*arrays.Array][]*file{}},
 		mapsDirectIO: true,
 		cores:        cores.Count(),
 		built:        newLRU[viewKey, *builtView](maxBuiltViews),
@@ -111,6 +109,9 @@ func New(ctx context.Context, cfg Config) (*FS, error) {
 		listings:     newLRU[string, recentListing](maxListings),
 		retries:      newLRU[retry, uint64](maxRemembered),
 	}
+	f.arrays = arrays.NewTable(arrays.Config{
+		Catalog: cfg.Catalog, Engine: cfg.Engine, Writes: cfg.Writes, Rescue: f.rescue, Log: cfg.Log, Stats: cfg.Stats,
+	})
 	if err := f.checkConfig(); err != nil {
 		return nil, err
 	}
@@ -170,10 +171,10 @@ func (f *FS) writable() bool { return f.cfg.Writes != nil }
 
 // Raw returns what the kernel, or a mock of it, talks to. An FS has only one.
 func (f *FS) Raw() fuse.RawFileSystem {
-	return gofs.NewNodeFS(f.newDir(f.root), &gofs.Options{
+	return flagged{gofs.NewNodeFS(f.newDir(f.root), &gofs.Options{
 		NullPermissions: true,
 		RootStableAttr:  &gofs.StableAttr{Ino: fuse.FUSE_ROOT_ID},
-	})
+	})}
 }
 
 // logUnreadable says once why an array has no data files.

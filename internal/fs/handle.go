@@ -11,7 +11,9 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/fs/edit"
+	"github.com/zarrfs/zarrfs/internal/fs/pages"
 )
 
 // selectionOffset is where reads stop being of the file, which is never that
@@ -30,6 +32,8 @@ type fileHandle struct {
 	writer    *edit.Writer // nil unless it was opened for writing
 	sync      bool         // every write is to be durable
 	io        ioChoice
+	opener    *opener
+	mappable  bool // for writing
 	source    source
 	selection atomic.Pointer[selection]
 }
@@ -44,9 +48,15 @@ var _ interface {
 
 func isWriting(flags uint32) bool { return flags&syscall.O_ACCMODE != syscall.O_RDONLY }
 
-func (f *file) newHandle(flags uint32) *fileHandle {
+func (f *file) newHandle(request context.Context, flags uint32) *fileHandle {
 	h := &fileHandle{file: f, sync: flags&syscall.O_DSYNC != 0, source: source{fs: f.fs}}
 	f.links.Add(1)
+	var number int64
+	h.opener, number = f.openers.add(request)
+	h.source.opens.Store(number)
+	if h.mappable = flags&syscall.O_ACCMODE == syscall.O_RDWR; h.mappable {
+		f.given.Hold(f.fs.cfg.Scratch)
+	}
 	if isWriting(flags) {
 		f.Settle(writePatience)
 		h.writer = f.NewWriter()
@@ -55,54 +65,64 @@ func (f *file) newHandle(flags uint32) *fileHandle {
 	return h
 }
 
-// reading returns the array behind the handle and the handle's reader of it, or
-// nil if the file is not part of the store. Both are in C order and
-// little-endian, whatever the file is.
-func (h *fileHandle) reading() *reading {
+// reader returns the handle's reader of its array, or nil if the file is not part of
+// the store. That is in C order and little-endian, whatever the file is.
+func (h *fileHandle) reader() *arrays.Reader {
 	if h.file.Status().Phase != edit.Stored {
 		return nil
 	}
-	return h.source.open(h.file.array())
+	return h.source.open(h.file.version())
 }
 
 // Read fills dest unless the file ends first.
-func (h *fileHandle) Read(ctx context.Context, dest []byte, off int64) (fuse.ReadResult, syscall.Errno) {
-	return h.file.fs.read(ctx, h.file.name(), dest, func(ctx context.Context, loan *arrayio.Loan) (int, error) {
-		if off >= selectionOffset {
-			if s := h.selection.Load(); s != nil {
-				return (*s).ReadAt(ctx, dest, off-selectionOffset)
-			}
+func (h *fileHandle) Read(request context.Context, dest []byte, off int64) (fuse.ReadResult, syscall.Errno) {
+	f := h.file
+	return f.fs.read(request, f.name(), dest, func(ctx context.Context, loan *arrayio.Loan) (int, error) {
+		if s := h.selection.Load(); s != nil && off >= selectionOffset {
+			return (*s).ReadAt(ctx, dest, off-selectionOffset)
 		}
-		return h.file.ReadAt(dest, off, func(b edit.Body, p []byte, off int64) error {
-			body := b.(elements)
-			r := h.source.open(body.home())
-			if r == nil {
-				return errOutdated
-			}
-			if a, plain := body.(*array); plain {
-				return a.lend(ctx, r.reader, p, off, loan)
-			}
-			return body.readAt(ctx, r.reader, p, off)
-		})
+		if !fillsPages(request) {
+			return h.readAt(ctx, dest, off, loan)
+		}
+		if h.source.catchUp(f.openers.total()); !f.given.Held() {
+			return h.readAt(ctx, dest, off, loan)
+		}
+		n, err := h.readAt(ctx, dest, off, nil)
+		if err == nil {
+			clear(dest[n:])
+			f.given.Record(pages.Pad(dest), off)
+		}
+		return n, err
+	})
+}
+
+func (h *fileHandle) readAt(ctx context.Context, dest []byte, off int64, loan *arrayio.Loan) (int, error) {
+	return h.file.ReadAt(dest, off, func(b edit.Body, p []byte, off int64) error {
+		body := b.(elements)
+		return body.lend(ctx, h.source.open(body.version()), p, off, loan)
 	})
 }
 
 // Write takes all of data or none.
-func (h *fileHandle) Write(ctx context.Context, data []byte, off int64) (uint32, syscall.Errno) {
+func (h *fileHandle) Write(request context.Context, data []byte, off int64) (uint32, syscall.Errno) {
 	f := h.file
-	errno := f.fs.change("write", f.name(), func(context.Context) error {
+	errno := f.fs.change("write", f.name(), func(ctx context.Context) (err error) {
 		if h.writer == nil {
 			return quietError(syscall.EBADF)
 		}
-		if caller, ok := fuse.FromContext(ctx); ok && caller.Pid == 0 {
-			f.MarkMapped() // No process asked for this write.
+		f.fs.truncated.overtake(f)
+		if isFromMapping(request) {
+			err = h.writePages(ctx, data, off)
+		} else if err = h.writer.WriteAt(data, off); err == nil && passedThroughPages(request) {
+			f.given.Amend(data, off)
 		}
-		if err := h.writer.WriteAt(data, off); err != nil {
+		if err != nil {
 			return err
 		}
 		f.modified.Store(time.Now().UnixNano())
+		f.dated.Store(false)
 		if h.sync { // The kernel sends no FSYNC for a direct write.
-			return h.commit((*edit.Writer).Flush)
+			return h.writer.Flush()
 		}
 		return nil
 	})
@@ -118,7 +138,7 @@ func (h *fileHandle) Flush(context.Context) syscall.Errno {
 	if h.writer == nil {
 		return 0
 	}
-	return h.file.fs.change("commit", h.file.name(), func(context.Context) error { return h.commit((*edit.Writer).Flush) })
+	return h.file.fs.change("commit", h.file.name(), func(context.Context) error { return h.writer.Flush() })
 }
 
 // Fsync commits all of the array's unsaved bytes.
@@ -127,15 +147,8 @@ func (h *fileHandle) Fsync(context.Context, uint32) syscall.Errno {
 		if h.writer == nil {
 			return h.file.Flush()
 		}
-		return h.commit((*edit.Writer).Sync)
+		return h.writer.Sync()
 	})
-}
-
-func (h *fileHandle) commit(flush func(*edit.Writer) error) error {
-	if a := h.file.array(); a != nil && h.writer.Wrote() {
-		a.restoreOthers(h.file)
-	}
-	return flush(h.writer)
 }
 
 // Release can only log a failure. The data stays unsaved, and unmount says so.
@@ -146,7 +159,12 @@ func (h *fileHandle) Release(context.Context) syscall.Errno {
 func (h *fileHandle) release() (err error) {
 	f := h.file
 	defer h.source.close()
+	defer f.fs.truncated.note(f)
 	f.fs.endIO(h.io)
+	f.openers.remove(h.opener)
+	if h.mappable {
+		f.given.Release()
+	}
 	if h.writer != nil {
 		err = h.writer.Release()
 	}

@@ -7,12 +7,10 @@ import (
 
 	gofs "github.com/hanwen/go-fuse/v2/fs"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio"
-	"github.com/zarrfs/zarrfs/internal/fs/edit"
+	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/gpu"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/ioctl"
-	"github.com/zarrfs/zarrfs/internal/writeback"
 )
 
 var _ gofs.FileIoctler = (*fileHandle)(nil)
@@ -65,19 +63,19 @@ func (h *fileHandle) perform(ctx context.Context, request ioctl.Request, reply [
 	if request.Operation == ioctl.Describe || request.Operation == ioctl.Select {
 		h.selection.Store(nil)
 	}
-	r := h.reading()
+	r := h.reader()
 	if r == nil {
 		return ioctl.Refuse(syscall.ENOTTY, "the file is not an array of the store yet")
 	}
 	if request.Operation == ioctl.Describe {
-		return h.describe(ctx, r.array, reply)
+		return h.describe(ctx, r.Version, reply)
 	}
-	meta := r.array.stored.Meta
+	meta := r.Version.Meta
 	boxes, err := ioctl.Pack(meta.Chunks, meta.Type.Size, request.Boxes)
 	if err != nil {
 		return err
 	}
-	if err := h.admit(request, boxes, r.array); err != nil {
+	if err := h.admit(request, boxes, r.Version); err != nil {
 		return err
 	}
 	switch request.Operation {
@@ -85,23 +83,26 @@ func (h *fileHandle) perform(ctx context.Context, request ioctl.Request, reply [
 		h.choose(&boxSelection{h, r, boxes}, boxes.Size(), reply)
 		return nil
 	case ioctl.ReadGPU:
-		return r.deliver(ctx, request.Buffer, boxes)
+		if boxes.Size() == 0 {
+			return nil
+		}
+		return r.Deliver(ctx, request.Buffer, boxes.Boxes())
 	case ioctl.WriteGPU:
 		if boxes.Size() == 0 {
 			return nil
 		}
-		return h.writeBoxes(r.array, func(write boxWriter) error {
+		return h.writeBoxes(r.Version, func(write boxWriter) error {
 			return h.file.fs.cfg.Engine.Collect(ctx, request.Buffer, boxes.Writer(write))
 		})
 	default:
-		return h.writeBoxes(r.array, func(write boxWriter) error {
+		return h.writeBoxes(r.Version, func(write boxWriter) error {
 			return boxes.Write(request.Data, request.Buffer.Offset, write)
 		})
 	}
 }
 
 // admit refuses boxes that this handle may not have, or that do not fill the buffer.
-func (h *fileHandle) admit(request ioctl.Request, boxes *ioctl.Packed, a *array) error {
+func (h *fileHandle) admit(request ioctl.Request, boxes *ioctl.Packed, v *arrays.Version) error {
 	op := request.Operation
 	switch {
 	case op != ioctl.Select && op != ioctl.ReadGPU && h.writer == nil:
@@ -111,14 +112,14 @@ func (h *fileHandle) admit(request ioctl.Request, boxes *ioctl.Packed, a *array)
 	case (op == ioctl.ReadGPU || op == ioctl.WriteGPU) && request.Buffer.Length != boxes.Size():
 		return ioctl.Refuse(syscall.EINVAL, "the boxes have %d bytes, but the buffer's length is %d", boxes.Size(), request.Buffer.Length)
 	}
-	return h.checkLength(boxes, a)
+	return h.checkLength(boxes, v)
 }
 
 // checkLength refuses boxes that end past the file's kept length. Unlike a
 // plain write, a box never lengthens a file: its gaps would have no clear value.
-func (h *fileHandle) checkLength(boxes *ioctl.Packed, a *array) error {
+func (h *fileHandle) checkLength(boxes *ioctl.Packed, v *arrays.Version) error {
 	s := h.file.Status()
-	kept := a.stored.Meta.Size() - (s.Size - s.Length)
+	kept := v.Meta.Size() - (s.Size - s.Length)
 	if boxes.Reach() > 0 && (s.Body == nil || boxes.Reach() > kept) {
 		return ioctl.Refuse(syscall.EINVAL, "the file is truncated to %d bytes, and a box ends past that", s.Length)
 	}
@@ -127,27 +128,16 @@ func (h *fileHandle) checkLength(boxes *ioctl.Packed, a *array) error {
 
 type boxWriter = func([]byte, grid.Box) error
 
-func (h *fileHandle) writeBoxes(a *array, produce func(boxWriter) error) error {
-	err := a.write(func(w *writeback.Array) error {
-		return produce(func(p []byte, box grid.Box) error {
-			defer h.writer.MarkWritten()
-			h.file.fs.cfg.Stats.BytesWritten.Add(int64(len(p)))
-			return w.WriteBox(p, box)
-		})
+func (h *fileHandle) writeBoxes(v *arrays.Version, produce func(boxWriter) error) error {
+	f := h.file
+	f.fs.truncated.overtake(f)
+	err := produce(func(p []byte, box grid.Box) error {
+		defer h.writer.MarkWritten()
+		f.fs.cfg.Stats.BytesWritten.Add(int64(len(p)))
+		return v.WriteBox(p, box)
 	})
 	if err == nil && h.sync {
-		return h.commit((*edit.Writer).Flush)
+		return h.writer.Flush()
 	}
 	return err
-}
-
-func (r *reading) deliver(ctx context.Context, dst gpu.Foreign, boxes *ioctl.Packed) error {
-	if boxes.Size() == 0 {
-		return nil
-	}
-	var unsaved arrayio.Unsaved
-	if w := r.array.unsaved.Load(); w != nil {
-		unsaved = w
-	}
-	return r.array.vouch(ctx, r.reader.Deliver(ctx, dst, boxes.Boxes(), unsaved))
 }

@@ -3,7 +3,9 @@ package fs
 import (
 	"context"
 	"encoding/json"
+	"slices"
 
+	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/ioctl"
@@ -22,16 +24,16 @@ func (h *fileHandle) choose(s selection, size int64, reply []byte) {
 // what it covers, and never reads ahead.
 type boxSelection struct {
 	handle *fileHandle
-	from   *reading
+	from   *arrays.Reader
 	boxes  *ioctl.Packed
 }
 
 func (s *boxSelection) ReadAt(ctx context.Context, p []byte, off int64) (int, error) {
-	if err := s.handle.checkLength(s.boxes, s.from.array); err != nil {
+	if err := s.handle.checkLength(s.boxes, s.from.Version); err != nil {
 		return 0, err
 	}
 	p = p[:max(0, min(int64(len(p)), s.boxes.Size()-off))]
-	return len(p), s.from.array.vouch(ctx, s.boxes.ReadAt(ctx, p, off, s.readBox))
+	return len(p), s.boxes.ReadAt(ctx, p, off, s.readBox)
 }
 
 // readBox runs on a goroutine of its own, beyond the request's recovery.
@@ -41,10 +43,7 @@ func (s *boxSelection) readBox(ctx context.Context, p []byte, box grid.Box) (err
 			err = quietError(s.handle.file.fs.panicked("read", s.handle.file.name(), cause))
 		}
 	}()
-	if w := s.from.array.unsaved.Load(); w != nil {
-		return w.ReadBox(ctx, s.from.reader, p, box)
-	}
-	return s.from.reader.ReadBox(ctx, p, box)
+	return s.from.ReadBox(ctx, p, box)
 }
 
 type textSelection []byte
@@ -62,15 +61,15 @@ type description struct {
 	Offset        int64        `json:"offset"`
 }
 
-func (h *fileHandle) describe(ctx context.Context, a *array, reply []byte) error {
-	node, err := h.file.fs.cfg.Catalog.Lookup(ctx, a.stored.Path)
+func (h *fileHandle) describe(ctx context.Context, v *arrays.Version, reply []byte) error {
+	node, err := h.file.fs.cfg.Catalog.Lookup(ctx, v.Path)
 	if err != nil {
 		return err
 	}
-	if !a.matches(node.Array) {
+	if v.Ended() != nil || node.Array == nil || !slices.Equal(node.Array.Shape, v.Meta.Shape) {
 		return errOutdated
 	}
-	meta := a.stored.Meta
+	meta := v.Meta
 	d := description{
 		Metadata:      node.Summary,
 		Descr:         meta.Type.Descr(),

@@ -314,21 +314,3 @@ func TestParallelReaders(t *testing.T) {
 	}
 	readers.Wait()
 }
-
-func TestIdleArraysAreForgotten(t *testing.T) {
-	d := newDisk(t)
-	data := d.addSmallArray("idle")
-	d.addSmallArray("open")
-	d.addSmallArray("short")
-	r := d.mount()
-	r.read("idle.raw")
-	f := r.open("open.raw", os.O_RDONLY)
-	defer f.close()
-	must(t, r.WriteFile("short.raw", []byte("x")))
-	r.fs.arrays.sweep()
-	if got := r.fs.arrays.byPath; len(got) != 2 || got["idle"] != nil {
-		t.Errorf("kept %v", got)
-	}
-	r.want("idle.raw", data)
-	r.want("short.raw", []byte("x"))
-}

@@ -56,13 +56,6 @@ func (d *dirNode) Unlink(request context.Context, name string) syscall.Errno {
 			return refuse(syscall.EPERM, "deleting an array needs --allow-delete")
 		}
 		sweep.start()
-		return d.fs.deleteArray(ctx, e.node.Path)
+		return d.fs.arrays.Delete(ctx, e.node.Path)
 	})
-}
-
-func (f *FS) deleteArray(ctx context.Context, path string) error {
-	for _, a := range f.arrays.retire(path) {
-		a.drop()
-	}
-	return f.cfg.Catalog.Delete(ctx, path)
 }

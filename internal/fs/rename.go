@@ -3,13 +3,13 @@ package fs
 import (
 	"context"
 	"errors"
-	"slices"
 	"syscall"
 	"time"
 
 	gofs "github.com/hanwen/go-fuse/v2/fs"
 	"golang.org/x/sys/unix"
 
+	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/fs/edit"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view/npy"
@@ -36,15 +36,21 @@ func (d *dirNode) Rename(_ context.Context, name string, parent gofs.InodeEmbedd
 			return err
 		}
 		if replaced := d.fs.pending.move(path, store.Join(to.path, newName), file); replaced != nil {
-			return replaced.unlink()
+			if err := replaced.unlink(); err != nil {
+				return err
+			}
 		}
-		return nil
+		return file.Moved()
 	})
 }
 
 // receive gives a staged file's bytes the meaning that they have under a name.
 func (d *dirNode) receive(ctx context.Context, file *file, name string) error {
 	path := store.Join(d.path, name)
+	// A new array that is whole may be in the middle of being published.
+	if other := d.fs.pending.get(path); other != nil && other.Status().Complete() {
+		_ = other.Flush() // If that fails, it is replaced like any unfinished one.
+	}
 	e, err := d.resolve(ctx, name)
 	if err != nil {
 		return err
@@ -65,7 +71,11 @@ func (d *dirNode) receive(ctx context.Context, file *file, name string) error {
 			return err
 		}
 	}
-	return file.Become(d.fs.drafter(arrayPath, file))
+	if err := file.Become(d.fs.drafter(arrayPath, file)); err != nil {
+		return err
+	}
+	file.passTimeOn(ctx)
+	return nil
 }
 
 func (f *FS) replaceView(ctx context.Context, e entry, path string, file *file) error {
@@ -79,20 +89,20 @@ func (f *FS) replaceView(ctx context.Context, e entry, path string, file *file) 
 	if !e.kind.Applies(node) {
 		return errOutdated
 	}
-	a := f.arrayOf(node)
-	if !f.arrays.hold(a) {
-		return errOutdated
-	}
-	defer f.arrays.release(a)
-	if err := a.checkWritable(); err != nil {
+	v, err := f.arrays.Get(ctx, node)
+	if err != nil {
 		return err
 	}
-	if err := file.Replace(a.file(e.kind.Name, path).File); err != nil {
+	if err := f.checkWritable(v); err != nil {
 		return err
 	}
-	a.show(e.kind.Name, file)
-	a.restoreOthers(file)
-	a.modified.Store(file.modified.Load())
+	old := f.fileOf(v, e.kind.Name, path)
+	f.truncated.overtake(old)
+	if err := file.Replace(old.File); err != nil {
+		return err
+	}
+	v.Files.Store(e.kind.Name, file)
+	file.passTimeOn(ctx)
 	return nil
 }
 
@@ -114,26 +124,45 @@ func (d *dirNode) moveArray(ctx context.Context, name string, to *dirNode, newNa
 	if node.Array == nil {
 		return errImmovable
 	}
-	a := d.fs.arrayOf(node)
-	if a.maker == nil || a.stored.Meta != node.Array { // Any change to the metadata gives another pointer.
+	v, err := d.fs.arrays.Get(ctx, node)
+	if err != nil {
+		return err
+	}
+	maker := shown(v, makerKind)
+	if maker == nil || v.Meta != node.Array { // Any change to the metadata gives another pointer.
 		return errImmovable
 	}
-	if a.staysOpen() {
+	if staysOpen(v) {
 		return refuse(syscall.EBUSY, "a new array cannot be renamed while it is open, mapped or truncated")
 	}
-	copied := d.fs.newFile(store.Join(to.path, newName), inodeNumber(arrayPath, npyKind), edit.Stage(d.fs.cfg.Scratch))
-	copied.modified.Store(a.modified.Load())
-	if err := a.handOver(ctx, copied, func() error { return to.receive(ctx, copied, newName) }); err != nil {
+	copied := d.fs.newFile(store.Join(to.path, newName), inodeNumber(arrayPath, npyKind))
+	copied.File = edit.Stage(copied.keep)
+	copied.modified.Store(maker.lastModified(ctx).UnixNano())
+	copied.dated.Store(true)
+	err = v.HandOver(func() error {
+		if err := export(ctx, v, copied.NewWriter()); err != nil {
+			return err
+		}
+		return to.receive(ctx, copied, newName)
+	})
+	if err != nil {
 		return errors.Join(err, copied.Discard())
 	}
-	return d.fs.deleteArray(ctx, node.Path)
+	return d.fs.arrays.Delete(ctx, node.Path)
 }
 
 // staysOpen reports whether one of a new array's files is open or truncated. It
 // waits for the releases of those that were just closed.
-func (a *array) staysOpen() bool {
-	inUse := func(f *file) bool { return f.links.Load() > 1 || !f.Status().Complete() }
-	for start := time.Now(); slices.ContainsFunc(append(a.shownFiles(), a.maker), inUse); time.Sleep(time.Millisecond) {
+func staysOpen(v *arrays.Version) bool {
+	inUse := func() bool {
+		for _, known := range v.Files.Range {
+			if f := known.(*file); f.links.Load() > 1 || !f.Status().Complete() {
+				return true
+			}
+		}
+		return false
+	}
+	for start := time.Now(); inUse(); time.Sleep(time.Millisecond) {
 		if time.Since(start) > writePatience {
 			return true
 		}
@@ -141,30 +170,15 @@ func (a *array) staysOpen() bool {
 	return false
 }
 
-// handOver copies the array into a staged file and stores that. A write that
-// comes meanwhile waits, and then finds the array deleted.
-func (a *array) handOver(ctx context.Context, staged *file, save func() error) error {
-	a.writing.Lock()
-	defer a.writing.Unlock()
-	if err := a.export(ctx, staged.NewWriter()); err != nil {
-		return err
-	}
-	if err := save(); err != nil {
-		return err
-	}
-	a.deleted.Store(true)
-	return nil
-}
-
-// export writes the array as an .npy file, and releases the writer.
-func (a *array) export(ctx context.Context, w *edit.Writer) error {
-	meta, r := a.stored.Meta, a.stored.NewReader()
+// export writes an array as an .npy file, and releases the writer.
+func export(ctx context.Context, v *arrays.Version, w *edit.Writer) error {
+	meta, r := v.Meta, v.NewReader()
 	defer r.Close()
 	header, buf := npy.Header(meta.Type, meta.Shape), make([]byte, min(meta.Size(), maxRequestSize))
 	err := w.WriteAt(header, 0)
 	for off := int64(0); off < meta.Size() && err == nil; off += maxRequestSize {
 		part := buf[:min(meta.Size()-off, maxRequestSize)]
-		if err = a.readAt(ctx, r, part, off); err == nil {
+		if err = r.ReadAt(ctx, part, off); err == nil {
 			err = w.WriteAt(part, int64(len(header))+off)
 		}
 	}

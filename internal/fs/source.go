@@ -5,73 +5,78 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 )
 
 // source is the readers of one handle, or of one build of a view. Each is made
 // when it is first needed.
 type source struct {
-	fs   *FS
-	used atomic.Bool
+	fs    *FS
+	used  atomic.Bool
+	opens atomic.Int64 // how many its inode had had when it was last renewed
 
-	mu       sync.Mutex // serialises additions
-	readings sync.Map   // *array to *reading
-	byNode   sync.Map   // *catalog.Node to the same
+	readers sync.Map // *arrays.Version to *arrays.Reader
+	byNode  sync.Map // *catalog.Node to the same
 }
 
-type reading struct {
-	array  *array
-	reader *arrayio.Reader
+func (s *source) open(v *arrays.Version) *arrays.Reader {
+	r, ok := s.readers.Load(v)
+	if !ok {
+		s.used.Store(true)
+		r, _ = s.readers.LoadOrStore(v, v.NewReader())
+	}
+	return r.(*arrays.Reader)
 }
 
-// open returns the handle's reader of an array, or nil if the table has
-// forgotten the array.
-func (s *source) open(a *array) *reading {
-	if r, ok := s.readings.Load(a); ok {
-		return r.(*reading)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if r, ok := s.readings.Load(a); ok {
-		return r.(*reading)
-	}
-	if !s.fs.arrays.hold(a) {
-		return nil
-	}
-	r := &reading{a, a.stored.NewReader()}
-	s.readings.Store(a, r)
-	s.used.Store(true)
-	return r
-}
-
-func (s *source) openNode(n *catalog.Node) *reading {
+func (s *source) openNode(ctx context.Context, n *catalog.Node) (*arrays.Reader, error) {
 	if r, ok := s.byNode.Load(n); ok {
-		return r.(*reading)
+		return r.(*arrays.Reader), nil
 	}
-	for {
-		if r := s.open(s.fs.arrayOf(n)); r != nil {
-			s.byNode.Store(n, r)
-			return r
-		}
+	v, err := s.fs.arrays.Get(ctx, n)
+	if err != nil {
+		return nil, err
 	}
+	r, _ := s.byNode.LoadOrStore(n, s.open(v))
+	return r.(*arrays.Reader), nil
 }
 
 // ReadAt implements view.Source.
 func (s *source) ReadAt(ctx context.Context, array *catalog.Node, p []byte, off int64) error {
-	r := s.openNode(array)
-	return r.array.readAt(ctx, r.reader, p, off)
+	r, err := s.openNode(ctx, array)
+	if err != nil {
+		return err
+	}
+	return r.ReadAt(ctx, p, off)
 }
 
 // Stored implements view.Source.
 func (s *source) Stored(ctx context.Context, array *catalog.Node, chunk int64) ([]byte, error) {
-	return s.openNode(array).reader.Stored(ctx, chunk)
+	r, err := s.openNode(ctx, array)
+	if err != nil {
+		return nil, err
+	}
+	return r.Stored(ctx, chunk)
+}
+
+// renew makes later reads see everything that was stored before it.
+func (s *source) renew() {
+	for _, r := range s.readers.Range {
+		r.(*arrays.Reader).Renew()
+	}
+}
+
+// catchUp precedes a read into the kernel's pages. All handles of an inode share
+// those, so they must be no older than the newest of its opens.
+func (s *source) catchUp(opens int64) {
+	for seen := s.opens.Load(); seen < opens; seen = s.opens.Load() {
+		s.renew()
+		s.opens.CompareAndSwap(seen, opens)
+	}
 }
 
 func (s *source) close() {
-	for _, value := range s.readings.Range {
-		r := value.(*reading)
-		r.reader.Close()
-		s.fs.arrays.release(r.array)
+	for _, r := range s.readers.Range {
+		r.(*arrays.Reader).Close()
 	}
 }

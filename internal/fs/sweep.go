@@ -100,7 +100,7 @@ func (n *remnantNode) attr(out *fuse.Attr) {
 
 // Getattr shows an empty file.
 func (n *remnantNode) Getattr(_ context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
-	return n.fs.getattr(n, out)
+	return getattr(n, n.fs.started, out)
 }
 
 // Open makes the kernel look the name up again, and find it gone.

@@ -3,6 +3,7 @@ package fs
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -10,7 +11,6 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
-	"github.com/zarrfs/zarrfs/internal/view"
 )
 
 // jsonKind shows metadata only, so writes leave its time alone.
@@ -23,6 +23,11 @@ type viewNode struct {
 	gofs.Inode
 	fs    *FS
 	built *builtView
+
+	openers openers
+	// newest is what the latest open found. It has built's size, but may differ in
+	// the parts that depend on chunks.
+	newest atomic.Pointer[builtView]
 }
 
 var _ interface {
@@ -36,25 +41,26 @@ func (n *viewNode) id() gofs.StableAttr { return n.built.id }
 
 func (n *viewNode) attr(out *fuse.Attr) {
 	b := n.built
-	var modified time.Time
 	paths := make([]string, len(b.nodes))
 	for i, node := range b.nodes {
 		paths[i] = node.Path
-		if at := n.fs.modifiedAt(node); at.After(modified) {
-			modified = at
-		}
 	}
-	if written := time.Unix(0, n.fs.modified.Load()); b.kind.Name != jsonKind && written.After(modified) {
-		modified = written
-	}
-	fillAttr(out, b.size(), modified)
+	fillAttr(out, b.size(), time.Now())
 	out.Mode = 0o444
 	n.fs.restrict(out, paths...)
 }
 
 // Getattr shows the size that the lookup computed.
-func (n *viewNode) Getattr(_ context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
-	return n.fs.getattr(n, out)
+func (n *viewNode) Getattr(ctx context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
+	b := n.built
+	modified, known := b.node.Modified, !b.node.Modified.IsZero()
+	if b.kind.Name != jsonKind {
+		modified, known = n.fs.arrays.Modified(ctx, b.nodes)
+	}
+	if !known {
+		modified = n.openers.guess(ctx)
+	}
+	return getattr(n, modified, out)
 }
 
 // Setattr refuses a new size, and accepts and ignores the rest.
@@ -78,7 +84,11 @@ func (n *viewNode) Open(ctx context.Context, flags uint32) (handle gofs.FileHand
 		if built.err != nil {
 			return built.err
 		}
-		h := &viewHandle{path: built.path, content: built.content, source: source{fs: n.fs}}
+		h := &viewHandle{node: n, built: built, source: source{fs: n.fs}}
+		n.newest.Store(built)
+		var number int64
+		h.opener, number = n.openers.add(ctx)
+		h.source.opens.Store(number)
 		h.io = n.fs.chooseIO(flags, built.size(), true)
 		handle, openFlags = h, h.io.flags
 		return nil
@@ -113,10 +123,11 @@ func (n *viewNode) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno 
 
 // viewHandle is one open of a read-only view.
 type viewHandle struct {
-	path    string
-	content view.File
-	io      ioChoice
-	source  source
+	node   *viewNode
+	built  *builtView
+	opener *opener
+	io     ioChoice
+	source source
 }
 
 var _ interface {
@@ -127,12 +138,17 @@ var _ interface {
 
 // Read fills dest unless the file ends first.
 func (h *viewHandle) Read(ctx context.Context, dest []byte, off int64) (fuse.ReadResult, syscall.Errno) {
-	return h.source.fs.read(ctx, h.path, dest, func(ctx context.Context, _ *arrayio.Loan) (int, error) {
-		n := min(int64(len(dest)), h.content.Size()-off)
+	content := h.built.content
+	if fillsPages(ctx) {
+		h.source.catchUp(h.node.openers.total())
+		content = h.node.newest.Load().content
+	}
+	return h.source.fs.read(ctx, h.built.path, dest, func(ctx context.Context, _ *arrayio.Loan) (int, error) {
+		n := min(int64(len(dest)), content.Size()-off)
 		if n <= 0 {
 			return 0, nil
 		}
-		return int(n), h.content.ReadAt(ctx, &h.source, dest[:n], off)
+		return int(n), content.ReadAt(ctx, &h.source, dest[:n], off)
 	})
 }
 
@@ -142,6 +158,7 @@ func (h *viewHandle) Fsync(context.Context, uint32) syscall.Errno { return 0 }
 // Release ends the handle's read-ahead.
 func (h *viewHandle) Release(context.Context) syscall.Errno {
 	h.source.fs.endIO(h.io)
+	h.node.openers.remove(h.opener)
 	h.source.close()
 	return 0
 }

@@ -19,8 +19,8 @@ const truncating = os.O_WRONLY | os.O_CREATE | os.O_TRUNC
 
 func (f openFile) writePages(p []byte, off int64) {
 	f.t.Helper()
-	_, err := f.WritePages(p, off)
-	must(f.t, err)
+	must(f.t, f.Store(p, off))
+	must(f.t, f.WriteBack())
 }
 
 func (f openFile) writeInPieces(p []byte, size int) {

@@ -6,37 +6,39 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
+	"weak"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
-	"github.com/zarrfs/zarrfs/internal/zarr"
+	"github.com/zarrfs/zarrfs/internal/store"
 )
 
-// Options describe one array's writes.
-type Options struct {
-	// Current returns the array's metadata as the store has it now, or nil if it
-	// is gone. It is consulted before committing, unless it is nil.
-	Current func(ctx context.Context) (*zarr.Array, error)
-}
+// Check returns the array's shape as a look at the store that began after the given
+// time found it. It gives ErrOutdated if any look has found the array gone, or
+// smaller. The zero time asks for no new look.
+type Check func(ctx context.Context, after time.Time) (shape []int64, err error)
 
-// Array is the unsaved data of one array. It is safe for concurrent use, and
-// needs no closing.
+// Array is the unsaved data of one array, for as long as that keeps its shape. It
+// is safe for concurrent use, and needs no closing.
 type Array struct {
 	layout
 	pool       *Pool
 	base       *arrayio.Array
-	watch      watch
+	check      Check
+	retired    atomic.Bool // see retire
 	encoders   gate
 	unsaved    atomic.Int64
 	books      atomic.Int64 // its share of budget.books
 	spillNoted sync.Once
 
-	commits sync.RWMutex // commits share it, and Discard waits for it
+	commits sync.RWMutex // commits share it, and retire and Mark wait for it
 	syncing sync.Mutex
 
 	mu      sync.Mutex
 	chunks  map[int64]*chunk
 	objects map[int64]*object
 	zeros   []*zeroed
+	marks   []weak.Pointer[Mark] // each lasts while a file or a zeroed range has it
 	queue   []task
 	workers int
 	outcome
@@ -54,9 +56,8 @@ type object struct {
 }
 
 // Open returns an Array with nothing unsaved.
-func (p *Pool) Open(a *arrayio.Array, opts Options) *Array {
-	w := &Array{layout: newLayout(a.Meta), pool: p, base: a}
-	w.watch.meta, w.watch.current = a.Meta, opts.Current
+func (p *Pool) Open(a *arrayio.Array, check Check) *Array {
+	w := &Array{layout: newLayout(a.Meta), pool: p, base: a, check: check}
 	w.encoders.free.L = &w.encoders.mu
 	return w
 }
@@ -67,23 +68,18 @@ func (a *Array) Touches(chunk int64) bool {
 		return true
 	}
 	zeros := a.zerosIn(chunk, span{0, a.size})
-	return zeros.count > 0
+	return zeros.count > 0 || a.retired.Load() // and then reading it fails
 }
 
-// Discard drops all unsaved data and waits for commits in progress.
-func (a *Array) Discard() {
-	a.commits.Lock()
-	defer a.commits.Unlock()
-	for _, c := range a.dirtyChunks() {
-		c.mu.Lock()
-		c.drop()
-		c.mu.Unlock()
+// checkLive follows whatever could have missed bytes that were being moved away.
+func (a *Array) checkLive() error {
+	if a.retired.Load() {
+		return ErrOutdated
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.dropZeros(func(*zeroed) bool { return true })
-	a.outcome = outcome{committed: a.committed, synced: a.synced}
+	return nil
 }
+
+func (a *Array) keyOf(object int64) string { return store.Join(a.base.Path, a.meta.Key(object)) }
 
 func (a *Array) addUnsaved(n int64) {
 	if n != 0 {
@@ -122,11 +118,14 @@ func (a *Array) lockChunk(id int64) (*chunk, error) {
 func (a *Array) chunkFor(id int64) (*chunk, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if c := a.chunks[id]; c != nil {
-		return c, nil
-	}
 	if a.pool.ctx.Err() != nil {
 		return nil, errClosed
+	}
+	if err := a.checkLive(); err != nil {
+		return nil, err
+	}
+	if c := a.chunks[id]; c != nil {
+		return c, nil
 	}
 	objectID, _ := a.meta.Locate(id)
 	o, err := a.objectFor(objectID)

@@ -117,7 +117,7 @@ func (a *Array) admit() error {
 		return nil
 	}
 	if b.crowded() {
-		if err := a.pool.thinOut(); err != nil {
+		if err := a.thinOut(); err != nil {
 			return err
 		}
 	}
@@ -138,18 +138,21 @@ func (a *Array) admit() error {
 }
 
 // thinOut commits the array that has the most bookkeeping. Spilling cannot free
-// that, so only here are partial chunks committed for the sake of memory.
-func (p *Pool) thinOut() error {
-	var largest *Array
-	for _, a := range p.dirtyArrays() {
-		if largest == nil || a.books.Load() > largest.books.Load() {
-			largest = a
+// that, so only here are partial chunks committed for the sake of memory. Another
+// array's trouble is never this writer's: it is passed over once it has failed.
+func (a *Array) thinOut() error {
+	largest := a
+	for _, other := range a.pool.dirtyArrays() {
+		_, failure := other.Unsaved()
+		_, outdated := other.check(a.pool.ctx, time.Time{})
+		if failure == nil && outdated == nil && other.books.Load() > largest.books.Load() {
+			largest = other
 		}
 	}
-	if largest == nil {
-		return nil
+	if err := largest.commitAll(a.pool.ctx, largest.selection(0, largest.size), time.Now()); largest == a {
+		return err
 	}
-	return largest.commitAll(p.ctx, largest.selection(0, largest.size), time.Now())
+	return nil
 }
 
 // retryRefused fails while the store refuses whole objects. Without it a writer

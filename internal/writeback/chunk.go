@@ -35,8 +35,9 @@ type chunk struct {
 	unsaved int64 // as counted
 }
 
-// write needs c.mu. put changes the piece's bytes of the tight chunk.
-func (c *chunk) write(p grid.Piece, put func(tight []byte)) error {
+// write needs c.mu. put changes some or all of the piece's bytes of the tight
+// chunk, and marks those.
+func (c *chunk) write(p grid.Piece, put func(tight []byte, mark func(grid.Piece))) error {
 	defer c.account()
 	if c.raw == nil {
 		c.raw = c.array.pool.newBlob(c.written.size)
@@ -46,16 +47,19 @@ func (c *chunk) write(p grid.Piece, put func(tight []byte)) error {
 	if err != nil {
 		return err
 	}
-	put(tight)
 	wasComplete := c.written.full()
-	addPiece(&c.written, p)
-	if c.since != nil {
-		addPiece(c.since, p)
-	}
+	put(tight, c.mark)
 	if c.written.full() && !wasComplete {
 		c.array.enqueue(c)
 	}
 	return nil
+}
+
+func (c *chunk) mark(p grid.Piece) {
+	addPiece(&c.written, p)
+	if c.since != nil {
+		addPiece(c.since, p)
+	}
 }
 
 // whole needs c.mu. It reports whether every byte of the chunk is unsaved.
@@ -114,6 +118,21 @@ func (c *chunk) drop() {
 	c.setSealed(nil)
 	c.account()
 	c.array.forget(c)
+}
+
+// dropIfEmpty needs c.mu, and is for a chunk that no commit can have begun on.
+func (c *chunk) dropIfEmpty() {
+	if c.unsaved == 0 {
+		c.drop()
+	}
+}
+
+// relieve needs c.mu. It spills a chunk that was filled without waiting for room.
+func (c *chunk) relieve() {
+	if c.array.pool.budget.spent() {
+		_ = c.raw.spill() // if scratch is full it stays here, and writers are told
+		c.account()
+	}
 }
 
 // evict moves the chunk's pages to scratch, unless they are about to be used.
@@ -186,6 +205,11 @@ func (c *chunk) end(saved bool) {
 func (c *chunk) read(within span, apply func(tight []byte, valid *set)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	return c.layers(within, apply)
+}
+
+// layers is read for a caller that has c.mu.
+func (c *chunk) layers(within span, apply func(tight []byte, valid *set)) error {
 	if c.sealed != nil && !c.written.covers(within.lo, within.hi) {
 		tight, buf, err := c.array.pool.arena.borrow(c.written.size)
 		if err != nil {

@@ -17,6 +17,9 @@ import (
 const (
 	// maxAttempts is how often a commit may lose the race for an object.
 	maxAttempts = 200
+	// maxCheckAge is how long one look at the metadata vouches for commits that were
+	// asked for before it.
+	maxCheckAge = 250 * time.Millisecond
 	// minCommitCost bounds the number of commits of tiny objects.
 	minCommitCost = 128 << 10
 )
@@ -35,14 +38,18 @@ const (
 //  2. Encode the chunks that are complete.
 //  3. Start noting which bytes are written from now on, then list the zeroed
 //     ranges. A write that follows a range left off the list stays unsaved.
-//  4. Read the stored object with its version, unless all of it is replaced.
-//  5. Check that the array's metadata still fits.
+//  4. Read the stored object with its version, unless all of it is replaced. Leave
+//     out the gaps that another writer's object has come to lie in.
+//  5. Check that the array still stands, and has not grown into the padding.
 //  6. Merge, and put if the version is unchanged. If not, go back to 4.
 //  7. Tell the cache, retire the zeroed ranges, and then drop every byte that was
 //     not written after step 3.
 func (a *Array) commit(ctx context.Context, id int64, asked time.Time, u urgency) error {
 	a.commits.RLock()
 	defer a.commits.RUnlock()
+	if err := a.checkLive(); err != nil {
+		return err
+	}
 	o, err := a.lockObject(id)
 	if err != nil {
 		return err
@@ -160,6 +167,9 @@ func (a *Array) save(ctx context.Context, id int64, chunks []*chunk, asked time.
 func (r *rewrite) store(ctx context.Context, asked time.Time) error {
 	for attempt := 1; ; attempt++ {
 		start := time.Now()
+		if oldest := start.Add(-maxCheckAge); asked.Before(oldest) {
+			asked = oldest
+		}
 		err := r.attempt(ctx, asked)
 		if !errors.Is(err, store.ErrChanged) {
 			return err

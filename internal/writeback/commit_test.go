@@ -133,7 +133,7 @@ func TestWritesDuringCommitStayUnsaved(t *testing.T) {
 			arrived()
 			r.edit(want, 3, "XYZ")
 			r.edit(want, 13, "XYZ")
-			must(t, r.WriteZeros(4, 4))
+			must(t, r.WriteZeros(4, 4, nil))
 			clear(want[4:8])
 			r.wantRead(want, 0)
 			release()
@@ -262,7 +262,7 @@ func TestFailureLastsUntilACommitSucceeds(t *testing.T) {
 
 func TestFlushGivesUpOnADeadStore(t *testing.T) {
 	r := newRig(t, spec{shape: []int64{1 << 40}, chunks: []int64{1}}, ample)
-	must(t, r.WriteZeros(0, r.size))
+	must(t, r.WriteZeros(0, r.size, nil))
 	r.failOn(storetest.OpDelete)
 	wantError(t, r.Flush(t.Context()), errInjected)
 }
@@ -279,19 +279,16 @@ func TestFlushRangeLeavesOtherObjects(t *testing.T) {
 	}
 }
 
-func TestChangedLayoutCommitsNothing(t *testing.T) {
-	recoded, regridded, shrunk := line, line, line
-	recoded.codecs, regridded.chunks, shrunk.shape = "", []int64{5}, []int64{34}
-	for _, now := range []*zarr.Array{nil, recoded.parse(t), regridded.parse(t), shrunk.parse(t)} {
-		r, want := prefilled(t, line)
-		r.current.Store(now)
-		r.write(make([]byte, 15), 0)
-		wantError(t, r.Flush(t.Context()), ErrStale)
-		r.wantStored(want)
-	}
+func TestAnOutdatedArrayCommitsNothing(t *testing.T) {
+	r, want := prefilled(t, line)
+	r.current.Store(nil)
+	r.write(make([]byte, 15), 0)
+	wantError(t, r.Flush(t.Context()), ErrOutdated)
+	r.wantStored(want)
 }
 
-func TestGrownArrayKeepsTheOtherProgramsData(t *testing.T) {
+// The other program's data comes between the look at the shape and the put.
+func TestAnAppendDuringACommitKeepsItsData(t *testing.T) {
 	withAndWithoutShards(t, func(t *testing.T, s spec) {
 		s.shape = []int64{25}
 		for _, own := range []string{"ab", "abcde"} {
@@ -299,11 +296,18 @@ func TestGrownArrayKeepsTheOtherProgramsData(t *testing.T) {
 			grown := s
 			grown.shape = []int64{40}
 			other := attach(t, r.store.Store, grown.parse(t), ample)
-			r.current.Store(other.meta)
 			want = append(want, make([]byte, 15)...)
+			arrived, release := r.holdNext(storetest.OpPut)
+			r.edit(want, 20, own)
+			done := make(chan error)
+			go func() { done <- r.Flush(t.Context()) }()
+			arrived()
+			r.current.Store(other.meta)
 			other.edit(want, 25, "appended values")
 			other.flush()
-			r.edit(want, 20, own)
+			release()
+			wantError(t, <-done, ErrOutdated)
+			r.reshape(other.meta, r.meta.Shape)
 			r.flush()
 			other.wantStored(want)
 		}
@@ -320,21 +324,10 @@ func TestLeftoverPaddingBecomesTheFillValue(t *testing.T) {
 	r.wantStored(want[:35])
 }
 
-func TestCommitsShareLooksAtTheMetadata(t *testing.T) {
-	r := newRig(t, spec{shape: []int64{4000}, chunks: []int64{4}}, ample)
-	for off := int64(0); off < r.size; off += 8 {
-		r.write([]byte{1}, off)
-	}
-	r.flush()
-	if looks := r.looks.Load(); looks == 0 || looks > r.meta.Chunks.Len()/10 {
-		t.Errorf("%d looks for %d chunks", looks, r.meta.Chunks.Len())
-	}
-}
-
 func TestZerosUnderWritesAreEncodedOnce(t *testing.T) {
 	withAndWithoutShards(t, func(t *testing.T, s spec) {
 		r := newRig(t, s, ample)
-		must(t, r.WriteZeros(0, r.size))
+		must(t, r.WriteZeros(0, r.size, nil))
 		want := make([]byte, r.size)
 		for _, off := range []int64{22, 3, 0, 7} {
 			r.edit(want, off, "abcd")
@@ -348,7 +341,7 @@ func TestZerosUnderWritesAreEncodedOnce(t *testing.T) {
 
 func TestZeroingAHugeArrayCostsNothing(t *testing.T) {
 	r := newRig(t, spec{shape: []int64{1 << 22, 1 << 22}, chunks: []int64{100, 100}, fill: "9"}, ample)
-	must(t, r.WriteZeros(1, r.size-2))
+	must(t, r.WriteZeros(1, r.size-2, nil))
 	if used := r.pool.budget.used.Load(); used != 0 || !r.Touches(12345) {
 		t.Errorf("uses %d bytes; Touches = %v", used, r.Touches(12345))
 	}
@@ -358,7 +351,7 @@ func TestZeroingAHugeArrayCostsNothing(t *testing.T) {
 func TestMoreZeroedRangesThanAreListed(t *testing.T) {
 	r, want := prefilled(t, spec{shape: []int64{maxZeroed + 100}, chunks: []int64{1000}})
 	for off := int64(0); off < r.size; off += 2 {
-		must(t, r.WriteZeros(off, 1))
+		must(t, r.WriteZeros(off, 1, nil))
 		want[off] = 0
 	}
 	r.wantRead(want, 0)
@@ -370,15 +363,15 @@ func TestDiscardForgetsWritesAndFailures(t *testing.T) {
 	r, want := prefilled(t, line)
 	r.failOn(storetest.OpPut)
 	r.write(bytes.Repeat([]byte{1}, 15), 0)
-	must(t, r.WriteZeros(20, 5))
+	must(t, r.WriteZeros(20, 5, nil))
 	wantError(t, r.Flush(t.Context()), errInjected)
 	r.Discard()
 	r.failOn()
 	if n, err := r.Unsaved(); n != 0 || err != nil {
 		t.Errorf("Unsaved() = %d, %v", n, err)
 	}
-	r.edit(want, 1, "a")
-	r.flush()
+	wantError(t, r.WriteAt([]byte{1}, 1), ErrOutdated)
+	wantError(t, r.Flush(t.Context()), ErrOutdated)
 	r.wantStored(want)
 }
 
@@ -387,7 +380,7 @@ func TestRefusesWritesOutsideTheArrayOrAfterClose(t *testing.T) {
 	for i, err := range []error{
 		r.WriteAt([]byte{1, 2}, 34),
 		r.WriteAt([]byte{1}, -1),
-		r.WriteZeros(1, 1<<63-1),
+		r.WriteZeros(1, 1<<63-1, nil),
 		r.WriteBox([]byte{1, 2}, grid.Box{Origin: []int64{34}, Shape: []int64{2}}),
 		r.WriteBox([]byte{1, 2}, grid.Box{Origin: []int64{0}, Shape: []int64{3}}),
 	} {
@@ -404,7 +397,7 @@ func TestRefusesWritesOutsideTheArrayOrAfterClose(t *testing.T) {
 func TestEmptyArray(t *testing.T) {
 	r := newRig(t, spec{shape: []int64{3, 0}, chunks: []int64{2, 2}}, ample)
 	r.write(nil, 0)
-	must(t, r.WriteZeros(0, 0))
+	must(t, r.WriteZeros(0, 0, nil))
 	r.flush()
 	r.wantCalls(storetest.OpPut, 0)
 }

@@ -14,6 +14,7 @@ type edit struct {
 	sealed  *blob  // set if it is all there is
 	unsaved int64  // bytes, at least
 	covered bool   // no stored element survives
+	zeroes  bool   // some of the zeros lie under no written byte
 }
 
 // editsOf lists the chunks of an object that change. The commit has begun on
@@ -45,14 +46,14 @@ func (a *Array) editsOf(object int64, chunks []*chunk, zeros []*zeroed) []edit {
 
 // survey sets the fields that depend on the chunk's unsaved bytes.
 func (e *edit) survey() {
-	e.unsaved, e.covered = e.zeros.count, e.zeros.full()
+	e.unsaved, e.covered, e.zeroes = e.zeros.count, e.zeros.full(), e.zeros.count > 0
 	c := e.chunk
 	if c == nil {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	e.unsaved, e.covered = max(e.unsaved, c.unsaved), true
+	e.unsaved, e.covered, e.zeroes = max(e.unsaved, c.unsaved), true, false
 	if c.written.count == 0 {
 		e.sealed = c.sealed
 	}
@@ -60,22 +61,22 @@ func (e *edit) survey() {
 		for lo, hi := range e.zeros.gaps(0, e.zeros.size) {
 			e.covered = e.covered && c.written.covers(lo, hi)
 		}
+		for lo, hi := range e.zeros.within(0, e.zeros.size) {
+			e.zeroes = e.zeroes || !c.written.covers(lo, hi)
+		}
 	}
 }
 
 // apply returns a chunk's next stored form, given its present one. Both are nil
-// for a chunk that is not stored. The padding becomes the fill value unless it
-// is to be kept. After a success the caller ends with done.
-func (a *Array) apply(e *edit, old []byte, keepPadding bool) (next []byte, done func(), err error) {
-	if !keepPadding {
-		if e.sealed != nil {
-			return storedBytes(e.sealed)
-		}
-		if e.chunk == nil && e.covered && a.fillIsZero() {
-			return nil, nil, nil
-		}
+// for a chunk that is not stored. After a success the caller ends with done.
+func (a *Array) apply(e *edit, old []byte) (next []byte, done func(), err error) {
+	if e.sealed != nil {
+		return storedBytes(e.sealed)
 	}
-	merged, err := a.merge(e, old, keepPadding)
+	if e.chunk == nil && e.covered && a.fillIsZero() {
+		return nil, nil, nil
+	}
+	merged, err := a.merge(e, old)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -91,7 +92,7 @@ func (a *Array) fillIsZero() bool {
 	return !a.meta.FillIsNull && !slices.ContainsFunc(a.meta.Fill, func(b byte) bool { return b != 0 })
 }
 
-func (a *Array) merge(e *edit, old []byte, keepPadding bool) (*blob, error) {
+func (a *Array) merge(e *edit, old []byte) (*blob, error) {
 	a.encoders.enter(a.base.EncodeWidth())
 	defer a.encoders.leave()
 	tight, buf, err := a.pool.arena.borrow(e.zeros.size)
@@ -99,9 +100,6 @@ func (a *Array) merge(e *edit, old []byte, keepPadding bool) (*blob, error) {
 		return nil, err
 	}
 	defer a.pool.arena.put(buf)
-	if keepPadding {
-		return a.mergeInside(tight, e, old)
-	}
 	if !e.covered {
 		if err := a.decodeTight(tight, old, e.frame); err != nil {
 			return nil, fmt.Errorf("%w: %w", errDamaged, err)
@@ -111,26 +109,6 @@ func (a *Array) merge(e *edit, old []byte, keepPadding bool) (*blob, error) {
 		return nil, err
 	}
 	return a.encodeTight(tight, e.frame)
-}
-
-// mergeInside is merge for an edge chunk of an array that another program has
-// enlarged. What was padding may now be that program's data.
-func (a *Array) mergeInside(tight []byte, e *edit, old []byte) (*blob, error) {
-	decoded, buf, err := a.pool.arena.borrow(a.bytesIn(e.frame.stored))
-	if err != nil {
-		return nil, err
-	}
-	defer a.pool.arena.put(buf)
-	if err := a.decode(decoded, old, e.frame); err != nil {
-		return nil, fmt.Errorf("%w: %w", errDamaged, err)
-	}
-	interior := a.interior(e.frame)
-	interior.Gather(tight, decoded)
-	if err := e.layOver(tight); err != nil {
-		return nil, err
-	}
-	interior.Scatter(decoded, tight)
-	return a.encode(decoded, e.frame)
 }
 
 // layOver applies the edit to a tight chunk.

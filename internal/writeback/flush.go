@@ -28,7 +28,8 @@ func (a *Array) FlushRange(ctx context.Context, off, n int64) error {
 		return err
 	}
 	err := a.commitAll(ctx, a.selection(off, n), time.Now())
-	return cmp.Or(err, a.sync(ctx))
+	err = cmp.Or(err, a.sync(ctx))
+	return cmp.Or(a.checkLive(), err)
 }
 
 // selection is what a Flush must commit.

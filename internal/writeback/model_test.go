@@ -70,7 +70,7 @@ func (m *model) change() {
 	switch m.rng.IntN(6) {
 	case 0:
 		clear(m.want[off : off+n])
-		op = func() error { return m.WriteZeros(off, n) }
+		op = func() error { return m.WriteZeros(off, n, nil) }
 	case 1:
 		p = filled(m.meta)[off : off+n]
 		copy(m.want[off:], p)
@@ -216,7 +216,7 @@ func editRange(r *rig, rng *rand.Rand, want []byte, start int64) error {
 			err = r.Flush(r.t.Context())
 		case 1:
 			clear(part)
-			err = r.WriteZeros(start+off, n)
+			err = r.WriteZeros(start+off, n, nil)
 		case 2, 3, 4:
 			var got []byte
 			if got, err = r.read(start+off, n); err == nil && !bytes.Equal(got, part) {

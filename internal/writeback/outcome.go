@@ -2,6 +2,7 @@ package writeback
 
 import (
 	"context"
+	"errors"
 	"fmt"
 )
 
@@ -42,25 +43,29 @@ func (a *Array) refusal() error {
 	return a.commitErr
 }
 
-// recordFailure returns the error with the object's name. Being cancelled is not
-// held against the object.
+// recordFailure returns the error with the object's name. Being cancelled or
+// outdated is not held against the object.
 func (a *Array) recordFailure(ctx context.Context, object int64, err error, whole bool) error {
 	err = fmt.Errorf("array %q: saving %q: %w", a.base.Path, a.meta.Key(object), err)
-	if ctx.Err() != nil {
+	if ctx.Err() != nil || errors.Is(err, ErrOutdated) {
 		return err
 	}
 	a.report(err)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.clearFailure(object)
-	if a.failed == nil {
-		a.failed = map[int64]bool{}
-	}
-	a.failed[object], a.commitErr = whole, err
-	if whole {
-		a.refused++
-	}
+	a.noteFailure(object, err, whole)
 	return err
+}
+
+func (o *outcome) noteFailure(object int64, err error, whole bool) {
+	o.clearFailure(object)
+	if o.failed == nil {
+		o.failed = map[int64]bool{}
+	}
+	o.failed[object], o.commitErr = whole, err
+	if whole {
+		o.refused++
+	}
 }
 
 func (a *Array) report(err error) {

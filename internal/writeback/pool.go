@@ -6,6 +6,9 @@
 // chunks all are is stored. Anything else waits for a Flush, in memory or in the
 // scratch file, and is then merged with what the store has (commit.go).
 //
+// When the array takes another shape, its unsaved bytes move to a new Array, and
+// when it is gone they are given away (retire.go).
+//
 // Invariants:
 //   - A write never reads the store.
 //   - Bytes stop being unsaved only after the store has them and the cache has
@@ -13,10 +16,12 @@
 //     no read misses a finished write.
 //   - A byte that a Flush has saved is never committed again, which could undo
 //     another mount's later write.
+//   - An object is stored only while its padding lies outside the array's shape in
+//     the store too, and so is nobody's data.
 //   - Commits never wait for writers, and a writer that waits holds no lock.
 //
-// Lock order: Array.commits, object.commit, Pool.work, Array.encoders, chunk.mu,
-// Array.mu, and last the locks of the Pool, its budget, arena and scratch file.
+// Lock order: Array.commits, object.commit, Pool.work, Array.encoders, chunk.mu
+// (an old Array's before its successor's), Array.mu, and last the locks of the Pool, its budget, arena and scratch file.
 package writeback
 
 import (
@@ -34,9 +39,10 @@ import (
 	"github.com/zarrfs/zarrfs/internal/stats"
 )
 
-// ErrStale means that another program changed the array's type, grid or codecs,
-// shrank it or removed it, so nothing is committed.
-var ErrStale = errors.New("the array was changed by another program")
+// ErrOutdated means that the store no longer has the array with this shape, or that
+// the Array has given up its data. Nothing was committed; the Array's owner knows
+// where the data goes.
+var ErrOutdated = errors.New("the array has changed")
 
 var errClosed = errors.New("write-back has stopped")
 

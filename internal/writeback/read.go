@@ -38,7 +38,7 @@ func (a *Array) ReadBox(ctx context.Context, r *arrayio.Reader, p []byte, box gr
 func (a *Array) clean() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return len(a.chunks) == 0 && len(a.zeros) == 0
+	return len(a.chunks) == 0 && len(a.zeros) == 0 && !a.retired.Load()
 }
 
 // overlay fills p, whose pieces lie within a part of the file. The unsaved bytes
@@ -50,8 +50,8 @@ func (a *Array) overlay(p []byte, pieces iter.Seq[grid.Piece], part span, readSt
 			return err
 		}
 	}
-	if found.valid.full() {
-		return nil
+	if err := a.checkLive(); err != nil || found.valid.full() {
+		return err
 	}
 	aside := make([]byte, 0, found.valid.count)
 	for lo, hi := range found.valid.within(0, found.valid.size) {

@@ -2,6 +2,7 @@ package writeback
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,56 +29,78 @@ var errDamaged = errors.New("the stored data that a partial write must keep is d
 // object without shards is treated as a shard of one chunk with no index.
 type rewrite struct {
 	*Array
-	object  int64
-	key     string
-	frame   frame
-	counts  []int64 // of a shard's chunks
+	object int64
+	key    string
+	frame  frame
+	counts []int64 // of a shard's chunks
+	chunks []*chunk
+
+	zeros   []*zeroed
 	edits   []edit
 	unsaved int64 // bytes in the edits
 	blind   bool  // they replace every element
+	guarded bool  // they zero a gap, unless another writer has been there
 }
 
 func (a *Array) newRewrite(object int64, chunks []*chunk, zeros []*zeroed) *rewrite {
-	r := &rewrite{
-		Array:  a,
-		object: object,
-		key:    store.Join(a.base.Path, a.meta.Key(object)),
-		frame:  frameOf(a.meta.Objects, object),
-		edits:  a.editsOf(object, chunks, zeros),
-	}
+	r := &rewrite{Array: a, object: object, key: a.keyOf(object), frame: frameOf(a.meta.Objects, object), chunks: chunks}
 	if a.meta.Sharding != nil {
 		r.counts = a.meta.ShardCounts(object)
 	}
-	r.blind = len(r.edits) == a.chunksIn(object)
+	r.plan(zeros)
+	return r
+}
+
+func (r *rewrite) plan(zeros []*zeroed) {
+	r.zeros, r.edits = zeros, r.editsOf(r.object, r.chunks, zeros)
+	r.unsaved, r.blind = 0, len(r.edits) == r.chunksIn(r.object)
 	for _, e := range r.edits {
 		r.unsaved += e.unsaved
 		r.blind = r.blind && e.covered
 	}
-	return r
+	r.guarded = slices.ContainsFunc(r.edits, func(e edit) bool { return e.zeroes }) &&
+		slices.ContainsFunc(zeros, func(z *zeroed) bool { return z.mark != nil })
 }
 
 // draft is one attempt's idea of the object.
 type draft struct {
+	found            // with the version store.Any if the store was not asked
 	slots   [][]byte // encoded chunks; nil for one that is not stored
-	version store.Version
 	cleanup []func()
 }
 
+// newDraft returns a draft that the caller frees.
+func (r *rewrite) newDraft() *draft {
+	return &draft{found: found{key: r.key}, slots: make([][]byte, grid.Volume(r.counts))}
+}
+
+func (d *draft) free() {
+	for _, f := range d.cleanup {
+		f()
+	}
+}
+
 func (r *rewrite) attempt(ctx context.Context, asked time.Time) error {
-	d := &draft{slots: make([][]byte, grid.Volume(r.counts)), version: store.Any}
-	defer func() {
-		for _, f := range d.cleanup {
-			f()
-		}
-	}()
-	shape, err := r.prepare(ctx, d, asked)
-	if err != nil {
+	d := r.newDraft()
+	defer d.free()
+	loadErr := r.prepare(ctx, d)
+	if r.frame.padded() {
+		// A program that appends changes the shape first. Any of its data in the
+		// version that was just seen is therefore known to a look that starts now.
+		asked = time.Now()
+	}
+	shape, err := r.check(ctx, asked)
+	if err == nil && r.grownInto(r.frame, shape) {
+		err = ErrOutdated
+	}
+	// A changed array explains a loadErr too.
+	if err := cmp.Or(err, loadErr); err != nil || len(r.edits) == 0 {
 		return err
 	}
 	done := make([]func(), len(r.edits))
 	err = r.inParallel(len(r.edits), func(i int) (err error) {
 		e := &r.edits[i]
-		d.slots[e.slot], done[i], err = r.apply(e, d.slots[e.slot], r.grownInto(e.frame, shape))
+		d.slots[e.slot], done[i], err = r.apply(e, d.slots[e.slot])
 		return err
 	})
 	d.cleanup = append(d.cleanup, slices.DeleteFunc(done, func(f func()) bool { return f == nil })...)
@@ -87,30 +110,30 @@ func (r *rewrite) attempt(ctx context.Context, asked time.Time) error {
 	return r.put(ctx, d)
 }
 
-// prepare loads as much of the stored object as is kept, and returns the array's
-// current shape.
-func (r *rewrite) prepare(ctx context.Context, d *draft, asked time.Time) ([]int64, error) {
-	var loadErr error
-	if !r.blind {
-		loadErr = r.load(ctx, d)
+// prepare learns as much of the stored object as the commit depends on.
+func (r *rewrite) prepare(ctx context.Context, d *draft) (err error) {
+	if r.blind && (r.guarded || r.frame.padded()) {
+		if d.found, err = r.stat(ctx, r.key); err != nil {
+			return err
+		}
 	}
-	if r.frame.padded() {
-		// A program that appends changes the shape first. Any of its data in what
-		// was just loaded is therefore known to a look that starts now.
-		asked = time.Now()
+	spared := func(z *zeroed) bool { return r.guarded && z.mark != nil && !z.mark.holds(d.found) }
+	if !r.blind || slices.ContainsFunc(r.zeros, spared) {
+		if err := r.load(ctx, d); err != nil {
+			return err
+		}
 	}
-	shape, err := r.watch.check(ctx, asked)
-	if err != nil {
-		return nil, err // it explains a loadErr too
+	if slices.ContainsFunc(r.zeros, spared) {
+		r.plan(slices.DeleteFunc(slices.Clone(r.zeros), spared))
 	}
-	if r.blind && r.grownInto(r.frame, shape) {
-		loadErr = r.load(ctx, d)
+	if r.blind || len(r.edits) == 0 {
+		return nil
 	}
-	return shape, loadErr
+	return r.divide(d)
 }
 
 // load reads the object from the store, never from the cache, which may be old.
-func (r *rewrite) load(ctx context.Context, d *draft) error {
+func (r *rewrite) load(ctx context.Context, d *draft) (err error) {
 	request := store.Request{Limit: r.sizeLimit(len(d.slots))}
 	if n := roomFor(r.bytesIn(r.frame.stored)); n <= maxFetchBuffer {
 		room, buf, err := r.pool.arena.borrow(n)
@@ -120,22 +143,26 @@ func (r *rewrite) load(ctx context.Context, d *draft) error {
 		d.cleanup = append(d.cleanup, func() { r.pool.arena.put(buf) })
 		request.Buffer = room
 	}
-	data, info, err := r.base.Store.Get(ctx, r.key, request)
-	switch {
-	case errors.Is(err, store.ErrNotFound):
-		d.version = store.Absent
-		return nil
-	case err != nil:
-		return err
-	case len(data) == 0:
-		return fmt.Errorf("%w: it is empty", errDamaged)
+	d.loaded = true
+	if d.content, d.info, err = r.base.Store.Get(ctx, r.key, request); errors.Is(err, store.ErrNotFound) {
+		d.info, err = store.Info{Version: store.Absent}, nil
 	}
-	r.pool.stats.BytesFetched.Add(int64(len(data)))
-	d.version = info.Version
-	if r.meta.Sharding == nil {
-		d.slots[0] = data
-	} else if err := r.split(d.slots, data); err != nil {
-		return fmt.Errorf("%w: %w", errDamaged, err)
+	r.pool.stats.BytesFetched.Add(int64(len(d.content)))
+	return err
+}
+
+// divide fills the slots from the loaded object.
+func (r *rewrite) divide(d *draft) error {
+	switch {
+	case d.info.Version == store.Absent:
+	case len(d.content) == 0:
+		return fmt.Errorf("%w: it is empty", errDamaged)
+	case r.meta.Sharding == nil:
+		d.slots[0] = d.content
+	default:
+		if err := r.split(d.slots, d.content); err != nil {
+			return fmt.Errorf("%w: %w", errDamaged, err)
+		}
 	}
 	return nil
 }
@@ -177,11 +204,15 @@ func (r *rewrite) split(slots [][]byte, shard []byte) (err error) {
 }
 
 func (r *rewrite) put(ctx context.Context, d *draft) (err error) {
+	// Merging took time, in which the array may have been seen to go.
+	if _, err := r.check(ctx, time.Time{}); err != nil {
+		return err
+	}
 	if !slices.ContainsFunc(d.slots, func(chunk []byte) bool { return chunk != nil }) {
-		if d.version == store.Absent {
+		if r.announce(d); d.info.Version == store.Absent {
 			return nil
 		}
-		if err := r.base.Store.Delete(ctx, r.key, d.version); !errors.Is(err, store.ErrUnsafeDelete) {
+		if err := r.base.Store.Delete(ctx, r.key, d.info.Version); !errors.Is(err, store.ErrUnsafeDelete) {
 			return err
 		}
 		// This server would delete even a rival's newer object, so fill is stored.
@@ -195,8 +226,23 @@ func (r *rewrite) put(ctx context.Context, d *draft) (err error) {
 	if err != nil {
 		return err
 	}
-	_, err = r.base.Store.Put(ctx, r.key, d.version, parts...)
+	r.announce(d, parts...)
+	_, err = r.base.Store.Put(ctx, r.key, d.info.Version, parts...)
 	return err
+}
+
+// announce tells the marks that the object's next content is not another writer's.
+func (r *rewrite) announce(d *draft, parts ...[]byte) {
+	marks := r.liveMarks()
+	if len(marks) == 0 {
+		return
+	}
+	next := digest(r.key, parts...)
+	for _, m := range marks {
+		if r.blind || m.holds(d.found) {
+			m.addOwn(next)
+		}
+	}
 }
 
 func (r *rewrite) encodeFill() (_ []byte, err error) {

@@ -81,7 +81,6 @@ type rig struct {
 	stats   *stats.Counters
 	log     lockedBuffer
 	current atomic.Pointer[zarr.Array]
-	looks   atomic.Int64
 }
 
 type lockedBuffer struct {
@@ -109,10 +108,7 @@ func attach(t testing.TB, s store.Store, meta *zarr.Array, budget int64) *rig {
 	must(t, err)
 	pool := NewPool(Config{DirtyBytes: budget, Scratch: t.TempDir(), Log: log, Stats: r.stats})
 	r.current.Store(meta)
-	r.Array = pool.Open(engine.Open(r.store, "a", meta), Options{Current: func(context.Context) (*zarr.Array, error) {
-		r.looks.Add(1)
-		return r.current.Load(), nil
-	}})
+	r.Array = pool.Open(engine.Open(r.store, "a", meta), r.check)
 	t.Cleanup(func() {
 		r.Discard()
 		r.settle()
@@ -126,6 +122,13 @@ func attach(t testing.TB, s store.Store, meta *zarr.Array, budget int64) *rig {
 		must(t, engine.Close())
 	})
 	return r
+}
+
+func (r *rig) check(context.Context, time.Time) ([]int64, error) {
+	if now := r.current.Load(); now != nil {
+		return now.Shape, nil
+	}
+	return nil, ErrOutdated
 }
 
 // settle waits for background work. Nothing may be writing.

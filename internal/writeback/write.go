@@ -1,6 +1,7 @@
 package writeback
 
 import (
+	"bytes"
 	"fmt"
 	"iter"
 
@@ -26,9 +27,66 @@ func (a *Array) WriteBox(p []byte, box grid.Box) error {
 	return a.scatter(p, a.tight().Pieces(a.item, box))
 }
 
+// WriteChanges is WriteAt for only those bytes of p that differ from old.
+func (a *Array) WriteChanges(p, old []byte, off int64) error {
+	n := int64(len(p))
+	if err := a.checkRange(off, n); err != nil || n == 0 {
+		return err
+	}
+	for piece := range a.tight().Range(a.item, off, n) {
+		if !differs(piece, p, old) {
+			continue
+		}
+		err := a.writePiece(piece, func(tight []byte, mark func(grid.Piece)) {
+			for to, from := range piece.Runs() {
+				for lo, hi := range Differences(p[from:][:piece.Run], old[from:]) {
+					copy(tight[to+lo:], p[from+lo:from+hi])
+					mark(grid.Piece{ChunkOff: to + lo, Run: hi - lo})
+				}
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func differs(piece grid.Piece, p, old []byte) bool {
+	for _, from := range piece.Runs() {
+		if !bytes.Equal(p[from:][:piece.Run], old[from:][:piece.Run]) {
+			return true
+		}
+	}
+	return false
+}
+
+// Differences yields the start and end of each run of p that differs from old.
+func Differences(p, old []byte) iter.Seq2[int64, int64] {
+	return func(yield func(lo, hi int64) bool) {
+		old = old[:len(p)]
+		for hi := 0; hi < len(p); {
+			lo := hi
+			for lo < len(p) && p[lo] == old[lo] {
+				lo++
+			}
+			for hi = lo; hi < len(p) && p[hi] != old[hi]; {
+				hi++
+			}
+			if lo < hi && !yield(int64(lo), int64(hi)) {
+				return
+			}
+		}
+	}
+}
+
 func (a *Array) scatter(p []byte, pieces iter.Seq[grid.Piece]) error {
 	for piece := range pieces {
-		if err := a.writePiece(piece, func(tight []byte) { piece.Scatter(tight, p) }); err != nil {
+		err := a.writePiece(piece, func(tight []byte, mark func(grid.Piece)) {
+			piece.Scatter(tight, p)
+			mark(piece)
+		})
+		if err != nil {
 			return err
 		}
 	}
@@ -36,7 +94,7 @@ func (a *Array) scatter(p []byte, pieces iter.Seq[grid.Piece]) error {
 }
 
 // writePiece holds only the chunk's lock while put copies.
-func (a *Array) writePiece(p grid.Piece, put func(tight []byte)) error {
+func (a *Array) writePiece(p grid.Piece, put func(tight []byte, mark func(grid.Piece))) error {
 	if err := a.admit(); err != nil {
 		return err
 	}

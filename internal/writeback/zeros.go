@@ -2,12 +2,13 @@ package writeback
 
 import (
 	"slices"
+	"time"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
 )
 
-// maxZeroed bounds the ranges that reads and commits search. Past it, zeros are
-// written like any other bytes.
+// maxZeroed bounds the ranges that reads and commits search. Past it, they are
+// committed.
 const maxZeroed = 4096
 
 // zeroed is a range of the file that is to be zero. It lies under every chunk's
@@ -15,12 +16,14 @@ const maxZeroed = 4096
 // a file usually write it next.
 type zeroed struct {
 	span
-	saved set // the objects that have it; guarded by Array.mu
+	mark  *Mark // nil, or it spares the objects that others have stored since
+	saved *set  // the objects that have it; guarded by Array.mu
 }
 
 // WriteZeros is WriteAt with n zero bytes. It costs little memory however large
 // n is, and bytes written over it before the next Flush are encoded only once.
-func (a *Array) WriteZeros(off, n int64) error {
+// With a Mark, objects that another writer has stored since then are left alone.
+func (a *Array) WriteZeros(off, n int64, since *Mark) error {
 	if err := a.checkRange(off, n); err != nil || n == 0 {
 		return err
 	}
@@ -35,15 +38,14 @@ func (a *Array) WriteZeros(off, n int64) error {
 			}
 		}
 	}
-	if listed, err := a.listZeros(file); listed || err != nil {
-		return err
-	}
-	for piece := range a.tight().Range(a.item, off, n) {
-		if err := a.clearPiece(piece); err != nil {
+	for z := (&zeroed{file, since, &set{size: a.meta.Objects.Len()}}); ; {
+		if listed, err := a.listZeros(z); listed || err != nil {
+			return err
+		}
+		if err := a.commitAll(a.pool.ctx, selection{zeros: a.selection(0, a.size).zeros}, time.Now()); err != nil {
 			return err
 		}
 	}
-	return nil
 }
 
 func (c *chunk) hasUnsaved(s span) bool {
@@ -53,25 +55,24 @@ func (c *chunk) hasUnsaved(s span) bool {
 }
 
 func (a *Array) clearPiece(p grid.Piece) error {
-	return a.writePiece(p, func(tight []byte) {
-		for off := range p.Runs() {
-			clear(tight[off : off+p.Run])
-		}
+	return a.writePiece(p, func(tight []byte, mark func(grid.Piece)) {
+		clear(tight[p.ChunkOff:][:p.Run])
+		mark(p)
 	})
 }
 
 // listZeros returns false if the list is full.
-func (a *Array) listZeros(file span) (bool, error) {
+func (a *Array) listZeros(z *zeroed) (bool, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if len(a.zeros) == maxZeroed {
-		return false, nil
+	if err := a.checkLive(); err != nil || len(a.zeros) == maxZeroed {
+		return false, err
 	}
 	if err := a.pool.enlist(a); err != nil {
 		return false, err
 	}
-	a.zeros = append(a.zeros, &zeroed{span: file, saved: set{size: a.meta.Objects.Len()}})
-	a.addUnsaved(file.hi - file.lo)
+	a.zeros = append(a.zeros, z)
+	a.addUnsaved(z.hi - z.lo)
 	return true, nil
 }
 

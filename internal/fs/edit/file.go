@@ -29,6 +29,8 @@ var (
 	ErrMismatch = errors.New("refused")
 	// ErrDiscarded means that the file was removed before it was stored.
 	ErrDiscarded = errors.New("the file was removed")
+	// ErrOvertaken means that a gap might cover another writer's bytes.
+	ErrOvertaken = errors.New("the array was written by another name since this file was truncated, so a gap cannot be zeroed")
 )
 
 type sink interface {
@@ -39,14 +41,20 @@ type sink interface {
 // Body is the elements of an array, in the order in which a file shows them.
 type Body interface {
 	sink
+	// WriteChanges is WriteAt for only the bytes of p that differ from old.
+	WriteChanges(p, old []byte, off int64) error
+	// Hide is told of a truncation to an offset, before that takes effect.
+	Hide(off int64) (Tail, error)
 	// Commit makes earlier writes to n bytes at off durable, and tries again
 	// whatever has failed anywhere.
 	Commit(off, n int64) error
 }
 
-// Draft is the Body of a new array. Its first successful Commit publishes it.
+// Draft is the Body of a new array.
 type Draft interface {
 	Body
+	// Publish commits everything, and lets others see the array.
+	Publish() error
 	// Discard removes what was written. It is never called after publication.
 	Discard() error
 }
@@ -94,6 +102,7 @@ var everything = span{0, math.MaxInt64}
 type File struct {
 	now     atomic.Pointer[Status] // replaced under mu
 	full    atomic.Pointer[Status] // what a Stored file returns to
+	hidden  atomic.Pointer[hidden] // nil unless a Stored file is short of its length
 	mapped  atomic.Bool            // some writes came from a mapping
 	closing atomic.Pointer[time.Time]
 
@@ -104,28 +113,28 @@ type File struct {
 	writers map[*Writer]struct{}
 }
 
-func newFile(scratch string, s *Status) *File {
-	f := &File{spool: spool{dir: scratch}, writers: map[*Writer]struct{}{}}
+func newFile(keeper Keeper, s *Status) *File {
+	f := &File{spool: spool{keeper: keeper}, writers: map[*Writer]struct{}{}}
 	f.set(s)
 	return f
 }
 
 // Open returns the file of a stored array that has size bytes of elements. The
 // header is an .npy header, or empty.
-func Open(scratch string, header []byte, body Body, size int64) *File {
+func Open(keeper Keeper, header []byte, body Body, size int64) *File {
 	size += int64(len(header))
-	return newFile(scratch, &Status{Phase: Stored, Length: size, Size: size, Body: body, header: header})
+	return newFile(keeper, &Status{Phase: Stored, Length: size, Size: size, Body: body, header: header})
 }
 
 // Create returns an empty .npy file that will become a new array.
-func Create(scratch string, draft DraftFunc) *File {
-	f := newFile(scratch, &Status{Phase: Creating})
+func Create(keeper Keeper, draft DraftFunc) *File {
+	f := newFile(keeper, &Status{Phase: Creating})
 	f.draft = draft
 	return f
 }
 
 // Stage returns an empty file that lives in the scratch directory.
-func Stage(scratch string) *File { return newFile(scratch, &Status{Phase: Staged}) }
+func Stage(keeper Keeper) *File { return newFile(keeper, &Status{Phase: Staged}) }
 
 func (f *File) set(s *Status) {
 	if s.Phase == Stored && s.Body != nil {
@@ -133,13 +142,19 @@ func (f *File) set(s *Status) {
 		full.Length = s.Size
 		f.full.Store(&full)
 	}
-	f.now.Store(s)
+	f.store(s)
+}
+
+func (f *File) store(s *Status) {
+	if f.now.Store(s); s.Complete() {
+		f.hidden.Store(nil)
+	}
 }
 
 func (f *File) setLength(n int64) {
 	s := *f.now.Load()
 	s.Length = n
-	f.now.Store(&s)
+	f.store(&s)
 }
 
 // Status returns the file's present state, which the caller must not change.
@@ -197,31 +212,21 @@ func (f *File) flush(written span) error {
 	case s.Phase == Stored:
 		return f.full.Load().commit(everything)
 	case s.Phase == Creating && s.Complete():
-		if err := s.commit(everything); err != nil {
+		if err := s.Body.(Draft).Publish(); err != nil {
 			return err
 		}
 		s.Phase = Stored
 		f.set(&s)
+	case s.Body == nil && s.Phase != Discarded:
+		return f.spool.sync(s.Length)
 	}
 	return nil
-}
-
-// Restore returns a Stored file to its full length, unless it has a writer.
-func (f *File) Restore() {
-	if f.now.Load().Complete() {
-		return
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if len(f.writers) == 0 {
-		f.restore()
-	}
 }
 
 func (f *File) restore() {
 	if full := f.full.Load(); full != nil {
 		f.dropSpool()
-		f.now.Store(full)
+		f.store(full)
 	}
 }
 
@@ -235,6 +240,22 @@ func (f *File) Discard() error {
 	return f.empty(Discarded)
 }
 
+// Abandon is Discard at the end of a mount. What is spooled stays where it is kept.
+func (f *File) Abandon() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	s := f.now.Load()
+	if s.Phase == Stored {
+		return nil
+	}
+	var err error
+	if s.Body == nil {
+		err = f.spool.sync(s.Length)
+	}
+	f.spool.close(s.Length > 0)
+	return errors.Join(err, f.empty(Discarded))
+}
+
 // empty drops all bytes of a file that is not Stored.
 func (f *File) empty(phase Phase) error {
 	f.dropSpool()
@@ -245,7 +266,7 @@ func (f *File) empty(phase Phase) error {
 }
 
 func (f *File) dropSpool() {
-	f.spool.close()
+	f.spool.close(false)
 	f.known = nil
 }
 

@@ -2,12 +2,14 @@ package edit
 
 import (
 	"bytes"
+	"context"
 	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/dtype"
+	"github.com/zarrfs/zarrfs/internal/rescue"
 	"github.com/zarrfs/zarrfs/internal/view/npy"
 )
 
@@ -22,9 +24,19 @@ func (b *sliceBody) WriteAt(p []byte, off int64) error {
 func (b *sliceBody) WriteZeros(off, n int64) error { return b.WriteAt(make([]byte, n), off) }
 func (b *sliceBody) Commit(int64, int64) error     { return nil }
 
+func (b *sliceBody) Hide(int64) (Tail, error)                  { return b, nil }
+func (b *sliceBody) Changed(context.Context, int64) bool       { return false }
+func (b *sliceBody) WriteChanges(p, _ []byte, off int64) error { return b.WriteAt(p, off) }
+
+func keeper(t *testing.T) Keeper {
+	dir := rescue.New(t.TempDir(), "store")
+	t.Cleanup(dir.Close)
+	return func() (*rescue.Dir, string) { return dir, "a.npy" }
+}
+
 func TestSettleWaitsForTheRelease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := Open(t.TempDir(), nil, &sliceBody{make([]byte, 10)}, 10)
+		f := Open(keeper(t), nil, &sliceBody{make([]byte, 10)}, 10)
 		w := f.NewWriter()
 		if w.Truncate(0) != nil || w.Flush() != nil {
 			t.Fatal("cannot truncate")
@@ -49,7 +61,7 @@ func FuzzHeaderWrites(f *testing.F) {
 	f.Add([]byte("\x93NUMPY\x02\x00\xff\xff\xff\xff"), uint8(0), uint8(5))
 	f.Fuzz(func(t *testing.T, content []byte, piece, keep uint8) {
 		body := &sliceBody{[]byte("original")}
-		file := Open(t.TempDir(), header, body, 8)
+		file := Open(keeper(t), header, body, 8)
 		w := file.NewWriter()
 		defer func() { _ = w.Release() }()
 		model := slices.Concat(header, body.data)[:min(int(keep), len(header)+8)]

@@ -190,7 +190,7 @@ func (f *File) pour(info npy.Info, front []byte, length int64, src source, store
 	}
 	if stored != nil {
 		s.Body = stored.Body
-		return s, src.copyTo(s.Body, info.Size, length)
+		return s, src.copyTo(f.gapsOf(s.Body), info.Size, length)
 	}
 	draft, err := f.draft(info)
 	if err != nil {

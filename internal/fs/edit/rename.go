@@ -11,7 +11,11 @@ import (
 // it a file of that array too, so that its open handles go on working. After a
 // failure it is still Staged.
 func (f *File) Replace(old *File) error {
-	if err := f.replace(old.full.Load()); err != nil {
+	stored := old.awaitPublication()
+	if stored == nil {
+		return errors.New("the array is not wholly published yet")
+	}
+	if err := f.replace(stored); err != nil {
 		return err
 	}
 	// A handle that is still open must not zero the new bytes as a gap.
@@ -19,6 +23,14 @@ func (f *File) Replace(old *File) error {
 	defer old.mu.Unlock()
 	old.restore()
 	return nil
+}
+
+// awaitPublication returns nil unless the file is Stored. Its array's metadata lands
+// a moment before that.
+func (f *File) awaitPublication() *Status {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.full.Load()
 }
 
 func (f *File) replace(stored *Status) error {
@@ -88,7 +100,7 @@ func (f *File) Become(draft DraftFunc) error {
 		return err
 	}
 	if s.Complete() {
-		if err := s.commit(everything); err != nil {
+		if err := s.Body.(Draft).Publish(); err != nil {
 			return errors.Join(err, s.Body.(Draft).Discard())
 		}
 		s.Phase = Stored

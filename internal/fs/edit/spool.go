@@ -2,11 +2,12 @@ package edit
 
 import (
 	"errors"
-	"fmt"
 	"io"
-	"os"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/zarrfs/zarrfs/internal/rescue"
 )
 
 const copyBufferSize = 1 << 20
@@ -26,29 +27,62 @@ func (b bytesSource) copyTo(body sink, start, end int64) error {
 	return body.WriteAt(b[start:end], 0)
 }
 
-// spool is endless zeros with some bytes written over them. Those live in a
-// scratch file that is made on demand and has no name, so a crash leaves nothing.
+// Keeper returns where a file's spooled bytes are kept: in a directory, under the
+// name that the file has now.
+type Keeper func() (*rescue.Dir, string)
+
+// spool is endless zeros with some bytes written over them. Those live in a file of
+// the rescue directory, which is made on demand.
 type spool struct {
-	dir  string
-	file *os.File
+	keeper Keeper
+	file   *rescue.File
+	path   atomic.Pointer[string] // of that file, while it has a name
+	orphan bool                   // the file in the mount has lost its name
+}
+
+func (s *spool) open() (err error) {
+	if s.file != nil {
+		return nil
+	}
+	dir, name := s.keeper()
+	if s.file, err = dir.Create(name); err != nil {
+		return err
+	}
+	return s.follow(func(*rescue.File) error { return nil })
+}
+
+// follow changes the name of the spool's file, if there is one.
+func (s *spool) follow(change func(*rescue.File) error) error {
+	if s.file == nil {
+		return nil
+	}
+	if s.orphan {
+		change = (*rescue.File).Remove
+	}
+	defer func() { s.path.Store(new(s.file.Path())) }()
+	return change(s.file)
 }
 
 func (s *spool) writeAt(p []byte, off int64) error {
 	if len(p) == 0 {
 		return nil
 	}
-	if s.file == nil {
-		file, err := os.CreateTemp(s.dir, "zarrfs-staged-")
-		if err != nil {
-			return fmt.Errorf("scratch directory: %w", errors.Unwrap(err))
-		}
-		if err := os.Remove(file.Name()); err != nil {
-			return errors.Join(err, file.Close())
-		}
-		s.file = file
+	if err := s.open(); err != nil {
+		return err
 	}
 	_, err := s.file.WriteAt(p, off)
 	return err
+}
+
+// sync makes a file of some length survive a crash.
+func (s *spool) sync(length int64) error {
+	if s.orphan || s.file == nil && length == 0 {
+		return nil
+	}
+	if err := s.open(); err != nil {
+		return err
+	}
+	return errors.Join(s.file.Truncate(length), s.file.Sync())
 }
 
 func (s *spool) readAt(p []byte, off int64) (err error) {
@@ -69,29 +103,40 @@ func (s *spool) truncate(n int64) error {
 	return s.file.Truncate(n)
 }
 
-func (s *spool) close() {
-	if s.file != nil {
-		_ = s.file.Close() // Its bytes are unwanted.
-		s.file = nil
+// close keeps or removes the spool's file, and leaves the spool empty.
+func (s *spool) close(keep bool) {
+	if s.file == nil {
+		return
 	}
+	if !keep {
+		_ = s.follow((*rescue.File).Remove) // A leftover loses nothing.
+	}
+	_ = s.file.Close()
+	s.file = nil
 }
 
-// sparseFile is a sink that is zeros to begin with.
-type sparseFile struct{ file *os.File }
-
-func (s sparseFile) WriteAt(p []byte, off int64) error {
-	_, err := s.file.WriteAt(p, off)
-	return err
+// KeptAt returns the file in the rescue directory that has the spooled bytes, or "".
+func (f *File) KeptAt() string {
+	if path := f.spool.path.Load(); path != nil {
+		return *path
+	}
+	return ""
 }
 
-func (sparseFile) WriteZeros(int64, int64) error { return nil }
-
-// CopyTo writes a Staged file's bytes into an empty file, and keeps their holes.
-func (f *File) CopyTo(out *os.File) error {
+// Moved follows a change of the file's name.
+func (f *File) Moved() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	length := f.now.Load().Length
-	return errors.Join(f.spool.copyTo(sparseFile{out}, 0, length), out.Truncate(length))
+	_, name := f.spool.keeper()
+	return f.spool.follow(func(kept *rescue.File) error { return errors.Join(kept.Rename(name), kept.Sync()) })
+}
+
+// Unlinked follows the loss of the name of a file that is still open.
+func (f *File) Unlinked() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.spool.orphan = true
+	return f.spool.follow(nil)
 }
 
 // copyTo passes holes on as zeros without reading them.

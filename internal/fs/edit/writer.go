@@ -1,6 +1,7 @@
 package edit
 
 import (
+	"bytes"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -72,6 +73,28 @@ func (w *Writer) WriteAt(p []byte, off int64) error {
 	})
 }
 
+// WriteChanges is WriteAt for only the bytes of p that differ from old. It never
+// lengthens the file.
+func (w *Writer) WriteChanges(p, old []byte, off int64) error {
+	f := w.file
+	f.mu.RLock()
+	s := f.now.Load()
+	p = p[:max(0, min(int64(len(p)), s.Length-off))]
+	skip := int64(len(p))
+	var err error
+	if err = w.refused; err == nil && s.Body != nil {
+		if skip = min(skip, max(0, s.headerSize()-off)); skip < int64(len(p)) {
+			err = s.Body.WriteChanges(p[skip:], old[skip:], off+skip-s.headerSize())
+			w.markFile(s, off+skip, off+int64(len(p)))
+		}
+	}
+	f.mu.RUnlock()
+	if err != nil || bytes.Equal(p[:skip], old[:skip]) {
+		return err
+	}
+	return w.WriteAt(p[:skip], off) // Neither a header nor a spool has other writers.
+}
+
 // writeInside is the path that parallel writers share.
 func (w *Writer) writeInside(p []byte, off int64) (done bool, err error) {
 	f := w.file
@@ -132,7 +155,7 @@ func (f *File) extend(n int64) error {
 	if n <= s.Length {
 		return nil
 	}
-	if err := s.Body.WriteZeros(s.Length-s.headerSize(), n-s.Length); err != nil {
+	if err := f.gapsOf(s.Body).WriteZeros(s.Length-s.headerSize(), n-s.Length); err != nil {
 		return err
 	}
 	f.setLength(n)
@@ -144,6 +167,11 @@ func (f *File) extend(n int64) error {
 func (w *Writer) Truncate(n int64) error {
 	f := w.file
 	return w.change(func(s *Status) error {
+		if s.Phase == Stored && n <= s.Length && n < s.Size {
+			if err := f.hide(n); err != nil {
+				return err
+			}
+		}
 		switch {
 		case n == s.Length:
 			return nil
@@ -229,7 +257,7 @@ func (w *Writer) leave() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	delete(f.writers, w)
-	if len(f.writers) == 0 && !w.Wrote() {
+	if h := f.hidden.Load(); len(f.writers) == 0 && (!w.Wrote() || h != nil && h.overtaken.Load()) {
 		f.restore()
 	}
 	f.closing.Store(nil)

@@ -3,6 +3,7 @@ package fsmock
 import (
 	"errors"
 	"io"
+	"math"
 	"os"
 	"path"
 	"syscall"
@@ -62,6 +63,7 @@ func (c *call) open(parent uint64, name string, flags int) (*File, error) {
 	}
 	f := &File{OpenFlags: out.OpenFlags, call: *c, in: c.header(node), handle: out.Fh}
 	c.held = nil
+	f.dropPages(0, math.MaxInt64)
 	if flags&os.O_TRUNC != 0 {
 		// Linux sends this one without the handle.
 		if err := f.setattr(fuse.SetAttrInCommon{Valid: fuse.FATTR_SIZE}); err != nil {
@@ -73,13 +75,15 @@ func (c *call) open(parent uint64, name string, flags int) (*File, error) {
 }
 
 // ReadAt implements io.ReaderAt. A short reply is the end of the file.
-func (f *File) ReadAt(p []byte, off int64) (n int, err error) {
+func (f *File) ReadAt(p []byte, off int64) (int, error) { return f.read(fuse.READ_LOCKOWNER, p, off) }
+
+func (f *File) read(flags uint32, p []byte, off int64) (n int, err error) {
 	for n < len(p) {
 		buf := make([]byte, min(len(p)-n, maxRequestSize))
 		for i := range buf {
 			buf[i] = 0xa5 // Real buffers hold earlier replies.
 		}
-		in := fuse.ReadIn{InHeader: f.in, Fh: f.handle, Offset: uint64(off) + uint64(n), Size: uint32(len(buf))}
+		in := fuse.ReadIn{InHeader: f.in, ReadFlags: flags, Fh: f.handle, Offset: uint64(off) + uint64(n), Size: uint32(len(buf))}
 		result, status := f.call.raw.Read(f.Interrupt, &in, buf)
 		if result == nil && !status.Ok() { // As in go-fuse, a result overrides an error.
 			return n, asError(status)
@@ -98,11 +102,9 @@ func (f *File) ReadAt(p []byte, off int64) (n int, err error) {
 }
 
 // WriteAt implements io.WriterAt.
-func (f *File) WriteAt(p []byte, off int64) (int, error) { return f.write(f.in, 0, p, off) }
-
-// WritePages is the kernel's write-back of a mapping, which may follow the last Flush.
-func (f *File) WritePages(p []byte, off int64) (int, error) {
-	return f.write(fuse.InHeader{NodeId: f.in.NodeId}, fuse.WRITE_CACHE, p, off)
+func (f *File) WriteAt(p []byte, off int64) (int, error) {
+	f.dropPages(off, off+int64(len(p)))
+	return f.write(f.in, fuse.WRITE_LOCKOWNER, p, off)
 }
 
 func (f *File) write(header fuse.InHeader, flags uint32, p []byte, off int64) (n int, err error) {
@@ -123,6 +125,7 @@ func (f *File) write(header fuse.InHeader, flags uint32, p []byte, off int64) (n
 
 func (f *File) setattr(change fuse.SetAttrInCommon) error {
 	change.InHeader = f.in
+	f.dropPages(0, math.MaxInt64)
 	return asError(f.call.raw.SetAttr(f.Interrupt, &fuse.SetAttrIn{SetAttrInCommon: change}, &fuse.AttrOut{}))
 }
 
@@ -152,8 +155,11 @@ func (f *File) Ioctl(cmd uint32, in, out []byte) (int32, error) {
 	return reply.Result, err
 }
 
-// Sync is fsync(2).
+// Sync is fsync(2), or msync(2).
 func (f *File) Sync() error {
+	if err := f.WriteBack(); err != nil {
+		return err
+	}
 	return asError(f.call.raw.Fsync(f.Interrupt, &fuse.FsyncIn{InHeader: f.in, Fh: f.handle}))
 }
 
@@ -167,6 +173,7 @@ func (f *File) Flush() error {
 
 // Release is the end of the last descriptor or mapping.
 func (f *File) Release() {
+	f.unmap()
 	f.call.raw.Release(nil, &fuse.ReleaseIn{InHeader: f.in, Fh: f.handle})
 	f.call.forget()
 }

@@ -1,8 +1,9 @@
 // Package fsmock stands in for the kernel in tests. It turns system calls into
 // the FUSE requests that Linux would send, with no mount and no privileges.
 //
-// It has no page cache and trusts no name or attribute: every call walks its
-// path afresh and forgets the inodes when it is done, unless a File holds them.
+// It trusts no name or attribute: every call walks its path afresh and forgets the
+// inodes when it is done, unless a File holds them. Reads and writes are direct,
+// and only mappings use its page cache.
 // Failures are syscall.Errno values.
 package fsmock
 
@@ -12,6 +13,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -22,6 +24,7 @@ import (
 type Kernel struct {
 	raw     fuse.RawFileSystem
 	threads atomic.Uint32
+	caches  sync.Map // node to *cache
 }
 
 // New returns a Kernel with the file system as its root.
@@ -36,7 +39,7 @@ func asError(status fuse.Status) error {
 
 // call is one system call, and the inodes that it has looked up.
 type call struct {
-	raw    fuse.RawFileSystem
+	*Kernel
 	caller fuse.Caller
 	held   []uint64
 }
@@ -44,7 +47,7 @@ type call struct {
 // run makes a system call. Like Linux, it tries once more after ESTALE.
 func (k *Kernel) run(do func(*call) error) error {
 	owner := fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())}
-	c := &call{raw: k.raw, caller: fuse.Caller{Owner: owner, Pid: k.threads.Add(1)}}
+	c := &call{Kernel: k, caller: fuse.Caller{Owner: owner, Pid: k.threads.Add(1)}}
 	defer c.forget()
 	if err := do(c); !errors.Is(err, syscall.ESTALE) {
 		return err

@@ -1,0 +1,134 @@
+package arrays
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/store"
+)
+
+const (
+	// maxDated is how many objects may be examined to date one file, and datingTime
+	// how long that may take.
+	maxDated   = 4096
+	datingTime = 100 * time.Millisecond
+	// datingShare is how many times its own cost an answer is used for. So the
+	// several requests behind one stat share it, and a loop of opens pays a tenth.
+	datingShare = 10
+)
+
+// times is what is known of when an array last changed.
+type times struct {
+	written atomic.Int64 // by this table's user, in Unix nanoseconds
+	expired atomic.Int64 // counts commits
+
+	mu      sync.Mutex // held while the store is examined
+	stored  time.Time  // zero if that cost too much
+	until   time.Time
+	commits int64 // as of stored
+
+	// A time that a program has set stands until the data changes.
+	set, setAt, setOver time.Time
+}
+
+func (t *times) noteWrite() { t.written.Store(time.Now().UnixNano()) }
+
+func (t *times) expire() { t.expired.Add(1) }
+
+// Written returns when the array was last written through this table.
+func (a *Array) Written() time.Time { return time.Unix(0, a.times.written.Load()) }
+
+// Modified returns when any writer last changed the array, unless finding out
+// would cost too much.
+func (a *Array) Modified(ctx context.Context) (at time.Time, known bool) {
+	t := &a.times
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	stored := a.lastStored(ctx)
+	if !t.set.IsZero() && t.setOver.Equal(stored) && t.setAt.After(a.Written()) {
+		return t.set, !stored.IsZero()
+	}
+	return later(stored, a.Written()), !stored.IsZero()
+}
+
+// lastStored needs times.mu.
+func (a *Array) lastStored(ctx context.Context) time.Time {
+	t, began, commits := &a.times, time.Now(), a.times.expired.Load()
+	if began.Before(t.until) && commits == t.commits {
+		return t.stored
+	}
+	dated, ok := a.table.cfg.Catalog.Store().(store.Dated)
+	if !ok || a.Node().Array.Objects.Len() > maxDated {
+		return time.Time{}
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), datingTime)
+	defer cancel()
+	// Nested keys have up to a few directories for each object.
+	latest, _, err := dated.LastChange(ctx, a.Path, 4*maxDated)
+	if err != nil {
+		latest = time.Time{}
+	}
+	t.stored, t.commits, t.until = latest, commits, time.Now().Add(datingShare*time.Since(began))
+	return latest
+}
+
+// SetModified makes Modified give a time until the array's data changes.
+func (a *Array) SetModified(ctx context.Context, at time.Time) {
+	if v, err := a.latest(); err == nil {
+		_ = v.Commit(ctx, 0, v.Meta.Size()) // It would count as a change. A close reports failures.
+	}
+	a.times.mu.Lock()
+	a.times.set, a.times.setAt = at, time.Now()
+	a.times.mu.Unlock()
+	a.pinModified(ctx)
+}
+
+// pinModified ties a time that was set to what the store has now.
+func (a *Array) pinModified(ctx context.Context) {
+	t := &a.times
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.expire(); !t.set.IsZero() {
+		t.setOver = a.lastStored(ctx)
+	}
+}
+
+// Modified is Array.Modified for a file that shows some nodes' metadata and elements.
+func (t *Table) Modified(ctx context.Context, nodes []*catalog.Node) (latest time.Time, known bool) {
+	var objects int64
+	for _, n := range nodes {
+		if n != nil && n.Array != nil {
+			if objects += n.Array.Objects.Len() + 1; objects > maxDated+1 {
+				return latest, false
+			}
+		}
+	}
+	began := time.Now()
+	for _, n := range nodes {
+		if n == nil {
+			continue
+		}
+		if latest = later(latest, n.Modified); n.Array == nil {
+			continue
+		}
+		a := t.arrayOf(n)
+		a.times.mu.Lock()
+		stored := a.lastStored(ctx)
+		a.times.mu.Unlock()
+		if stored.IsZero() || time.Since(began) > 2*datingTime {
+			return latest, false
+		}
+		latest = later(latest, later(stored, a.Written()))
+	}
+	return latest, !latest.IsZero()
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
