@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/jsonl"
@@ -65,7 +66,11 @@ func (o *readOptions) cat(ctx context.Context, location, path string) error {
 		return err
 	}
 	defer engine.Close()
-	source := oneArray{engine.Open(c.Store(), node.Path, node.Array).NewReader()}
+	array, err := arrays.NewTable(arrays.Config{Catalog: c, Engine: engine, Log: log}).Get(ctx, node)
+	if err != nil {
+		return withCode(exitStore, err)
+	}
+	source := oneArray{array.NewReader()}
 	defer source.reader.Close()
 	file, err := kind.Build(ctx, view.Env{Catalog: c, Source: source, Log: log}, node)
 	if err != nil {
@@ -89,7 +94,7 @@ func copyView(ctx context.Context, out io.Writer, file view.File, source view.So
 }
 
 // oneArray is the view.Source of a view that shows a single array.
-type oneArray struct{ reader *arrayio.Reader }
+type oneArray struct{ reader *arrays.Reader }
 
 func (s oneArray) ReadAt(ctx context.Context, _ *catalog.Node, p []byte, off int64) error {
 	return s.reader.ReadAt(ctx, p, off)

@@ -53,8 +53,12 @@ type history struct {
 
 // Open returns a new Array. It reads nothing.
 func (e *Engine) Open(s store.Store, path string, meta *zarr.Array) *Array {
+	return e.open(separator.Resolve(s, path, meta, e.cfg.Log), path, meta)
+}
+
+func (e *Engine) open(s store.Store, path string, meta *zarr.Array) *Array {
 	a := &Array{
-		Store: separator.Resolve(s, path, meta, e.cfg.Log), Path: path, Meta: meta,
+		Store: s, Path: path, Meta: meta,
 		history: &history{id: e.arrays.Add(1)}, engine: e, remote: s.Traits().Remote, queue: e.local,
 		slabs: newSlabs(meta.Chunks, meta.Type.Size),
 	}
@@ -68,7 +72,7 @@ func (e *Engine) Open(s store.Store, path string, meta *zarr.Array) *Array {
 // Reshaped returns the array under another shape. If only the first axis differs,
 // as after an append, chunks keep their numbers and so stay cached.
 func (a *Array) Reshaped(meta *zarr.Array) *Array {
-	next := a.engine.Open(a.Store, a.Path, meta)
+	next := a.engine.open(a.Store, a.Path, meta)
 	if len(meta.Shape) > 0 && slices.Equal(meta.Shape[1:], a.Meta.Shape[1:]) && next.slabs.axis == a.slabs.axis {
 		next.history = a.history
 	}
