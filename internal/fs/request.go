@@ -20,6 +20,11 @@ func (f flagged) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (u
 	return f.RawFileSystem.Write(cancel, in, data)
 }
 
+func (f flagged) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
+	in.Gid = in.WriteFlags
+	return f.RawFileSystem.Writev(cancel, in, data)
+}
+
 func flagsOf(request context.Context) uint32 {
 	caller, _ := fuse.FromContext(request)
 	return caller.Gid
