@@ -95,10 +95,27 @@ def test_allow_other_enforces_permissions(script):
     """)
 
 
-def test_what_is_missing_is_named(script):
+def test_a_refusal_is_in_fusermounts_own_words(script):
     script("""
         mkdir roots
-        fails 4 'permission to write' owner ./zarrfs mount store roots --log-file log
+        fails 4 'user has no write access' owner ./zarrfs mount store roots --log-file log
+        echo 'mount_max = 0' > fuse.conf
+        fails 4 'too many FUSE filesystems' owner ./zarrfs mount store mnt --log-file log
+        fails 4 'too many FUSE filesystems' owner ./zarrfs mount -f store mnt --allow-other
+    """)
+
+
+def test_fusermount_takes_an_awkward_store_name(script):
+    script(r"""
+        mv store 'a,allow_other\b'
+        owner ./zarrfs mount 'a,allow_other\b' mnt --log-file log
+        [[ $(owner cat mnt/a.raw) == data ]]
+        [[ $(findmnt -no SOURCE,FSTYPE "$PWD/mnt") == *'/a,allow_other\b fuse.zarrfs' ]]
+    """)
+
+
+def test_what_is_missing_is_named(script):
+    script("""
         hide_fusermount
         fails 4 'install the package fuse3' owner ./zarrfs mount store mnt --log-file log
         fails 4 'install the package fuse3' owner ./zarrfs demo

@@ -77,7 +77,7 @@ func (s *stack) mount(ctx context.Context, log *slog.Logger) (err error) {
 	}
 	s.server, err = s.Mount(o.dir, fs.MountOptions{Source: locate.Redact(o.location), AllowOther: o.allowOther})
 	if err != nil {
-		return withCode(exitMount, fmt.Errorf("cannot mount: %w", daemon.ExplainMountFailure(err, o.dir, o.allowOther)))
+		return withCode(exitMount, fmt.Errorf("cannot mount: %w", daemon.ExplainMountFailure(err)))
 	}
 	if s.metrics != nil {
 		s.metrics.Start(s.Status)

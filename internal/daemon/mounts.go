@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -13,6 +12,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/zarrfs/zarrfs/internal/fusermount"
 )
 
 const (
@@ -237,28 +238,15 @@ func unmount(dir string, how int) error {
 }
 
 func unmountOnce(dir string, how int) error {
-	option := "-uz"
-	if how == ifIdle {
-		option = "-u"
-	}
 	switch err := unix.Unmount(dir, how|unix.UMOUNT_NOFOLLOW); {
 	case errors.Is(err, unix.EBUSY):
 		return ErrBusy
 	case !errors.Is(err, unix.EPERM):
 		return os.NewSyscallError("umount", err)
 	}
-	helper, err := findFusermount()
-	if err != nil {
-		return err
-	}
-	cmd := exec.Command(helper, option, dir)
-	cmd.Env = []string{"LC_ALL=C"}
-	switch said, err := cmd.CombinedOutput(); {
-	case err == nil:
-		return nil
-	case strings.HasSuffix(strings.TrimSpace(string(said)), "busy"):
+	err := fusermount.Unmount(dir, how != ifIdle)
+	if err != nil && strings.HasSuffix(err.Error(), "busy") {
 		return ErrBusy
-	default:
-		return fmt.Errorf("%s (%w)", strings.TrimSpace(string(said)), err)
 	}
+	return err
 }

@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/zarrfs/zarrfs/internal/fusermount"
 )
 
 const (
@@ -35,9 +38,12 @@ func (f *FS) Mount(dir string, opts MountOptions) (*fuse.Server, error) {
 	options := f.mountOptions(opts)
 	server, err := mountDirectly(raw, dir, options)
 	if err != nil {
-		var helperErr error
-		if server, helperErr = fuse.NewServer(raw, dir, &options); helperErr != nil {
-			return nil, fmt.Errorf("mount %s: %w; through fusermount3: %w", dir, err, helperErr)
+		directErr := err
+		if server, err = mountThroughHelper(raw, dir, options); err != nil {
+			if errors.Is(directErr, os.ErrPermission) { // as for every ordinary user
+				return nil, err
+			}
+			return nil, fmt.Errorf("mount %s: %w; %w", dir, directErr, err)
 		}
 	}
 	f.mapsDirectIO = server.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
@@ -96,6 +102,26 @@ func mountDirectly(raw fuse.RawFileSystem, dir string, options fuse.MountOptions
 			fd, _ := strconv.Atoi(filepath.Base(link))
 			syscall.CloseOnExec(fd)
 		}
+	}
+	return server, nil
+}
+
+func mountThroughHelper(raw fuse.RawFileSystem, dir string, options fuse.MountOptions) (*fuse.Server, error) {
+	words := append([]string{"subtype=" + options.Name, fmt.Sprint("max_read=", options.MaxWrite)}, options.Options...)
+	if options.FsName != "" {
+		words = append(words, "fsname="+options.FsName)
+	}
+	if options.AllowOther {
+		words = append(words, "allow_other")
+	}
+	device, err := fusermount.Mount(dir, words)
+	if err != nil {
+		return nil, err
+	}
+	// go-fuse takes this form for a device that is already mounted.
+	server, err := fuse.NewServer(raw, fmt.Sprint("/dev/fd/", device), &options)
+	if err != nil {
+		return nil, errors.Join(err, fusermount.Unmount(dir, true))
 	}
 	return server, nil
 }

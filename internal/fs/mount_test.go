@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/moby/sys/mountinfo"
+
+	"github.com/zarrfs/zarrfs/internal/fusermount"
 )
 
 // mountInKernel returns the directory. Only other processes may use it: this one's
@@ -31,7 +33,9 @@ func (d *disk) mountInKernel(t *testing.T) string {
 	}
 	must(t, err)
 	t.Cleanup(func() {
-		must(t, server.Unmount())
+		if server.Unmount() != nil { // go-fuse removes only what it mounted itself
+			must(t, fusermount.Unmount(dir, true))
+		}
 		server.Wait()
 	})
 	return dir
