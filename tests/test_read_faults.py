@@ -2,19 +2,17 @@
 
 import contextlib
 import errno
-import functools
-import http.server
 import json
 import os
 import signal
 import subprocess
-import threading
 import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 import zarr
+from stalling import stalling
 
 MIB = 2**20
 HEALTHY = np.arange(12, dtype="u1")
@@ -140,25 +138,8 @@ def test_symlink_loops_end(store, mount, cli):
 @pytest.fixture
 def stalling_server(store):
     """Serves metadata, and never answers for a chunk. Yields its address and an event for that."""
-    stalled, over = threading.Event(), threading.Event()
-
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def send_head(self):
-            if not self.path.split("?")[0][-1].isdigit():
-                return super().send_head()
-            stalled.set()
-            over.wait()
-            return None
-
-        def log_message(self, *_):
-            pass
-
-    handler = functools.partial(Handler, directory=store)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}", stalled
-        over.set()
-        server.shutdown()
+    with stalling(store) as server:
+        yield server.address, server.stalled
 
 
 @pytest.mark.parametrize("io_mode", ["direct", "cached"])

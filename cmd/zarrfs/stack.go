@@ -67,7 +67,7 @@ func (s *stack) mount(ctx context.Context, log *slog.Logger) (err error) {
 	s.FS, err = fs.New(ctx, fs.Config{
 		Catalog: s.catalog, Engine: s.engine, Views: o.views, IO: o.io,
 		Writes: s.pool, AllowDelete: o.allowDelete, AllowLossy: o.allowLossy, Template: o.template, Scratch: o.Scratch,
-		Log: log, Stats: s.reads.Stats,
+		SingleWriter: o.SingleWriter, Log: log, Stats: s.reads.Stats,
 	})
 	if err != nil {
 		return withCode(exitStore, err)

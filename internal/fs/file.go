@@ -38,6 +38,7 @@ type file struct {
 	links    atomic.Int64 // its name and its handles
 	openers  openers
 	given    pages.Given
+	joining  atomic.Pointer[string] // see join
 }
 
 // newFile returns a file for the caller to give its edit.File.

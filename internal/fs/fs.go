@@ -32,6 +32,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/cores"
+	"github.com/zarrfs/zarrfs/internal/locks"
 	"github.com/zarrfs/zarrfs/internal/rescue"
 	"github.com/zarrfs/zarrfs/internal/stats"
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -54,11 +55,12 @@ type Config struct {
 	Views   []string // the kinds that a listing shows
 	IO      IOMode
 
-	Writes      *writeback.Pool // nil for a read-only mount
-	AllowDelete bool
-	AllowLossy  bool
-	Template    zarr.Template // of new arrays
-	Scratch     string        // directory for staged files
+	Writes       *writeback.Pool // nil for a read-only mount
+	AllowDelete  bool
+	AllowLossy   bool
+	SingleWriter bool          // nothing else writes the store, so a lock need not leave the mount
+	Template     zarr.Template // of new arrays
+	Scratch      string        // directory for staged files
 
 	Log   *slog.Logger
 	Stats *stats.Counters
@@ -76,12 +78,15 @@ type FS struct {
 	// Mount sets these before the first request.
 	shared       bool // with other users
 	mapsDirectIO bool
+	mountPoint   string
+	lockServer   *lockServer
 	cores        int
 
 	arrays    *arrays.Table
 	truncated truncatedFiles
 	pending   pendingTable
 	sweeps    sweepTable
+	locks     locks.Table
 	built     *lru.Cache[viewKey, *builtView]
 	logged    *lru.Cache[string, struct{}]
 	retries   *lru.Cache[retry, uint64] // the generation that was refused
@@ -171,10 +176,10 @@ func (f *FS) writable() bool { return f.cfg.Writes != nil }
 
 // Raw returns what the kernel, or a mock of it, talks to. An FS has only one.
 func (f *FS) Raw() fuse.RawFileSystem {
-	return flagged{gofs.NewNodeFS(f.newDir(f.root), &gofs.Options{
+	return f.serveLocks(flagged{gofs.NewNodeFS(f.newDir(f.root), &gofs.Options{
 		NullPermissions: true,
 		RootStableAttr:  &gofs.StableAttr{Ino: fuse.FUSE_ROOT_ID},
-	})}
+	})})
 }
 
 // logUnreadable says once why an array has no data files.

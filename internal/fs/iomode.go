@@ -59,9 +59,6 @@ func (f *FS) chooseIO(flags uint32, size int64, computed bool) ioChoice {
 	if direct && f.mapsDirectIO || flags&syscall.O_DIRECT != 0 {
 		c.flags = fuse.FOPEN_DIRECT_IO | fuse.FOPEN_PARALLEL_DIRECT_WRITES
 	}
-	if !isWriting(flags) {
-		c.flags |= fuse.FOPEN_NOFLUSH
-	}
 	return c
 }
 

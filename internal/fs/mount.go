@@ -33,7 +33,11 @@ type MountOptions struct {
 // Mount attaches the file system, with type fuse.zarrfs, and returns once it serves.
 // Only other processes can use it.
 func (f *FS) Mount(dir string, opts MountOptions) (*fuse.Server, error) {
-	f.shared = opts.AllowOther
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	f.shared, f.mountPoint = opts.AllowOther, dir
 	raw := forOutsiders(f.Raw())
 	options := f.mountOptions(opts)
 	server, err := mountDirectly(raw, dir, options)
@@ -72,6 +76,8 @@ func (f *FS) mountOptions(opts MountOptions) fuse.MountOptions {
 		DisableReadDirPlus: true,
 		// Otherwise the kernel asks for security.capability before every write.
 		DisableXAttrs: true,
+		// Otherwise the kernel grants locks by itself, and each mount its own.
+		EnableLocks: true,
 		// Otherwise every write's new time would drop the pages of all readers.
 		ExplicitDataCacheControl: true,
 		// Without the second, a shared mapping of a direct handle is ENODEV.

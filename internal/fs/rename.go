@@ -33,7 +33,7 @@ func (d *dirNode) Rename(_ context.Context, name string, parent gofs.InodeEmbedd
 			return refuse(syscall.EPERM, "an unfinished array cannot be renamed")
 		}
 		if err := to.receive(ctx, file, newName); err != nil {
-			return err
+			return errors.Join(err, file.join(nil))
 		}
 		if replaced := d.fs.pending.move(path, store.Join(to.path, newName), file); replaced != nil {
 			if err := replaced.unlink(); err != nil {
@@ -94,6 +94,9 @@ func (f *FS) replaceView(ctx context.Context, e entry, path string, file *file) 
 		return err
 	}
 	if err := f.checkWritable(v); err != nil {
+		return err
+	}
+	if err := file.join(&node.Path); err != nil {
 		return err
 	}
 	old := f.fileOf(v, e.kind.Name, path)
