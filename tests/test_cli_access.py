@@ -95,6 +95,15 @@ def test_allow_other_enforces_permissions(script):
     """)
 
 
+def test_a_rewritten_file_is_not_opened_to_the_writers_group(script):
+    script("""
+        chgrp 4242 store/a/c/0 && chmod 640 store/a/c/0
+        owner ./zarrfs mount store mnt --rw --log-file log
+        owner sh -c 'printf mine > mnt/a.raw'
+        [[ $(stat -c %a store/a/c/0) == 600 ]]
+    """)
+
+
 def test_a_refusal_is_in_fusermounts_own_words(script):
     script("""
         mkdir roots

@@ -42,11 +42,11 @@ func (l *Lock) openDraft() (err error) {
 		return nil
 	}
 	const flags = os.O_RDWR | os.O_CREATE | os.O_EXCL
-	name := l.target + draftSuffix
-	if l.draft, err = sys.open(name, flags, 0o666); errors.Is(err, fs.ErrExist) {
+	name, mode := l.target+draftSuffix, draftMode(l.target)
+	if l.draft, err = sys.open(name, flags, mode); errors.Is(err, fs.ErrExist) {
 		if err = l.checkHeld(); err == nil {
 			_ = unix.Unlink(name) // a failure shows at once
-			l.draft, err = sys.open(name, flags, 0o666)
+			l.draft, err = sys.open(name, flags, mode)
 		}
 	}
 	return Cause(err)
@@ -174,14 +174,7 @@ func (l *Lock) inherit() (time.Time, error) {
 	if err != nil {
 		return time.Time{}, err
 	}
-	// Only root may give a file away, and only a member may set its group.
-	if unix.Fchown(l.fd(), int(old.Uid), int(old.Gid)) != nil {
-		_ = unix.Fchown(l.fd(), -1, int(old.Gid))
-	}
-	if err := sys.chmod(l.fd(), old.Mode&0o777); err != nil && !notOffered(err) {
-		return time.Time{}, fmt.Errorf("chmod: %w", err)
-	}
-	return stamped, nil
+	return stamped, copyAccess(l.fd(), l.target, &old)
 }
 
 // stamp dates each content to the nanosecond, and after the last, however coarse
