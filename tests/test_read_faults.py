@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import zarr
 from stalling import stalling
+from writing import eventually
 
 MIB = 2**20
 HEALTHY = np.arange(12, dtype="u1")
@@ -163,6 +164,26 @@ def test_credentials_stay_private(stalling_server, mount):
     places = [mounted.log, Path("/proc/mounts"), Path(f"/proc/{mounted.pid}/cmdline")]
     for text in [json.dumps(mounted.status()), *(place.read_text() for place in places)]:
         assert address in text
+        assert "hunter2" not in text
+
+
+def test_no_command_shows_credentials(stalling_server, zarrfs_bin, cli, tmp_path):
+    address, _ = stalling_server
+    url, path = f"http://me:hunter2@{address}/healthy?token=hunter2", tmp_path / "mnt"
+    path.mkdir()
+    command = [zarrfs_bin, "mount", "-f", url, path, f"--endpoint={url}", "--log-level", "debug"]
+    with (tmp_path / "log").open("w") as log, subprocess.Popen(command, stderr=log) as daemon:
+        try:
+            eventually(lambda: cli("status", path))
+            assert (path / "array.json").read_text()
+            shown = Path(f"/proc/{daemon.pid}/cmdline").read_text()
+        finally:
+            daemon.terminate()
+    mistakes = [[url], ["mount", url, path, url], ["mount", url, path, "--cache", url]]
+    mistakes += [["mount", path, url], ["status", url], ["cat", path, url], ["ls", url + "%"]]
+    said = [cli(*words, check=False).stderr for words in mistakes]
+    assert address in shown
+    for text in (shown, (tmp_path / "log").read_text(), *said):
         assert "hunter2" not in text
 
 

@@ -56,10 +56,10 @@ func exitCode(err error) int {
 
 // complain prints an error for people.
 func complain(err error) {
-	fmt.Fprintln(os.Stderr, "zarrfs:", printable(err.Error()))
+	fmt.Fprintln(os.Stderr, "zarrfs:", printable(withoutSecrets(err.Error())))
 	if coded, ok := errors.AsType[*exitError](err); ok {
 		for _, line := range coded.details {
-			fmt.Fprintln(os.Stderr, " ", printable(line))
+			fmt.Fprintln(os.Stderr, " ", printable(withoutSecrets(line)))
 		}
 	}
 }

@@ -23,6 +23,7 @@ var version string
 
 func main() {
 	gpu.RunIfWorker()
+	hideArguments()
 	daemon.TuneGC()
 	if isMountHelper(os.Args[0]) {
 		os.Exit(runMountHelper(os.Args[1:]))
