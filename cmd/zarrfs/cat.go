@@ -40,12 +40,17 @@ ARRAY is left out if the store is itself one array.`,
 }
 
 func (o *readOptions) cat(ctx context.Context, location, path string) error {
+	b, err := newBudgets(o.cache, 0, false)
+	if err != nil {
+		return err
+	}
 	log := terminalLog()
 	c, err := o.open(ctx, location, log)
 	if err != nil {
 		return err
 	}
 	defer c.Store().Close()
+	c.Admit = b.admit
 	node, err := findNode(ctx, c, path)
 	kind := raw.Kind
 	switch {
@@ -61,7 +66,7 @@ func (o *readOptions) cat(ctx context.Context, location, path string) error {
 		return errors.New("not writing binary data to a terminal; redirect it, or pipe it to od")
 	}
 
-	engine, err := arrayio.NewEngine(o.engineConfig(log))
+	engine, err := arrayio.NewEngine(o.engineConfig(b, log))
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/zarrfs/zarrfs/internal/addrspace"
 	"github.com/zarrfs/zarrfs/internal/daemon"
 	"github.com/zarrfs/zarrfs/internal/gpu"
 )
@@ -23,6 +24,10 @@ var version string
 
 func main() {
 	gpu.RunIfWorker()
+	if err := addrspace.ShrinkThreads(); err != nil {
+		complain(err)
+		os.Exit(exitFailure)
+	}
 	hideArguments()
 	daemon.TuneGC()
 	if isMountHelper(os.Args[0]) {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
-	"github.com/zarrfs/zarrfs/internal/daemon"
 	"github.com/zarrfs/zarrfs/internal/gpu"
 	"github.com/zarrfs/zarrfs/internal/stats"
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -22,14 +21,6 @@ import (
 )
 
 // This file holds the groups of flags that several commands share.
-
-const (
-	maxDefaultCache = 6 << 30
-	maxDefaultDirty = 2 << 30
-)
-
-func defaultCache() int64 { return min(daemon.UsableRAM()/4, maxDefaultCache) }
-func defaultDirty() int64 { return min(daemon.UsableRAM()/8, maxDefaultDirty) }
 
 // defaultScratch avoids /tmp, which is often in RAM.
 func defaultScratch() string {
@@ -152,10 +143,10 @@ func (o *readOptions) addFlags(cmd *cobra.Command) {
 	must(cmd.MarkFlagDirname("scratch"))
 }
 
-func (o *readOptions) engineConfig(log *slog.Logger) arrayio.Config {
+func (o *readOptions) engineConfig(b budgets, log *slog.Logger) arrayio.Config {
 	return arrayio.Config{
 		Device:     o.device,
-		CacheBytes: o.cache.or(defaultCache()),
+		CacheBytes: b.cache,
 		GPU:        gpu.Config{Memory: int64(o.gpuMemory)},
 		Strict:     o.strict,
 		Scratch:    o.Scratch,

@@ -53,15 +53,20 @@ func (s *stack) mount(ctx context.Context, log *slog.Logger) (err error) {
 			return err
 		}
 	}
+	b, err := newBudgets(o.cache, o.dirty, o.Writable)
+	if err != nil {
+		return err
+	}
 	if s.catalog, err = o.open(ctx, o.location, log); err != nil {
 		return err
 	}
-	s.reads = o.engineConfig(log)
+	s.catalog.Admit = b.admit
+	s.reads = o.engineConfig(b, log)
 	if s.engine, err = arrayio.NewEngine(s.reads); err != nil {
 		return err
 	}
 	if o.Writable {
-		s.writes = writeback.Config{DirtyBytes: o.dirty.or(defaultDirty()), Scratch: o.Scratch, Log: log, Stats: s.reads.Stats}
+		s.writes = writeback.Config{DirtyBytes: b.dirty, AddressBytes: b.dirtyAddresses, Scratch: o.Scratch, Log: log, Stats: s.reads.Stats}
 		s.pool = writeback.NewPool(s.writes)
 	}
 	s.FS, err = fs.New(ctx, fs.Config{

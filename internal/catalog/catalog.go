@@ -80,8 +80,9 @@ func relative(ancestor, path string) string { return strings.TrimPrefix(path[len
 
 // Catalog is the hierarchy of one store. It is safe for concurrent use.
 type Catalog struct {
-	// TransposedShards may be set before the first use.
+	// These may be set before the first use.
 	TransposedShards zarr.ShardLayout
+	Admit            func(*zarr.Array) error // refuses an array, stored or new, that the caller cannot serve
 
 	store  store.Store
 	remote bool

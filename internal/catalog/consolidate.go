@@ -55,7 +55,7 @@ func (c *Catalog) include(ctx context.Context, copied *zarr.Consolidated, group,
 		return true, nil
 	}
 	d, err := c.describe(ctx, path, 0)
-	if err != nil || len(d) == 0 || d.parse(c.TransposedShards).Err != nil {
+	if err != nil || len(d) == 0 || c.parse(d).Err != nil {
 		return false, err
 	}
 	docs := make([]zarr.Document, len(d))

@@ -174,6 +174,16 @@ func (d description) modified() (latest time.Time) {
 	return latest
 }
 
+func (c *Catalog) parse(d description) zarr.Metadata {
+	m := d.parse(c.TransposedShards)
+	if m.Array != nil && c.Admit != nil {
+		if m.Err = c.Admit(m.Array); m.Err != nil {
+			m.Array, m.Summary.Error = nil, m.Err.Error()
+		}
+	}
+	return m
+}
+
 func (d description) parse(layout zarr.ShardLayout) zarr.Metadata {
 	for _, doc := range d {
 		if doc.err != nil {

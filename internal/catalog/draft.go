@@ -92,7 +92,7 @@ func (c *Catalog) design(ctx context.Context, path string, spec NewArray) (*Draf
 		return nil, fmt.Errorf("array %q: %w", path, err)
 	}
 	docs := append([]zarr.Document{doc}, t.Companions()...)
-	m := descriptionOf(docs).parse(c.TransposedShards)
+	m := c.parse(descriptionOf(docs))
 	if m.Err != nil {
 		return nil, fmt.Errorf("array %q: %w", path, m.Err)
 	}

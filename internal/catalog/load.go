@@ -66,7 +66,7 @@ func (c *Catalog) loadDirectory(ctx context.Context, path string) (entry, error)
 
 // interpret fills in an entry from a node's documents.
 func (c *Catalog) interpret(ctx context.Context, path string, d description, e *entry) error {
-	m := d.parse(c.TransposedShards)
+	m := c.parse(d)
 	if !m.IsArray && !m.IsGroup {
 		// Only what lies below can tell which this was meant to be.
 		format, err := c.formatBelow(ctx, path)

@@ -16,6 +16,8 @@ const (
 	regionSize = 256 << 20
 	// idleAfter is how long unused buffers keep their memory.
 	idleAfter = 2 * time.Second
+	// AddressOverhead is the address space that a Pool takes beyond its budget.
+	AddressOverhead = regionSize + minWork
 )
 
 var pageSize = int64(os.Getpagesize())
@@ -44,10 +46,13 @@ func (b *buffer) resident() int64 { return b.touched.count * pageSize }
 // owner a fault for each.
 type arena struct {
 	limit int64 // warm buffers are cooled to keep resident below it
+	// addresses, unless zero, bounds mapped.
+	addresses int64
 
 	mu         sync.Mutex
 	resident   int64 // of all buffers, in use or not
 	regions    [][]byte
+	mapped     int64  // by regions
 	rest       []byte // of the newest region
 	warm, cold map[int64][]*buffer
 	idle       *time.Timer
@@ -72,7 +77,11 @@ func (a *arena) get(n int64) (*buffer, error) {
 		return b, nil
 	}
 	if int64(len(a.rest)) < class {
-		region, err := unix.Mmap(-1, 0, int(max(class, regionSize)), unix.PROT_READ|unix.PROT_WRITE,
+		size := max(class, regionSize)
+		if a.addresses > 0 && a.mapped+size > a.addresses {
+			return nil, fmt.Errorf("allocating %d bytes for unsaved data would exceed ulimit: %w", n, unix.ENOMEM)
+		}
+		region, err := unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE,
 			unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
 		if err != nil {
 			return nil, fmt.Errorf("allocating %d bytes for unsaved data: %w", n, err)
@@ -80,7 +89,7 @@ func (a *arena) get(n int64) (*buffer, error) {
 		// A huge page would make a touched page cost 512 times what is counted.
 		// This fails only on kernels that have none.
 		_ = unix.Madvise(region, unix.MADV_NOHUGEPAGE)
-		a.regions, a.rest = append(a.regions, region), region
+		a.regions, a.rest, a.mapped = append(a.regions, region), region, a.mapped+size
 	}
 	b := &buffer{bytes: a.rest[:class:class], touched: set{size: class / pageSize}}
 	a.rest = a.rest[class:]

@@ -142,6 +142,9 @@ func (b *blob) resident() int64 {
 	if b == nil || b.buf == nil {
 		return 0
 	}
+	if b.pool.arena.addresses > 0 {
+		return int64(len(b.buf.bytes)) // a ulimit counts untouched pages too
+	}
 	return b.buf.resident()
 }
 

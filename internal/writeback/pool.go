@@ -60,6 +60,8 @@ type Config struct {
 	Scratch    string // directory for what spills; "" for the system's temporary one
 	Log        *slog.Logger
 	Stats      *stats.Counters
+	// AddressBytes, unless zero, is the most address space that a ulimit leaves it.
+	AddressBytes int64
 }
 
 // Pool is the budget and the committers that all arrays of a mount share.
@@ -92,6 +94,7 @@ func NewPool(cfg Config) *Pool {
 		arrays:    map[*Array]struct{}{},
 	}
 	p.arena = newArena(p.budget.limit + p.workLimit)
+	p.arena.addresses = cfg.AddressBytes
 	p.scratch = &scratch{dir: cfg.Scratch, written: &p.stats.BytesSpilled}
 	p.work = semaphore.NewWeighted(p.workLimit)
 	p.ctx, p.stop = context.WithCancel(context.Background())
