@@ -132,6 +132,14 @@ func (c *Catalog) Refresh(ctx context.Context, path string) (*Node, error) {
 	return c.refresh(ctx, path, 0)
 }
 
+// LookupSince is Lookup with an answer that is no older than the given time.
+func (c *Catalog) LookupSince(ctx context.Context, path string, since time.Time) (*Node, error) {
+	if e := c.cache.get(key{nodeKey, path}); e != nil && !e.asOf.Before(since) {
+		return e.answer(path)
+	}
+	return c.refresh(ctx, path, 0)
+}
+
 // lookup takes the format that the node probably has, or zero.
 func (c *Catalog) lookup(ctx context.Context, path string, likely int) (*Node, error) {
 	if e := c.cache.get(key{nodeKey, path}); e != nil && c.now().Sub(e.asOf) < c.lifetime(e) {

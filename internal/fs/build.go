@@ -92,7 +92,7 @@ func (f *FS) fileName(ctx context.Context, array *catalog.Node, kind string) (st
 		return "", err
 	}
 	i := slices.IndexFunc(f.kinds, func(k view.Kind) bool { return k.Name == kind && !k.OfGroup })
-	return f.namer(ctx, group).nameOf(entry{array, &f.kinds[i]})
+	return f.namer(ctx, group, f.cfg.Catalog.Lookup).nameOf(entry{array, &f.kinds[i]})
 }
 
 // nodesOf returns the nodes that a view is built from, its own first.

@@ -66,7 +66,15 @@ func (d *dirNode) resolve(ctx context.Context, name string) (entry, error) {
 	if err != nil {
 		return entry{}, err
 	}
-	return d.fs.namer(ctx, group).resolve(name)
+	asked := time.Now()
+	e, err := d.fs.namer(ctx, group, d.fs.cfg.Catalog.Lookup).resolve(name)
+	if err != nil || e.node != nil {
+		return e, err
+	}
+	// An open notices that a name's meaning is old, but none follows "there is none".
+	return d.fs.namer(ctx, group, func(ctx context.Context, path string) (*catalog.Node, error) {
+		return d.fs.cfg.Catalog.LookupSince(ctx, path, asked)
+	}).resolve(name)
 }
 
 // Lookup finds a name without listing the directory.

@@ -20,7 +20,8 @@ func (h *fileHandle) writePages(ctx context.Context, data []byte, off int64) err
 	} else {
 		err = h.writer.WriteAt(data, off) // Nobody else can write it, and whole chunks are stored sooner.
 	}
-	if err == nil { // Otherwise the page's next write-back brings these changes again.
+	// After other failures, a page's next write-back must bring these changes again.
+	if err == nil || errors.Is(err, arrays.ErrStale) {
 		f.given.Record(padded, off)
 	}
 	return err

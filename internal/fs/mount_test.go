@@ -21,13 +21,17 @@ import (
 // runtime could come to wait for itself.
 func (d *disk) mountInKernel(t *testing.T) string {
 	t.Helper()
-	cfg := d.mount(readOnly).fs.cfg
-	f, err := New(t.Context(), cfg)
-	must(t, err)
-	f.cores = 16
+	_, dir := d.serve(t, readOnly)
+	return dir
+}
+
+func (d *disk) serve(t *testing.T, options ...option) (*rig, string) {
+	t.Helper()
+	r := d.start(options...)
+	r.fs.cores = 16
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	must(t, err)
-	server, err := f.Mount(dir, MountOptions{Source: "a,b store"})
+	server, err := r.fs.Mount(dir, MountOptions{Source: "a,b store"})
 	if err != nil && os.Getenv("CI") != "true" {
 		t.Skipf("this machine cannot mount: %v", err)
 	}
@@ -38,7 +42,7 @@ func (d *disk) mountInKernel(t *testing.T) string {
 		}
 		server.Wait()
 	})
-	return dir
+	return r, dir
 }
 
 func TestKernelMount(t *testing.T) {

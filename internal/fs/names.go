@@ -93,7 +93,7 @@ func (f *FS) rememberDirectories(path string, children []*catalog.Node) {
 }
 
 // namer returns a namer that asks the catalog about each name.
-func (f *FS) namer(ctx context.Context, group *catalog.Node) namer {
+func (f *FS) namer(ctx context.Context, group *catalog.Node, lookup func(context.Context, string) (*catalog.Node, error)) namer {
 	if group.IsArray {
 		return f.namerOf(group, []*catalog.Node{group})
 	}
@@ -102,7 +102,7 @@ func (f *FS) namer(ctx context.Context, group *catalog.Node) namer {
 		if name == "" || name == "." || name == ".." {
 			return nil, nil
 		}
-		node, err := f.cfg.Catalog.Lookup(ctx, store.Join(group.Path, name))
+		node, err := lookup(ctx, store.Join(group.Path, name))
 		if errors.Is(err, store.ErrNotFound) {
 			return nil, nil
 		}

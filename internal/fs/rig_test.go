@@ -246,6 +246,14 @@ func readOnly(c *Config)    { c.Writes = nil }
 func allowDelete(c *Config) { c.AllowDelete = true }
 
 func (d disk) mount(options ...option) *rig {
+	d.t.Helper()
+	r := d.start(options...)
+	r.Kernel = fsmock.New(r.fs.Raw())
+	return r
+}
+
+// start returns a rig that has no kernel yet.
+func (d disk) start(options ...option) *rig {
 	t := d.t
 	t.Helper()
 	r := &rig{t: t, faults: &storetest.Faulty{Store: d.Store}, log: &logBuffer{}}
@@ -262,7 +270,6 @@ func (d disk) mount(options ...option) *rig {
 	}
 	r.fs, err = New(t.Context(), cfg)
 	must(t, err)
-	r.Kernel = fsmock.New(r.fs.Raw())
 	r.unmount = sync.OnceFunc(func() {
 		r.faults.SetHook(nil)
 		must(t, r.fs.Close(context.Background()))

@@ -209,13 +209,19 @@ func (r *rewrite) put(ctx context.Context, d *draft) (err error) {
 		return err
 	}
 	if !slices.ContainsFunc(d.slots, func(chunk []byte) bool { return chunk != nil }) {
-		if r.announce(d); d.info.Version == store.Absent {
+		// Only with a version can the store tell whether a removal is safe.
+		if d.info.Version == store.Any {
+			if d.found, err = r.stat(ctx, r.key); err != nil {
+				return err
+			}
+		}
+		if r.announce(d); d.info.Version == store.Absent && !r.base.Store.Traits().Remote {
 			return nil
 		}
 		if err := r.base.Store.Delete(ctx, r.key, d.info.Version); !errors.Is(err, store.ErrUnsafeDelete) {
 			return err
 		}
-		// This server would delete even a rival's newer object, so fill is stored.
+		// It could take a rival's newer object, or be undone by a late put, so fill is stored.
 	}
 	parts := d.slots
 	if r.meta.Sharding != nil {

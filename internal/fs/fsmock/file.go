@@ -111,8 +111,8 @@ func (f *File) write(header fuse.InHeader, flags uint32, p []byte, off int64) (n
 	for n < len(p) {
 		buf := append([]byte(nil), p[n:min(len(p), n+maxRequestSize)]...)
 		in := fuse.WriteIn{InHeader: header, WriteFlags: flags, Fh: f.handle, Offset: uint64(off) + uint64(n), Size: uint32(len(buf))}
-		written, status := f.call.raw.Write(f.Interrupt, &in, buf)
-		clear(buf) // Real buffers are reused.
+		written, status := f.call.raw.Writev(f.Interrupt, &in, [][]byte{buf}) // as go-fuse's server does
+		clear(buf)                                                            // Real buffers are reused.
 		if n += int(written); !status.Ok() {
 			return n, asError(status)
 		}
@@ -167,6 +167,9 @@ func (f *File) Sync() error {
 func (f *File) Flush() error {
 	if f.OpenFlags&fuse.FOPEN_NOFLUSH != 0 {
 		return nil
+	}
+	if err := f.WriteBack(); err != nil {
+		return err
 	}
 	return asError(f.call.raw.Flush(f.Interrupt, &fuse.FlushIn{InHeader: f.in, Fh: f.handle}))
 }

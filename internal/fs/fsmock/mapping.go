@@ -92,7 +92,7 @@ func (f *File) WriteBack() error {
 func (f *File) unmap() {
 	c := f.lockCache()
 	defer c.mu.Unlock()
-	c.clean(func(_ int64, pg *page) bool { return pg.dirtyBy == f })
+	c.clean(func(int64, *page) bool { return true })
 }
 
 // dropPages writes back and forgets the pages of a range.
