@@ -81,6 +81,9 @@ func (d *dirNode) Create(request context.Context, name string, flags, _ uint32, 
 }
 
 func (d *dirNode) newFile(ctx context.Context, name string) (*file, error) {
+	if err := checkNewName(name); err != nil {
+		return nil, err
+	}
 	f, path := d.fs, store.Join(d.path, name)
 	arrayPath, isArray := d.newArrayPath(name)
 	if !isArray {

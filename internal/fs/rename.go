@@ -46,6 +46,9 @@ func (d *dirNode) Rename(_ context.Context, name string, parent gofs.InodeEmbedd
 
 // receive gives a staged file's bytes the meaning that they have under a name.
 func (d *dirNode) receive(ctx context.Context, file *file, name string) error {
+	if err := checkNewName(name); err != nil {
+		return err
+	}
 	path := store.Join(d.path, name)
 	// A new array that is whole may be in the middle of being published.
 	if other := d.fs.pending.get(path); other != nil && other.Status().Complete() {
