@@ -47,7 +47,7 @@ func (o *storeOptions) addFlags(cmd *cobra.Command) {
 
 // addWriteFlags is for the commands that can write.
 func (o *storeOptions) addWriteFlags(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&o.SingleWriter, "single-writer", false, "s3: write to a server without conditional writes; nothing else may write")
+	cmd.Flags().BoolVar(&o.SingleWriter, "single-writer", false, "nothing else writes to the store: allow S3 without conditional writes, and exclusive locks anywhere")
 }
 
 // open returns the hierarchy at a location. The caller closes its store.
