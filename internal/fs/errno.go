@@ -6,18 +6,12 @@ import (
 	"fmt"
 	"runtime/debug"
 	"syscall"
-	"time"
 
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/fs/edit"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
-
-// interruptGrace is how long a request goes on after its caller gets a signal.
-// Most signals are harmless and most programs mishandle EINTR, but a reader of
-// a dead server must stay killable.
-const interruptGrace = time.Second
 
 // quietError is an ordinary answer, such as ENOENT, that is not worth a log line.
 type quietError syscall.Errno
@@ -84,29 +78,23 @@ func errnoOf(err error) syscall.Errno {
 }
 
 // serve runs one request that changes nothing, and turns its outcome into an
-// errno. An interrupted request is run again with a deadline, so that one which
-// is not interrupted needs neither a timer nor a goroutine.
-func (f *FS) serve(ctx context.Context, op, name string, do func(context.Context) error) (errno syscall.Errno) {
+// errno. It gives up only if the caller is being killed.
+func (f *FS) serve(request context.Context, op, name string, do func(context.Context) error) (errno syscall.Errno) {
+	ctx := &untilKilled{Context: request, isDying: f.isDying}
+	defer ctx.end()
 	defer func() {
 		if p := recover(); p != nil {
 			errno = f.panicked(op, name, p)
 		}
 	}()
 	err := do(ctx)
-	if err == nil {
-		return 0
-	}
-	if _, answered := errors.AsType[quietError](err); !answered && ctx.Err() != nil {
-		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), interruptGrace)
-		defer cancel()
-		if err = do(grace); err != nil && grace.Err() != nil {
-			return syscall.EINTR
-		}
+	if err != nil && ctx.Err() != nil {
+		return syscall.EINTR
 	}
 	return f.report(op, name, err)
 }
 
-// change is serve for a request that must run once and to its end. It ignores
+// change is serve for a request that must run to its end. It ignores
 // signals, and relies on the store's timeouts.
 func (f *FS) change(op, name string, do func(context.Context) error) syscall.Errno {
 	return f.serve(context.Background(), op, name, do)

@@ -72,6 +72,7 @@ type FS struct {
 	root    *catalog.Node // as it was at first
 	kinds   []view.Kind
 	started time.Time
+	isDying func(thread uint32) bool // tests replace it
 	owner   fuse.Owner
 	rescue  *rescue.Dir
 
@@ -104,6 +105,7 @@ func New(ctx context.Context, cfg Config) (*FS, error) {
 		cfg:          cfg,
 		kinds:        kinds.All(),
 		started:      time.Now(),
+		isDying:      isDying,
 		owner:        fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())},
 		rescue:       rescue.New(cfg.Scratch, cfg.Catalog.Store().String()),
 		truncated:    truncatedFiles{byArray: map[*arrays.Array][]*file{}},

@@ -43,7 +43,6 @@ func (h *fileHandle) Ioctl(ctx context.Context, command uint32, _ uint64, in, ou
 // explain puts a failure's reason in the reply, and gives the failure its errno.
 func explain(err error, reply []byte) error {
 	if err == nil {
-		ioctl.SetReason(reply, "") // An interrupted attempt may have left one.
 		return nil
 	}
 	ioctl.SetReason(reply, err.Error())

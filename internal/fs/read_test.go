@@ -177,27 +177,6 @@ func TestViewsAreBuiltOnce(t *testing.T) {
 	}
 }
 
-func TestInterrupts(t *testing.T) {
-	d := newDisk(t)
-	data := d.addArray("a", "|u1", []int64{10}, []int64{10})
-	r := d.mount()
-	f := r.open("a.raw", os.O_RDWR)
-	defer f.close()
-	signal, revive := make(chan struct{}), make(chan struct{})
-	close(signal)
-	f.Interrupt = signal
-	r.faults.SetHook(func(string, string) error { <-revive; return nil })
-	_, err := f.ReadAt(make([]byte, 10), 0)
-	close(revive)
-	wantError(t, err, syscall.EINTR)
-
-	wantBytes(t, "a read that a signal does not stop", f.read(0, 10), data)
-	f.write([]byte("abc"), 0)
-	must(t, f.Sync())
-	d.want("a", append([]byte("abc"), data[3:]...))
-	wantLines(t, r.fs.cfg.Stats.Errors())
-}
-
 func TestSignalDuringOpenHidesNoChange(t *testing.T) {
 	f := newDisk(t).mount(readOnly).fs
 	ctx, signal := context.WithCancel(t.Context())

@@ -13,7 +13,6 @@ import (
 func (f *FS) read(ctx context.Context, name string, dest []byte, fill func(context.Context, *arrayio.Loan) (int, error)) (fuse.ReadResult, syscall.Errno) {
 	r := new(reply)
 	errno := f.serve(ctx, "read", name, func(ctx context.Context) (err error) {
-		r.loan.Release() // an interrupted read runs twice
 		r.size, err = fill(ctx, &r.loan)
 		return err
 	})

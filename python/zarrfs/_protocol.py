@@ -180,12 +180,10 @@ class Handle:
         rank, count = len(boxes.shape), len(boxes.origins)
         header = _HEADER.pack(_VERSION, operation, rank, count, offset, length, device, handle)
         message = header.ljust(_PAYLOAD, b"\0") + boxes.encode() + data
-        while True:
-            request = ctypes.create_string_buffer(message, _SIZE)
-            if _ioctl(self._fd, _COMMAND, request) == 0:
-                return int(_HEADER.unpack_from(request)[5])
-            if (code := ctypes.get_errno()) != errno.EINTR:
-                break
+        request = ctypes.create_string_buffer(message, _SIZE)
+        if _ioctl(self._fd, _COMMAND, request) == 0:
+            return int(_HEADER.unpack_from(request)[5])
+        code = ctypes.get_errno()
         reason = request.raw[_REASON:_PAYLOAD].partition(b"\0")[0].decode(errors="replace")
         if not reason and code in (errno.ENOTTY, errno.EINVAL):
             raise self._foreign()
