@@ -185,6 +185,7 @@ func TestEveryMisbehaviourFallsBackToTheCPU(t *testing.T) {
 		"wrong in gzip": {gputest.WrongByte, gzipCodec, 0},
 		"wrong in zlib": {gputest.WrongByte, gpuCodecs["blosc zlib"], 0},
 		"short":         {gputest.ShortOutput, lz4Codec, 0},
+		"refusal":       {gputest.Refusal, lz4Codec, 0},
 		"overrun":       {gputest.Overrun, lz4Codec, 0},
 	} {
 		t.Run(name, func(t *testing.T) {

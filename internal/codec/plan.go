@@ -42,7 +42,7 @@ func (w wrapping) addStream(p *Plan, src []byte, offset, start, size int64) bool
 	payload, ok := w.inspect(src, int(size))
 	s := Stream{
 		Format: w.format, Src: offset + int64(payload.Start), SrcLen: int64(payload.End - payload.Start),
-		Dst: start, DstLen: size,
+		Dst: start, DstLen: size, Blocks: int64(payload.Blocks),
 	}
 	if payload.HasSum {
 		s.Checksum, s.Sum = w.algorithm, payload.Sum
@@ -104,7 +104,8 @@ func (c *Chain) Light() bool {
 
 // Plan checks the framing of a stored chunk, and any checksum over its stored
 // bytes, and returns how a GPU can decode it. It returns false for anything
-// that is damaged, unusual or beyond a Plan: Decode then has the last word.
+// that is damaged, unusual or beyond a Plan: Decode then has the last word. What
+// lies within the framing is left to the GPU's screens.
 func (c *Chain) Plan(src []byte, shape []int64) (Plan, bool) {
 	o, ok := c.outline()
 	p := o.Plan

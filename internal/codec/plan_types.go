@@ -38,6 +38,7 @@ type Stream struct {
 	Format      Format
 	Src, SrcLen int64
 	Dst, DstLen int64
+	Blocks      int64 // of a zstd frame, whose headers are sound
 	Checksum    Checksum
 	Sum         uint32
 }

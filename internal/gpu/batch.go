@@ -16,15 +16,16 @@ const (
 	// expansion is the device memory that a batch needs for each decoded byte:
 	// input, output, a second output for kernels, and zstd's scratch.
 	expansion = 6
-	// maxBatchJobs bounds the size of a request.
-	maxBatchJobs = 4096
 
-	// Damaged zstd can make nvCOMP loop for ever. A sound batch takes under 0.1 s.
+	// nvCOMP loops for ever on some streams that it misreads. A batch takes under 0.1 s.
 	defaultDeadline = 5 * time.Second
 	// slowestStream, in bytes a second, extends the deadline for long streams. It
 	// is a tenth of what gzip reaches on an H100.
 	slowestStream = 1 << 20
 )
+
+// maxBatchJobs bounds the size of a request. Tests change it.
+var maxBatchJobs = 4096
 
 type task struct {
 	op      wire.Op

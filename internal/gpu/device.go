@@ -10,7 +10,7 @@ import (
 )
 
 // After maxDeaths within deathWindow a GPU is left alone for restPeriod. Fewer
-// are expected: one corrupt chunk can kill a worker.
+// may be accidents.
 const (
 	maxDeaths   = 3
 	deathWindow = 2 * time.Minute

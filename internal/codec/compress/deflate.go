@@ -121,6 +121,7 @@ func deflate(dst, src []byte, level int, isGzip bool) ([]byte, error) {
 // Payload is the part of a stream that a decoder which trusts its input takes.
 type Payload struct {
 	Start, End int
+	Blocks     int // of a zstd frame
 	HasSum     bool
 	Sum        uint32 // of the decoded bytes, by the stream's own algorithm
 }

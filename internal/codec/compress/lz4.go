@@ -77,8 +77,8 @@ func appendLZ4(dst, src []byte, compress func(src, dst []byte) (int, error)) ([]
 	return whole[:len(dst)+n], err
 }
 
-// InspectLZ4 checks only that a block's length suits size decoded bytes: walking
-// its sequences would cost nearly as much as decoding them.
+// InspectLZ4 checks only that a block's length suits size decoded bytes. Walking
+// its sequences would cost a core nearly as much as decoding them, so the GPU does that.
 func InspectLZ4(src []byte, size int) (Payload, bool) {
 	ok := size <= len(src)*maxLZ4Ratio && len(src) <= lz4.CompressBlockBound(size)
 	return Payload{End: len(src)}, ok

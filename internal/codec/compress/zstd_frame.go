@@ -146,7 +146,7 @@ func InspectZstd(src []byte, size int) (Payload, bool) {
 	if !ok || !f.isExactly(src, size) || !f.HasFCS && f.maxSize-size >= maxBlockSize {
 		return Payload{}, false
 	}
-	return Payload{End: f.end, HasSum: f.HasCheckSum, Sum: uint32(littleEndian(src[f.blocksEnd:]))}, true
+	return Payload{End: f.end, Blocks: f.blocks, HasSum: f.HasCheckSum, Sum: uint32(littleEndian(src[f.blocksEnd:]))}, true
 }
 
 // ZstdChecksummed reports whether src is frames that all carry a checksum.

@@ -3,7 +3,7 @@
 //
 // It is stricter than the real thing where that hides mistakes: memory starts as
 // garbage, work is deferred until a stream is waited for, and a stray address or
-// a misaligned stream is a fault that lasts for the life of the worker.
+// a misaligned or damaged stream is a fault that lasts for the life of the worker.
 package gputest
 
 import (
@@ -17,8 +17,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zarrfs/zarrfs/internal/codec"
 	"github.com/zarrfs/zarrfs/internal/gpu"
 	"github.com/zarrfs/zarrfs/internal/gpu/cuda"
+	"github.com/zarrfs/zarrfs/internal/gpu/kernels"
 	"github.com/zarrfs/zarrfs/internal/gpu/wire"
 	"github.com/zarrfs/zarrfs/internal/gpu/worker"
 )
@@ -34,6 +36,7 @@ const (
 	WrongByte         // success, with one wrong byte
 	ShortOutput       // success, with a short length
 	Overrun           // success, with a write past the end of the last stream
+	Refusal           // a status other than success, with the right bytes
 )
 
 // deadline is one that a busy machine cannot make the fake miss.
@@ -47,6 +50,8 @@ type GPU struct {
 	// Fault, if set before use, chooses what each nvCOMP call does. It is not
 	// asked about a worker's self-test.
 	Fault func(b cuda.Batch) Fault
+	// Screen, if set before use, stands for the screens. By default a library decides.
+	Screen func(format codec.Format, src []byte, op kernels.Screen) bool
 	// Full makes allocations for batches fail.
 	Full atomic.Bool
 	// Imports counts the exported buffers that workers have open.

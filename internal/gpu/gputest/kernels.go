@@ -16,7 +16,11 @@ func (s *stream) Launch(kernel string, x, y, threads int, a, b cuda.Ptr) error {
 	run := map[string]func(ops, other cuda.Ptr, count int64){
 		kernels.CopyKernel: s.copy, kernels.RearrangeKernel: s.rearrange, kernels.SumKernel: s.sum,
 	}[kernel]
-	if run == nil || x < 1 || y < 1 || y > 65535 || threads != kernels.Threads {
+	size := kernels.Threads
+	if run == nil {
+		run, size = s.screenKernel(kernel), kernels.Team
+	}
+	if run == nil || x < 1 || y < 1 || y > 65535 || threads != size {
 		return fmt.Errorf("invalid launch of %q on %d x %d blocks of %d", kernel, x, y, threads)
 	}
 	s.queued = append(s.queued, func() { run(a, b, int64(x)) })

@@ -3,6 +3,7 @@ package gputest
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 
@@ -18,7 +19,9 @@ const cannotDecompress = 12
 
 // Like nvCOMP, these neither write nor check zstd's checksum.
 var (
-	zstdReader = sync.OnceValues(func() (*zstd.Decoder, error) { return zstd.NewReader(nil, zstd.IgnoreChecksum(true)) })
+	zstdReader = sync.OnceValues(func() (*zstd.Decoder, error) {
+		return zstd.NewReader(nil, zstd.IgnoreChecksum(true), zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxWindow(1<<31))
+	})
 	zstdWriter = sync.OnceValues(func() (*zstd.Encoder, error) { return zstd.NewWriter(nil, zstd.WithEncoderCRC(false)) })
 )
 
@@ -57,19 +60,19 @@ func (c *compressor) Run(b cuda.Batch, on cuda.Stream) error {
 			mustAlign(inputs[i], inAlign)
 			mustAlign(outputs[i], outAlign)
 			result, err := convert(b, c.bytes(inputs[i], inputSizes[i]), capacities[i])
-			sizes[i], statuses[i] = int64(copy(c.bytes(outputs[i], capacities[i]), result)), 0
-			if err != nil || int64(len(result)) > capacities[i] {
-				statuses[i] = cannotDecompress
+			if err != nil {
+				panic(fault{fmt.Errorf("nvCOMP's behaviour is undefined: %w", err)})
 			}
+			sizes[i], statuses[i] = int64(copy(c.bytes(outputs[i], capacities[i]), result)), 0
 		}
 		if c.gpu.Fault != nil && !c.selfTesting() {
-			c.misbehave(c.gpu.Fault(b), outputs[b.Count-1], &sizes[b.Count-1])
+			c.misbehave(c.gpu.Fault(b), outputs[b.Count-1], &sizes[b.Count-1], &statuses[b.Count-1])
 		}
 	})
 	return nil
 }
 
-func (c *compressor) misbehave(how Fault, output cuda.Ptr, size *int64) {
+func (c *compressor) misbehave(how Fault, output cuda.Ptr, size *int64, status *int32) {
 	switch how {
 	case None:
 	case Crash:
@@ -80,6 +83,8 @@ func (c *compressor) misbehave(how Fault, output cuda.Ptr, size *int64) {
 		c.bytes(output.Add(*size/2), 1)[0] ^= 0x55
 	case ShortOutput:
 		*size--
+	case Refusal:
+		*status = cannotDecompress
 	case Overrun:
 		clear(c.bytes(output.Add(*size), 16))
 	}
@@ -87,25 +92,40 @@ func (c *compressor) misbehave(how Fault, output cuda.Ptr, size *int64) {
 
 func convert(b cuda.Batch, src []byte, capacity int64) ([]byte, error) {
 	switch {
-	case b.Format == codec.Deflate:
-		return io.ReadAll(io.LimitReader(flate.NewReader(bytes.NewReader(src)), capacity+1))
+	case !b.Compress:
+		return decompress(b.Format, src, capacity)
 	case b.Format == codec.LZ4:
-		dst, convert := make([]byte, capacity), lz4.UncompressBlock
-		if b.Compress {
-			convert = new(lz4.Compressor).CompressBlock
-		}
-		n, err := convert(src, dst)
+		dst := make([]byte, capacity)
+		n, err := new(lz4.Compressor).CompressBlock(src, dst)
 		return dst[:n], err
-	case b.Compress:
-		w, err := zstdWriter()
-		if err != nil {
-			return nil, err
-		}
-		return w.EncodeAll(src, nil), nil
 	}
-	r, err := zstdReader()
+	w, err := zstdWriter()
 	if err != nil {
 		return nil, err
 	}
-	return r.DecodeAll(src, nil)
+	return w.EncodeAll(src, nil), nil
+}
+
+// decompress fails unless all of src decodes to exactly size bytes.
+func decompress(format codec.Format, src []byte, size int64) (dst []byte, err error) {
+	switch dst = make([]byte, size); format {
+	case codec.Deflate:
+		input := bytes.NewReader(src)
+		if dst, err = io.ReadAll(io.LimitReader(flate.NewReader(input), size+1)); err == nil && input.Len() > 0 {
+			err = errors.New("bytes follow the stream")
+		}
+	case codec.LZ4:
+		var n int
+		n, err = lz4.UncompressBlock(src, dst)
+		dst = dst[:n]
+	default:
+		var r *zstd.Decoder
+		if r, err = zstdReader(); err == nil {
+			dst, err = r.DecodeAll(src, dst[:0])
+		}
+	}
+	if err == nil && int64(len(dst)) != size {
+		err = fmt.Errorf("a stream has %d bytes, not %d", len(dst), size)
+	}
+	return dst, err
 }

@@ -1,9 +1,6 @@
 // The operations are described in kernels.go. Run `go generate` after a change.
 
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned int u32;
-typedef unsigned long long u64;
+#include "screens.cuh"
 
 constexpr u32 THREADS = 256;
 

@@ -2,7 +2,7 @@
 //
 // Each kernel takes a table of operations, so one launch serves a whole batch.
 // Block column x runs operation x, and the blocks of a column share its bytes.
-// The structs here and in kernels.cu must agree.
+// The structs here and in the CUDA sources must agree.
 //
 // The PTX is committed so that a build needs only Go. It is made by CUDA 12.0's
 // nvcc, because a driver cannot load PTX that is newer than itself.
@@ -14,15 +14,18 @@ import (
 	"github.com/zarrfs/zarrfs/internal/gpu/cuda"
 )
 
-//go:generate nvcc --ptx -O3 -arch=compute_70 -o kernels.ptx kernels.cu
+//go:generate nvcc --ptx -O3 -std=c++17 -arch=compute_70 -o kernels.ptx kernels.cu
 
 // PTX is kernels.cu, compiled.
 //
 //go:embed kernels.ptx
 var PTX string
 
-// Threads is the size of every kernel's blocks.
-const Threads = 256
+// The sizes of blocks.
+const (
+	Threads = 256
+	Team    = 64 // for the screens
+)
 
 // The kernels, and their two parameters.
 const (
@@ -30,6 +33,29 @@ const (
 	RearrangeKernel = "rearrange" // []Rearrange, unused
 	SumKernel       = "sum"       // []Sum, a uint32 result for each; one block an operation
 )
+
+// The screens take []Screen, and a uint32 for each that they set to 1 if the stream
+// is sound: the CPU would decode it to its size, leaving any checksum aside. They
+// follow every code of a stream but write no output, and are safe on any bytes that
+// codec.Chain.Plan lets through. Each has one block an operation.
+const (
+	ScreenLZ4Kernel     = "screen_lz4"
+	ScreenDeflateKernel = "screen_deflate"
+	ScreenZstdKernel    = "screen_zstd"
+	// SummariseZstdKernel runs before that one, with any number of blocks an operation.
+	SummariseZstdKernel = "summarise_zstd"
+)
+
+// Screen is a stream of Size bytes that should decode to Decoded. For zstd, Summaries
+// is room for SummarySize bytes for each of its Blocks.
+type Screen struct {
+	Src                   cuda.Ptr
+	Size, Decoded, Blocks int64
+	Summaries             cuda.Ptr
+}
+
+// SummarySize is that of what is noted about a zstd block.
+const SummarySize = 36
 
 // Copy moves runs of bytes, repeated along Rank dimensions that start at index
 // FirstDim, innermost first. It moves Word bytes at a time, which must divide

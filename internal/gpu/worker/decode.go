@@ -23,6 +23,7 @@ type decoding struct {
 	guardAt cuda.Ptr
 
 	before     copies // guards, stored streams, and inputs that need aligning
+	screens    screens
 	streams    formats
 	sums       []kernels.Sum
 	wantSums   []uint32
@@ -78,6 +79,7 @@ func (d *decoding) decompress(job wire.Job) cuda.Ptr {
 				dst = d.guarded(s.DstLen)
 				d.after.addRun(home, dst, s.DstLen)
 			}
+			d.screens.add(src, s)
 			d.streams[s.Format].add(d.aligned(src, s.SrcLen, inAlign, &d.before), s.SrcLen, dst, s.DstLen)
 		}
 		if s.Checksum != codec.NoChecksum {
@@ -137,6 +139,7 @@ func (d *decoding) deliver(job wire.Job, chunk cuda.Ptr) error {
 func (d *decoding) emit() error {
 	d.transfer(&d.uploads)
 	d.copy(&d.before)
+	d.screen(&d.screens)
 	checkStatuses, err := d.call(&d.streams, false)
 	if err != nil {
 		return err

@@ -1,9 +1,10 @@
 // Package worker is the process that talks to CUDA. It serves the protocol of
 // package wire.
 //
-// Nothing leaves the worker's own device memory until the whole batch has passed
-// its checks, and any anomaly fails the whole batch: a stream that nvCOMP
-// misread may have damaged its neighbours.
+// nvCOMP sees a batch only once every stream in it has passed its screen. Nothing
+// leaves the worker's own device memory until the whole batch has passed its
+// checks, and any anomaly fails the whole batch: a stream that nvCOMP misread may
+// have damaged its neighbours.
 package worker
 
 import (
