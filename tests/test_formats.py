@@ -143,7 +143,12 @@ def test_a_null_fill_value_is_zarr_pythons(mount, tmp_path):
     types = ["M8[s]", ">M8[ns]", "m8[ms]", "?", "i4", "f4", "c8", "S3", "U2", "V3", "M8[s],f4"]
     arrays = [
         zarr.create_array(
-            tmp_path / str(i), shape=(4,), chunks=(2,), dtype=np.dtype(t), fill_value=None, zarr_format=2
+            tmp_path / str(i),
+            shape=(4,),
+            chunks=(2,),
+            dtype=np.dtype(t),
+            fill_value=None,
+            zarr_format=2,
         )
         for i, t in enumerate(types)
     ]

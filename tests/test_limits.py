@@ -36,7 +36,9 @@ def test_the_lowest_limit_that_is_accepted_suffices(cli, limited, tmp_path, opti
     store, mounted = tmp_path / "store", tmp_path / "mnt"
     values = np.random.default_rng(0).integers(0, 9, 64 * MIB, dtype="u1")
     zarr.create_array(store / "dense", data=values, chunks=(MIB,))
-    sparse = zarr.create_array(store / "sparse", shape=(600, 2 * MIB), chunks=(1, 2 * MIB), dtype="u1")
+    sparse = zarr.create_array(
+        store / "sparse", shape=(600, 2 * MIB), chunks=(1, 2 * MIB), dtype="u1"
+    )
     zarr.create_array(store / "huge", shape=(1024 * MIB,), chunks=(1024 * MIB,), dtype="u1")
 
     mib = too_low

@@ -35,7 +35,7 @@ func (c *Catalog) Children(ctx context.Context, path string) ([]*Node, error) {
 	err = each(ctx, len(paths), func(ctx context.Context, i int) (err error) {
 		switch nodes[i], err = c.lookup(ctx, paths[i], parent.Format); {
 		case err == nil, errors.Is(err, store.ErrNotFound):
-		case c.isPermanent(ctx, err):
+		case c.IsPermanent(ctx, err):
 			nodes[i] = &Node{Path: paths[i], IsArray: true, Err: err, Summary: zarr.Summary{Error: err.Error()}}
 		default:
 			return err
@@ -49,9 +49,9 @@ func (c *Catalog) Children(ctx context.Context, path string) ([]*Node, error) {
 	return slices.DeleteFunc(nodes, func(n *Node) bool { return n == nil }), nil
 }
 
-// isPermanent reports whether an error is the fault of one path, which must not
+// IsPermanent reports whether an error is the fault of one path, which must not
 // hide its siblings, rather than of a connection, which must not hide the path.
-func (c *Catalog) isPermanent(ctx context.Context, err error) bool {
+func (c *Catalog) IsPermanent(ctx context.Context, err error) bool {
 	return ctx.Err() == nil && (!c.remote || c.isDenied(err))
 }
 

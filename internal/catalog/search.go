@@ -52,7 +52,7 @@ type search struct {
 
 // pass returns an error only if it ends the search.
 func (s *search) pass(ctx context.Context, err error) error {
-	if err == nil || !s.isPermanent(ctx, err) {
+	if err == nil || !s.IsPermanent(ctx, err) {
 		return err
 	}
 	s.obstacle = cmp.Or(s.obstacle, err)

@@ -24,13 +24,16 @@ func Members(ctx context.Context, c *catalog.Catalog, dir *catalog.Node) ([]*cat
 	return c.Children(ctx, dir.Path)
 }
 
-// GroupAttributes returns a directory's attributes. The one that stands for a
-// store that is one array has none.
-func GroupAttributes(dir *catalog.Node) zarr.Attributes {
-	if dir.IsArray {
-		return nil
+// GroupAttributes returns a directory's attributes, or why they are unknown. The
+// one that stands for a root array has none: they are the array's.
+func GroupAttributes(dir *catalog.Node) (zarr.Attributes, error) {
+	switch {
+	case dir.IsArray:
+		return nil, nil
+	case dir.Attributes == nil && dir.Err != nil:
+		return nil, fmt.Errorf("the attributes of group %q cannot be read: %w", displayPath(dir), dir.Err)
 	}
-	return dir.Attributes
+	return dir.Attributes, nil
 }
 
 // OmittedAttribute is the attribute in which a view of a group lists its Omissions.

@@ -22,6 +22,11 @@ const (
 	valueLoaders = 4
 )
 
+// FetchError is a failure to get a chunk from the store, and not to decode it.
+type FetchError struct{ error }
+
+func (e FetchError) Unwrap() error { return e.error }
+
 // EachValue calls visit with the C-order index and JSON text of count elements
 // of a variable-length array, from first on. It decodes each chunk once, so the
 // calls come one at a time but in no order. visit must not change the text.
@@ -56,7 +61,7 @@ func EachValue(ctx context.Context, src Source, array *catalog.Node, first, coun
 			stored, err := src.Stored(loading, array, chunk)
 			missing := errors.Is(err, store.ErrNotFound)
 			if err != nil && !missing {
-				return err
+				return FetchError{err}
 			}
 			visiting.Lock()
 			defer visiting.Unlock()

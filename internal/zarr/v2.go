@@ -40,8 +40,10 @@ func ParseArrayV2(zarray, zattrs []byte) Metadata {
 
 func (m *Metadata) readAttributesV2(zattrs []byte) {
 	if zattrs != nil {
-		var err error
-		m.Attributes, err = newParser(zattrs).document("")
+		attributes, err := newParser(zattrs).document("")
+		if err == nil {
+			m.Attributes = attributes
+		}
 		m.finish(AttributesV2, err)
 	}
 }

@@ -55,6 +55,8 @@ def test_metadata(cube):
     array, model = cube
     assert (array.shape, array.dtype, array.chunks) == (model.shape, model.dtype, (5, 4, 7))
     assert array.attrs == {"units": "K", "levels": [1, 2]}
+    with pytest.raises(TypeError):
+        array.attrs["units"] = "C"
     assert (array.ndim, array.size, array.nbytes, len(array)) == (3, model.size, model.nbytes, 23)
     assert_same(np.asarray(array), model)
 

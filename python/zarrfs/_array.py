@@ -8,8 +8,9 @@ import importlib
 import math
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
+from types import MappingProxyType
 from typing import Any, Generic, Literal, TypeVar, cast, overload
 
 import numpy as np
@@ -65,7 +66,12 @@ class Array(Generic[Result]):
         self.dtype = _dtype(description)
         self._type_name: str = description["extension"] or str(self.dtype)
         self.chunks: tuple[Any, ...] = _tuples(metadata["chunks"])
-        self.attrs: dict[str, Any] = metadata["attributes"] or {}
+        self._attrs: dict[str, Any] = metadata["attributes"] or {}
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """The attributes. They are read-only, since a change would not be stored."""
+        return MappingProxyType(self._attrs)
 
     @property
     def ndim(self) -> int:

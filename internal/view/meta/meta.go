@@ -30,7 +30,11 @@ var Group = view.Kind{
 	OfGroup: true,
 	Applies: view.Always,
 	Build: func(_ context.Context, _ view.Env, n *catalog.Node) (view.File, error) {
-		return document(n, view.GroupAttributes(n))
+		attributes, err := view.GroupAttributes(n)
+		if err != nil {
+			return nil, err
+		}
+		return document(n, attributes)
 	},
 }
 

@@ -50,3 +50,12 @@ func TestRootArrayKeepsItsAttributes(t *testing.T) {
 		t.Errorf("the type is not readable in %s", text)
 	}
 }
+
+func TestBrokenAttributesAreNotShownAsNone(t *testing.T) {
+	s := viewtest.New(t)
+	s.Group("g", `{"a": `)
+	env, n := s.Open("g")
+	if _, err := Group.Build(t.Context(), env, n); err == nil || !strings.Contains(err.Error(), ".zattrs") {
+		t.Errorf("got %v", err)
+	}
+}

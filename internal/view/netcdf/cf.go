@@ -55,7 +55,7 @@ func (v *variable) convertAttribute(a zarr.Attribute) (hdf5.Value, error) {
 	case a.Name == "missing_value":
 		return v.convertMissing(a)
 	case a.Name == "scale_factor", a.Name == "add_offset", strings.HasPrefix(a.Name, "_Quantize"):
-		if value, ok := numbers(asList(a.Value)); ok && value.Shape[0] == 1 {
+		if value, ok := oneNumber(a.Value); ok {
 			return value, nil
 		}
 		return hdf5.Value{}, errNotNumber
@@ -63,6 +63,11 @@ func (v *variable) convertAttribute(a zarr.Attribute) (hdf5.Value, error) {
 		return hdf5.Value{}, errors.New("the strings are UTF-8")
 	}
 	return convertPlain(a)
+}
+
+func oneNumber(v any) (hdf5.Value, bool) {
+	value, ok := numbers(asList(v))
+	return value, ok && value.Shape[0] == 1
 }
 
 func (v *variable) convertFill(value any) (hdf5.Value, error) {

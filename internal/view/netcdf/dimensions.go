@@ -2,6 +2,7 @@ package netcdf
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
@@ -37,13 +38,20 @@ type scope struct {
 
 // plan fills in a group and those below it.
 func (p *planner) plan(ctx context.Context, g *group) {
-	g.attributes = p.convertAttributes(g.node, withoutBookkeeping(view.GroupAttributes(g.node)), convertPlain)
+	attributes, err := view.GroupAttributes(g.node)
+	if err != nil {
+		p.omitted.Node(g.node, err)
+	}
+	g.attributes = p.convertAttributes(g.node, withoutBookkeeping(attributes), convertPlain)
 	for _, n := range g.members {
 		if !n.IsArray {
 			continue
 		}
 		if v, err := p.newVariable(ctx, n); err != nil {
 			p.omitted.Node(n, err)
+			if _, unfetched := errors.AsType[view.FetchError](err); unfetched && !p.env.Catalog.IsPermanent(ctx, err) {
+				p.failure = err
+			}
 		} else {
 			g.variables = append(g.variables, v)
 		}

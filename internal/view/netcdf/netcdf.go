@@ -46,6 +46,9 @@ type planner struct {
 	mapped     []*variable // those whose elements stay in the store
 	size       int64       // of those elements
 	strings    stringBudget
+	// failure is a store's, and may pass. A file that lacked a member for such a
+	// reason would be taken for the whole group.
+	failure error
 }
 
 func build(ctx context.Context, env view.Env, dir *catalog.Node) (view.File, error) {
@@ -55,7 +58,7 @@ func build(ctx context.Context, env view.Env, dir *catalog.Node) (view.File, err
 		return nil, err
 	}
 	p.plan(ctx, root)
-	if err := ctx.Err(); err != nil {
+	if err := cmp.Or(ctx.Err(), p.failure); err != nil {
 		return nil, err // or an interruption would pass for unreadable members
 	}
 	if omitted := p.omitted.Report(env.Log, dir, extension); omitted != "" {

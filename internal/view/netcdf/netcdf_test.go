@@ -112,7 +112,8 @@ func TestDimensionNames(t *testing.T) {
 
 func TestOmissionsAreNamed(t *testing.T) {
 	s := viewtest.New(t)
-	s.Array("good", "<f4", `{"NAME": 1, "scale_factor": "big", "fine": 2}`, 2)
+	s.Array("good", "<f4", `{"NAME": 1, "scale_factor": null, "fine": 2}`, 2)
+	s.Array("packed", "<i2", `{"scale_factor": "0.01"}`, 2)
 	s.Array("complex", "<c8", "{}", 2)
 	s.Array("months", "<M8[M]", "{}", 2)
 	s.Array("unreadable", "<q7", "{}", 2)
@@ -122,12 +123,12 @@ func TestOmissionsAreNamed(t *testing.T) {
 		s.Array(fmt.Sprint("vast", i), "|u1", "{}", 1<<60)
 	}
 	f := open(s, "")
-	for _, name := range []string{"NAME", "scale_factor", "/complex", "/months", "/unreadable", "/many", "/nul", "/vast3"} {
+	for _, name := range []string{"NAME", "scale_factor", "/packed", "/complex", "/months", "/unreadable", "/many", "/nul", "/vast3"} {
 		if !strings.Contains(f.omitted(), name) || !strings.Contains(s.Log.String(), name) {
 			t.Errorf("%s is not named in both\n%s\nand\n%s", name, f.omitted(), &s.Log)
 		}
 	}
-	if lines := strings.Count(f.omitted(), "\n") + 1; lines != 8 || f.object("good").attributes["fine"] == nil {
+	if lines := strings.Count(f.omitted(), "\n") + 1; lines != 9 || f.object("good").attributes["fine"] == nil {
 		t.Errorf("too much is left out:\n%s", f.omitted())
 	}
 }

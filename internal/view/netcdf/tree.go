@@ -13,6 +13,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/hdf5"
 )
@@ -41,6 +42,7 @@ type group struct {
 	parent  *group
 	members []*catalog.Node // sorted by name
 	err     error           // why the members are unknown
+	failed  bool            // err may pass
 	groups  []*group
 
 	attributes []hdf5.Attribute
@@ -62,6 +64,9 @@ func (p *planner) explore(ctx context.Context, dir *catalog.Node) (*group, error
 		}
 		level = p.subGroups(level, &groupsLeft)
 		p.readMembers(ctx, level, &membersLeft)
+		if i := slices.IndexFunc(level, func(g *group) bool { return g.failed }); i >= 0 {
+			return nil, level[i].err
+		}
 		level = slices.DeleteFunc(level, func(g *group) bool {
 			if g.err != nil {
 				p.omitted.Node(g.node, g.err)
@@ -131,6 +136,8 @@ func (p *planner) readMembers(ctx context.Context, groups []*group, left *int) {
 	concurrently(len(groups), func(i int) {
 		if g := groups[i]; g.err == nil {
 			g.members, g.err = view.Members(ctx, p.env.Catalog, g.node)
+			g.failed = g.err != nil && !p.env.Catalog.IsPermanent(ctx, g.err) &&
+				!errors.Is(g.err, store.ErrNoListing) && !errors.Is(g.err, store.ErrNotFound)
 		}
 	})
 	for i, g := range groups {

@@ -35,6 +35,14 @@ func (p *planner) newVariable(ctx context.Context, n *catalog.Node) (*variable, 
 	if err := checkMemberName(n.Name()); err != nil {
 		return nil, err
 	}
+	for _, name := range []string{"scale_factor", "add_offset"} {
+		// Without it, readers would take packed numbers for the values.
+		if value, _ := n.Attributes.Get(name); value != nil {
+			if _, ok := oneNumber(value); !ok {
+				return nil, fmt.Errorf("its %s is not a number", name)
+			}
+		}
+	}
 	v := &variable{node: n, axes: axesOf(a.Shape, dimensionNames(n))}
 	v.Shape = slices.Clone(a.Shape)
 	var err error

@@ -4,6 +4,7 @@ package nrrd
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -11,9 +12,11 @@ import (
 	"unicode"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/ome"
 	"github.com/zarrfs/zarrfs/internal/view/raw"
+	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // MaxRank is NRRD's limit on dimensions.
@@ -27,7 +30,37 @@ var typeNames = map[string]string{
 }
 
 // Kind is NAME.nhdr.
-var Kind = view.Kind{Name: "nhdr", Applies: applies, Build: build, Inputs: ome.Ancestors}
+var Kind = view.Kind{Name: "nhdr", Applies: applies, Build: build, Inputs: inputs}
+
+func inputs(ctx context.Context, c *catalog.Catalog, n *catalog.Node) ([]*catalog.Node, error) {
+	if err := checkUnmistakable(ctx, c, n); err != nil {
+		return nil, err
+	}
+	return ome.Ancestors(ctx, c, n)
+}
+
+// checkUnmistakable refuses the header of ΔT if there is a T. pynrrd drops all but
+// ASCII from the name of the data file, and would read the other array.
+func checkUnmistakable(ctx context.Context, c *catalog.Catalog, n *catalog.Node) error {
+	ascii := strings.Map(func(r rune) rune {
+		if r > unicode.MaxASCII {
+			return -1
+		}
+		return r
+	}, n.Name())
+	if ascii == n.Name() {
+		return nil
+	}
+	for _, name := range []string{ascii, strings.TrimSpace(ascii)} {
+		other, err := c.Lookup(ctx, store.Join(zarr.Parent(n.Path), name))
+		if err == nil && other.IsArray {
+			return fmt.Errorf("pynrrd would read %q for %q, since it drops all but ASCII from a name", name, n.Name())
+		} else if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+	}
+	return nil
+}
 
 func applies(n *catalog.Node) bool {
 	if !view.HasElements(n) {
@@ -40,6 +73,9 @@ func applies(n *catalog.Node) bool {
 }
 
 func build(ctx context.Context, env view.Env, n *catalog.Node) (view.File, error) {
+	if err := checkUnmistakable(ctx, env.Catalog, n); err != nil {
+		return nil, err
+	}
 	image, err := ome.Describe(ctx, env.Catalog, n)
 	if err != nil {
 		return nil, err

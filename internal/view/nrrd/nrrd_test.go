@@ -37,3 +37,17 @@ data file: a.raw
 		}
 	}
 }
+
+func TestNoHeaderThatCouldMislead(t *testing.T) {
+	s := viewtest.New(t)
+	s.Group("broken", `{"multiscales": [`)
+	for _, path := range []string{"T", "ΔT", "Δp", "broken/0"} {
+		s.Array(path, "<f4", "{}", 7)
+	}
+	for path, refused := range map[string]bool{"T": false, "ΔT": true, "Δp": false, "broken/0": true} {
+		env, n := s.Open(path)
+		if _, err := Kind.Build(t.Context(), env, n); (err != nil) != refused {
+			t.Errorf("%s: got %v", path, err)
+		}
+	}
+}

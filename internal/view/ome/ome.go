@@ -14,6 +14,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
@@ -51,7 +52,11 @@ func Describe(ctx context.Context, c *catalog.Catalog, array *catalog.Node) (Ima
 	}
 	groups, err := Ancestors(ctx, c, array)
 	for _, group := range groups {
-		if image.read(group.Attributes, array.Path[len(group.Path):]) {
+		attributes, err := view.GroupAttributes(group)
+		if err != nil {
+			return image, err // they may give the axes another order or scale
+		}
+		if image.read(attributes, array.Path[len(group.Path):]) {
 			break
 		}
 	}

@@ -102,7 +102,11 @@ func selectArrays(members []*catalog.Node, omitted *view.Omissions) (arrays []*c
 // attributeTexts gives what is not a string as JSON: metadata holds only strings.
 func attributeTexts(dir *catalog.Node, omitted *view.Omissions) map[string]string {
 	texts, left := map[string]string{}, MaxMetadata
-	for _, a := range view.GroupAttributes(dir) {
+	attributes, err := view.GroupAttributes(dir)
+	if err != nil {
+		omitted.Node(dir, err)
+	}
+	for _, a := range attributes {
 		var err error
 		text, isString := a.Value.(string)
 		if !isString {
