@@ -30,7 +30,7 @@ AXES = {
 HEADERS = [
     np.zeros(()),
     np.zeros((0, 3), "U3"),
-    np.zeros((1,) * 30, "M8[10ms]"),
+    np.full((1,) * 30, "NaT", "M8[10ms]"),
     np.zeros(2, [("é", "f4"), ("it's", "S2")]),
     np.zeros(2, [("温度", "f4")]),
     np.zeros(1, [("x" * 70_000, "u1")]),
