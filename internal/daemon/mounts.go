@@ -35,10 +35,11 @@ var (
 
 // Mount is a zarrfs entry in the mount table.
 type Mount struct {
-	Dir    string
-	source string
-	device string // major:minor
-	owner  int
+	Dir      string
+	source   string
+	device   string // major:minor
+	owner    int
+	writable bool
 }
 
 type table []*mountinfo.Info
@@ -135,6 +136,7 @@ func Find(dir string) (Mount, error) {
 	}
 	m := Mount{Dir: resolved, source: entry.Source, device: deviceOf(entry)}
 	for option := range strings.SplitSeq(entry.VFSOptions, ",") {
+		m.writable = m.writable || option == "rw"
 		if id, ok := strings.CutPrefix(option, "user_id="); ok {
 			m.owner, err = strconv.Atoi(id)
 		}
