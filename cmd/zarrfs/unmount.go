@@ -31,7 +31,7 @@ succeed, such as after space is freed. A dead mount is cleaned up.`,
 		Args: operands,
 		RunE: func(_ *cobra.Command, args []string) error { return unmount(args[0], force) },
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "unmount even if the mount is busy or unsaved data will be lost")
+	cmd.Flags().BoolVar(&force, "force", false, "unmount even if the mount is busy, or data cannot be saved")
 	return cmd
 }
 
@@ -77,7 +77,7 @@ func explainUnsaved(err error) error {
 	}
 	details := slices.Clone(unsaved.What)
 	if unsaved.StillMounted {
-		details = append(details, "Remove the cause and unmount again, or drop the data with --force.")
+		details = append(details, "Remove the cause and unmount again, or use --force, which moves the data to the scratch directory.")
 	}
 	return withCode(exitUnsaved, err, details...)
 }

@@ -43,6 +43,8 @@ type Mounted interface {
 	Retryable() bool
 	// Status never waits for the store.
 	Status() Status
+	// Unsaved is that part of Status, and can be asked after Close too.
+	Unsaved() []string
 	// Close ends the file system. Requests may still arrive unless idle is true.
 	Close(ctx context.Context, idle bool) error
 }
@@ -203,8 +205,9 @@ func (d *Daemon) finish() reply {
 	}
 
 	status := d.fs.Status()
-	outcome := reply{Ended: true, Unsaved: status.Unsaved, Warnings: status.Warnings}
-	switch err := d.close(); {
+	err := d.close()
+	outcome := reply{Ended: true, Unsaved: d.fs.Unsaved(), Warnings: status.Warnings}
+	switch {
 	case err == nil:
 	case status.Writable: // a zip file is written last of all
 		outcome.Unsaved = append(outcome.Unsaved, "closing the store: "+err.Error())

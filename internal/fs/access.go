@@ -15,20 +15,26 @@ const (
 )
 
 // restrict sets the owner of a file that shows the nodes at some paths, and
-// narrows its mode. In a mount that others can enter, the file has the owner of
-// the first node in a local store, and lets nobody do more than all of them do.
+// narrows its mode: in a local store it lets nobody do more than all of them do, so
+// that copies made with cp -p or tar are as private. In a mount that others can
+// enter, the file has the owner of the first node.
 func (f *FS) restrict(out *fuse.Attr, paths ...string) {
 	out.Owner = f.owner
 	if !f.writable() {
 		out.Mode &^= writeBits
 	}
-	root := f.localRoot()
-	if !f.shared || root == "" {
-		out.Mode &^= writeBits &^ ownerBits
-		return
+	root, own := f.localRoot(), out.Mode&ownerBits
+	if root != "" {
+		f.restrictToStore(out, root, paths)
 	}
+	if !f.shared || root == "" {
+		out.Mode, out.Owner = own|out.Mode&^ownerBits&^writeBits, f.owner
+	}
+}
+
+func (f *FS) restrictToStore(out *fuse.Attr, root string, paths []string) {
 	var st syscall.Stat_t
-	if syscall.Stat(root, &st) == nil && st.Mode&syscall.S_IFMT == syscall.S_IFREG {
+	if f.isArchive(&st) {
 		// Whoever can read an archive can read all that it holds.
 		out.Owner = fuse.Owner{Uid: st.Uid, Gid: st.Gid}
 		out.Mode &= classesWith(st.Mode, readBits) & (st.Mode | searchBits)

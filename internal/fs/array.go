@@ -116,7 +116,7 @@ func (t *truncatedFiles) note(f *file) {
 
 func (f *file) isTruncated() bool {
 	s := f.Status()
-	return s.Phase == edit.Stored && !s.Complete() && f.version().Ended() == nil
+	return s.Phase == edit.Stored && (!s.Complete() || f.StoppedShort()) && f.version().Ended() == nil
 }
 
 // overtake precedes a write to a file. The array's other files must not take its

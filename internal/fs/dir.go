@@ -245,8 +245,14 @@ func (d *dirNode) Getattr(_ context.Context, _ gofs.FileHandle, out *fuse.AttrOu
 	return getattr(d, d.modified, out)
 }
 
-// Setattr accepts and ignores changes, which cp -p and rsync -a insist on.
-func (d *dirNode) Setattr(ctx context.Context, _ gofs.FileHandle, _ *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
+// Setattr changes who may read. It accepts and ignores the rest, which cp -p and
+// rsync -a insist on.
+func (d *dirNode) Setattr(ctx context.Context, _ gofs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
+	if mode, ok := in.GetMode(); ok && d.fs.writable() {
+		if errno := d.fs.report("change", d.path, d.fs.applyMode(d.path, mode)); errno != 0 {
+			return errno
+		}
+	}
 	return d.Getattr(ctx, nil, out)
 }
 

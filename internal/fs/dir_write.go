@@ -59,7 +59,7 @@ func (d *dirNode) checkVacant(ctx context.Context, path string) error {
 }
 
 // Create starts a new array if the name ends in .npy, and otherwise a staged file.
-func (d *dirNode) Create(request context.Context, name string, flags, _ uint32, out *fuse.EntryOut) (
+func (d *dirNode) Create(request context.Context, name string, flags, mode uint32, out *fuse.EntryOut) (
 	child *gofs.Inode, handle gofs.FileHandle, openFlags uint32, errno syscall.Errno,
 ) {
 	errno = d.alter("create", name, func(ctx context.Context, path string) error {
@@ -67,6 +67,7 @@ func (d *dirNode) Create(request context.Context, name string, flags, _ uint32, 
 		if err != nil {
 			return err
 		}
+		file.mode.Store(mode)
 		if caller, ok := fuse.FromContext(request); ok {
 			file.creator = caller.Owner
 		}
@@ -101,7 +102,7 @@ func (d *dirNode) newFile(ctx context.Context, name string) (*file, error) {
 }
 
 // Mkdir makes a group.
-func (d *dirNode) Mkdir(_ context.Context, name string, _ uint32, out *fuse.EntryOut) (child *gofs.Inode, errno syscall.Errno) {
+func (d *dirNode) Mkdir(_ context.Context, name string, mode uint32, out *fuse.EntryOut) (child *gofs.Inode, errno syscall.Errno) {
 	errno = d.alter("mkdir", name, func(ctx context.Context, path string) error {
 		if d.fs.pending.get(path+"."+npyKind) != nil {
 			return refuse(syscall.EEXIST, "an array of that name is being made")
@@ -114,8 +115,9 @@ func (d *dirNode) Mkdir(_ context.Context, name string, _ uint32, out *fuse.Entr
 		if err != nil {
 			return err
 		}
+		err = d.fs.applyFirstMode(path, mode)
 		child = d.adopt(ctx, d.fs.newDir(group), out)
-		return nil
+		return err
 	})
 	return child, errno
 }

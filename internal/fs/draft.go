@@ -24,6 +24,7 @@ const zeroBufferSize = 1 << 20
 // big-endian or in Fortran order. It stays that file's body after publication.
 type draft struct {
 	body
+	file    *file
 	entry   *arrays.Draft
 	layout  reorder.Layout
 	reached atomic.Int64 // the file has only ever had zeros from here on
@@ -39,6 +40,7 @@ func (f *FS) drafter(path string, file *file) edit.DraftFunc {
 		}
 		d := &draft{
 			body:   body{entry.Version},
+			file:   file,
 			entry:  entry,
 			layout: reorder.Layout{Type: info.Type, Shape: info.Shape, Fortran: info.Fortran},
 		}
@@ -147,12 +149,22 @@ func (d *draft) lend(ctx context.Context, r *arrays.Reader, p []byte, off int64,
 	}, p, off)
 }
 
+// ReadAt implements edit.Draft.
+func (d *draft) ReadAt(p []byte, off int64) error {
+	r := d.NewReader()
+	defer r.Close()
+	return d.lend(context.Background(), r, p, off, nil)
+}
+
 // Commit implements edit.Body.
 func (d *draft) Commit(int64, int64) error { return d.body.Commit(0, d.Meta.Size()) }
 
 // Publish implements edit.Draft.
 func (d *draft) Publish() error {
-	err := d.Commit(0, 0)
+	err := d.file.fs.checkArchiveMode(d.file.mode.Load())
+	if err == nil {
+		err = d.Commit(0, 0)
+	}
 	if err == nil {
 		err = d.entry.Publish(context.Background())
 	}

@@ -35,7 +35,8 @@ type file struct {
 	modified atomic.Int64 // while it has no stored array, in Unix nanoseconds
 	dated    atomic.Bool  // a program has set that since the last write
 	creator  fuse.Owner
-	links    atomic.Int64 // its name and its handles
+	mode     atomic.Uint32 // as its creator, or a chmod, has asked
+	links    atomic.Int64  // its name and its handles
 	openers  openers
 	given    pages.Given
 	joining  atomic.Pointer[string] // see join
@@ -47,6 +48,7 @@ func (f *FS) newFile(path string, inode uint64) *file {
 	file.path.Store(&path)
 	file.modified.Store(time.Now().UnixNano())
 	file.links.Store(1)
+	file.mode.Store(0o666)
 	return file
 }
 
@@ -123,7 +125,7 @@ func (n *fileNode) attr(out *fuse.Attr) {
 	if status.Phase != edit.Stored {
 		out.Blksize = maxRequestSize
 		f.fs.restrict(out, zarr.Parent(f.name()))
-		out.Mode, out.Owner = out.Mode&0o044|0o600, f.creator
+		out.Mode, out.Owner = out.Mode&f.mode.Load()&0o044|0o600, f.creator
 		return
 	}
 	stored := f.version()
@@ -136,13 +138,18 @@ func (n *fileNode) Getattr(ctx context.Context, _ gofs.FileHandle, out *fuse.Att
 	return getattr(n, n.file.lastModified(ctx), out)
 }
 
-// Setattr changes the length and, until the data changes or the mount ends, the modification time.
+// Setattr changes the length, who may read, and for a while the modification time.
 // It accepts and ignores the rest, which cp -p and shutil.copy insist on.
 func (n *fileNode) Setattr(ctx context.Context, handle gofs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
 	f := n.file
-	errno := f.fs.change("truncate", f.name(), func(ctx context.Context) error {
+	errno := f.fs.change("change", f.name(), func(ctx context.Context) error {
 		if !f.fs.writable() {
 			return errReadOnly
+		}
+		if mode, ok := in.GetMode(); ok {
+			if err := f.setMode(mode); err != nil {
+				return err
+			}
 		}
 		if size, ok := in.GetSize(); ok {
 			return f.truncate(ctx, handle, int64(size))

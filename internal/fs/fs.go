@@ -85,6 +85,9 @@ type FS struct {
 
 	arrays    *arrays.Table
 	truncated truncatedFiles
+	narrowed  narrowed
+	abandoned atomic.Pointer[[]loss] // the pending files that Close has ended
+	left      []string               // by earlier mounts
 	pending   pendingTable
 	sweeps    sweepTable
 	locks     locks.Table
@@ -116,6 +119,8 @@ func New(ctx context.Context, cfg Config) (*FS, error) {
 		listings:     newLRU[string, recentListing](maxListings),
 		retries:      newLRU[retry, uint64](maxRemembered),
 	}
+	f.narrowed.modes = map[string]uint32{}
+	f.abandoned.Store(new([]loss))
 	f.arrays = arrays.NewTable(arrays.Config{
 		Catalog: cfg.Catalog, Engine: cfg.Engine, Writes: cfg.Writes, Rescue: f.rescue, Log: cfg.Log, Stats: cfg.Stats,
 	})
@@ -127,6 +132,7 @@ func New(ctx context.Context, cfg Config) (*FS, error) {
 		return nil, err
 	}
 	f.root = root
+	f.findLeft()
 	f.logUnreadable(root)
 	if f.writable() && !root.IsArray && root.Format == 0 {
 		if err := f.startStore(ctx); err != nil {

@@ -26,6 +26,7 @@ type model struct {
 	length  int
 	handles []*modelHandle
 	failing bool
+	short   bool // elements were written since the file last had its full length
 }
 
 type modelHandle struct {
@@ -77,6 +78,7 @@ func (m *model) extend(h *modelHandle, n int) {
 		clear(m.bytes[m.length:n])
 		m.length = n
 	}
+	m.short = m.length < len(m.bytes)
 }
 
 // retry repeats a write that the store's failure has turned away.
@@ -131,7 +133,7 @@ func (m *model) read() {
 func (m *model) sync() {
 	if err := m.handle().Sync(); err == nil {
 		m.disk.want("a", m.bytes[m.header:])
-	} else if !m.failing || len(m.rig.fs.Unsaved()) == 0 {
+	} else if !m.failing || !m.rig.fs.Retryable() {
 		m.t.Fatalf("fsync: %v; unsaved: %q", err, m.rig.fs.Unsaved())
 	}
 }
@@ -158,10 +160,10 @@ func (m *model) close() {
 	if err := h.Close(); err != nil && !m.failing {
 		m.t.Fatalf("close: %v", err)
 	}
-	if len(m.handles) == 0 && !h.wrote {
+	if len(m.handles) == 0 && !h.wrote && !m.short {
 		m.length = len(m.bytes)
 	}
-	if len(m.handles) == 0 && len(m.rig.fs.Unsaved()) == 0 {
+	if len(m.handles) == 0 && !m.rig.fs.Retryable() {
 		m.disk.want("a", m.bytes[m.header:])
 	}
 }
@@ -178,12 +180,16 @@ func (m *model) remount() {
 	}
 	m.rig.fail(nil)
 	m.rig.fs.Drain(m.t.Context())
-	wantLines(m.t, m.rig.fs.Unsaved())
-	if warned := len(m.rig.fs.Warnings()) > 0; warned != (m.length < len(m.bytes)) {
+	if m.short {
+		wantLines(m.t, m.rig.fs.Unsaved(), "only partly overwritten")
+	} else {
+		wantLines(m.t, m.rig.fs.Unsaved())
+	}
+	if warned := len(m.rig.fs.Warnings()) > 0; warned != (m.length < len(m.bytes) && !m.short) {
 		m.t.Fatalf("with %d of %d bytes the warnings are %q", m.length, len(m.bytes), m.rig.fs.Warnings())
 	}
 	m.rig.unmount()
 	m.disk.want("a", m.bytes[m.header:])
-	m.rig, m.length, m.failing = m.disk.mount(), len(m.bytes), false
+	m.rig, m.length, m.failing, m.short = m.disk.mount(), len(m.bytes), false, false
 	m.rig.want(m.name, m.bytes)
 }

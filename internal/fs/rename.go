@@ -102,6 +102,9 @@ func (f *FS) replaceView(ctx context.Context, e entry, path string, file *file) 
 	if err := file.join(&node.Path); err != nil {
 		return err
 	}
+	if err := f.applyMode(v.Path, file.mode.Load()); err != nil {
+		return err
+	}
 	old := f.fileOf(v, e.kind.Name, path)
 	f.truncated.overtake(old)
 	if err := file.Replace(old.File); err != nil {
@@ -145,6 +148,7 @@ func (d *dirNode) moveArray(ctx context.Context, name string, to *dirNode, newNa
 	copied.File = edit.Stage(copied.keep)
 	copied.modified.Store(maker.lastModified(ctx).UnixNano())
 	copied.dated.Store(true)
+	copied.mode.Store(maker.mode.Load())
 	err = v.HandOver(func() error {
 		if err := export(ctx, v, copied.NewWriter()); err != nil {
 			return err

@@ -41,12 +41,23 @@ func (f *FS) losses() (losses []loss) {
 	for path, file := range f.pending.all() {
 		losses = append(losses, pendingLoss(path, file))
 	}
+	losses = slices.Concat(losses, f.shortOverwrites(), *f.abandoned.Load())
 	// An array leaves the first list only once it is on the second.
 	for _, b := range f.arrays.Backlogs() {
 		losses = append(losses, failedCommit(fmt.Sprintf("array %q has %d unsaved bytes", b.Array.Name(), b.Bytes), b.Err))
 	}
 	for _, text := range f.arrays.Lost() {
 		losses = append(losses, loss{text: text})
+	}
+	return losses
+}
+
+func (f *FS) shortOverwrites() (losses []loss) {
+	for _, file := range f.truncated.all() {
+		if s := file.Status(); file.StoppedShort() {
+			losses = append(losses, loss{text: fmt.Sprintf("%q is only partly overwritten: it has %d of %d bytes, and old data follows the new",
+				file.name(), s.Length, s.Size)})
+		}
 	}
 	return losses
 }
@@ -68,7 +79,7 @@ func pendingLoss(path string, f *file) loss {
 	if failure := s.Body.(*draft).failure.Load(); failure != nil {
 		err = *failure
 	}
-	return failedCommit(fmt.Sprintf("%q is not published yet", path), err)
+	return failedCommit(fmt.Sprintf("%q is not published yet", path)+kept, err)
 }
 
 func failedCommit(text string, err error) loss {
@@ -92,30 +103,59 @@ func (f *FS) Retryable() bool {
 	return slices.ContainsFunc(f.losses(), func(l loss) bool { return l.retryable })
 }
 
-// Warnings describes, a line each, what loses nothing but may surprise, such as
-// a truncated tail that kept its stored data.
+// maxLeftNamed is how many files of earlier mounts are named one by one.
+const maxLeftNamed = 20
+
+// findLeft says what earlier mounts of the store could not save.
+func (f *FS) findLeft() {
+	paths := f.rescue.Left()
+	for i, path := range paths {
+		text := fmt.Sprintf("an earlier mount could not save %q; take it, or remove it", path)
+		if i == maxLeftNamed {
+			text = fmt.Sprintf("and %d more such files", len(paths)-i)
+		}
+		f.cfg.Log.Warn(text)
+		if f.left = append(f.left, text); i == maxLeftNamed {
+			return
+		}
+	}
+}
+
+// Warnings describes, a line each, what loses nothing but may surprise.
 func (f *FS) Warnings() (lines []string) {
 	for _, file := range f.truncated.all() {
-		s := file.Status()
-		lines = append(lines, fmt.Sprintf("%q was truncated and has %d of %d bytes: the tail keeps its stored data",
-			file.name(), s.Length, s.Size))
+		if s := file.Status(); !file.StoppedShort() {
+			lines = append(lines, fmt.Sprintf("%q was truncated and has %d of %d bytes: the tail keeps its stored data",
+				file.name(), s.Length, s.Size))
+		}
 	}
 	slices.Sort(lines)
-	return lines
+	return append(lines, f.left...)
 }
 
 // Close removes unfinished arrays from the store, and leaves in the rescue directory
 // what that does not have. It follows the unmount. Handles that are still open fail
-// from then on.
+// from then on, and Unsaved says where everything is.
 func (f *FS) Close(context.Context) error {
 	var errs []error
-	for path, file := range f.pending.all() {
+	var ended []loss
+	pending := f.pending.all()
+	for path, file := range pending {
+		if err := file.Keep(); err != nil {
+			errs = append(errs, fmt.Errorf("keep a copy of %q: %w", path, err))
+		}
+		ended = append(ended, pendingLoss(path, file))
+	}
+	for _, file := range pending {
 		f.pending.forget(file)
+	}
+	f.abandoned.Store(new(slices.Concat(ended, f.shortOverwrites())))
+	f.arrays.Close()
+	for path, file := range pending {
 		if err := file.Abandon(); err != nil {
-			errs = append(errs, fmt.Errorf("the unfinished %q: %w", path, err))
+			errs = append(errs, fmt.Errorf("remove the unfinished %q: %w", path, err))
 		}
 	}
-	f.arrays.Close()
 	f.rescue.Close()
 	return errors.Join(errs...)
 }

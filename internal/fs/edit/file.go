@@ -4,7 +4,8 @@
 //
 // A File is bound to a Body, or its bytes are in a spool. They are spooled while
 // the file is staged, and while an .npy file has no whole header, because only
-// the header says whether the bytes after it may be stored, and where.
+// the header says whether the bytes after it may be stored, and where. After a
+// flush, every byte is durable either in the store or in the spool.
 //
 // File.mu is shared by writes that lie inside the kept length and past the
 // header. Everything else that changes a file holds it alone, so a gap is zeroed
@@ -55,6 +56,8 @@ type Draft interface {
 	Body
 	// Publish commits everything, and lets others see the array.
 	Publish() error
+	// ReadAt fills p with what was written from off.
+	ReadAt(p []byte, off int64) error
 	// Discard removes what was written. It is never called after publication.
 	Discard() error
 }
@@ -96,6 +99,8 @@ func (s *Status) commit(written span) error {
 // span is a range of a Body.
 type span struct{ start, end int64 }
 
+func (s span) join(other span) span { return span{min(s.start, other.start), max(s.end, other.end)} }
+
 var everything = span{0, math.MaxInt64}
 
 // File is one writable file. It is safe for concurrent use.
@@ -103,7 +108,9 @@ type File struct {
 	now     atomic.Pointer[Status] // replaced under mu
 	full    atomic.Pointer[Status] // what a Stored file returns to
 	hidden  atomic.Pointer[hidden] // nil unless a Stored file is short of its length
-	mapped  atomic.Bool            // some writes came from a mapping
+	mixed   atomic.Bool            // see StoppedShort
+	unkept  unkept
+	mapped  atomic.Bool // some writes came from a mapping
 	closing atomic.Pointer[time.Time]
 
 	mu      sync.RWMutex
@@ -153,7 +160,9 @@ func (f *File) store(s *Status) {
 
 func (f *File) setLength(n int64) {
 	s := *f.now.Load()
-	s.Length = n
+	if s.Length = n; s.Complete() {
+		f.mixed.Store(false)
+	}
 	f.store(&s)
 }
 
@@ -216,9 +225,9 @@ func (f *File) flush(written span) error {
 			return err
 		}
 		s.Phase = Stored
-		f.set(&s)
-	case s.Body == nil && s.Phase != Discarded:
-		return f.spool.sync(s.Length)
+		f.enter(&s)
+	case s.Phase != Discarded:
+		return f.keep()
 	}
 	return nil
 }
@@ -240,22 +249,6 @@ func (f *File) Discard() error {
 	return f.empty(Discarded)
 }
 
-// Abandon is Discard at the end of a mount. What is spooled stays where it is kept.
-func (f *File) Abandon() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	s := f.now.Load()
-	if s.Phase == Stored {
-		return nil
-	}
-	var err error
-	if s.Body == nil {
-		err = f.spool.sync(s.Length)
-	}
-	f.spool.close(s.Length > 0)
-	return errors.Join(err, f.empty(Discarded))
-}
-
 // empty drops all bytes of a file that is not Stored.
 func (f *File) empty(phase Phase) error {
 	f.dropSpool()
@@ -267,7 +260,7 @@ func (f *File) empty(phase Phase) error {
 
 func (f *File) dropSpool() {
 	f.spool.close(false)
-	f.known = nil
+	f.known, f.unkept.spans = nil, nil
 }
 
 // Settle waits for a release that may be about to restore the length, until

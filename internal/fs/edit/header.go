@@ -177,6 +177,9 @@ func (w *Writer) bind(info npy.Info, verdict error, front []byte, length int64, 
 		return w.refuse(err)
 	}
 	w.markFile(s, 0, length)
+	if _, spooled := src.(*spool); s.Phase == Stored || !spooled {
+		w.file.noteWritten(s, 0, length)
+	}
 	w.file.enter(s)
 	return nil
 }
@@ -203,9 +206,14 @@ func (f *File) pour(info npy.Info, front []byte, length int64, src source, store
 	return s, nil
 }
 
-// enter makes a spooled file a bound one.
+// enter makes a file a bound one. The spool lasts until the store has the array.
 func (f *File) enter(s *Status) {
-	f.dropSpool()
+	if f.known = nil; s.Phase == Stored {
+		f.dropSpool()
+	}
+	if s.Complete() {
+		f.mixed.Store(false)
+	}
 	for w := range f.writers {
 		w.unsure = false
 	}

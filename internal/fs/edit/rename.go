@@ -21,7 +21,7 @@ func (f *File) Replace(old *File) error {
 	// A handle that is still open must not zero the new bytes as a gap.
 	old.mu.Lock()
 	defer old.mu.Unlock()
-	old.restore()
+	old.yield()
 	return nil
 }
 

@@ -78,7 +78,17 @@ func (f *File) endTruncation(h *hidden) bool {
 	defer f.mu.Unlock()
 	ends := len(f.writers) == 0 && f.hidden.Load() == h
 	if ends {
-		f.restore()
+		f.yield()
 	}
 	return ends
 }
+
+// yield leaves the tail to another writer, who answers for it from now on.
+func (f *File) yield() {
+	f.mixed.Store(false)
+	f.restore()
+}
+
+// StoppedShort reports whether elements were written after a truncation, and the file
+// has not reached its end since. The array then has new data followed by old.
+func (f *File) StoppedShort() bool { return f.mixed.Load() }

@@ -39,7 +39,7 @@ func (w *Writer) mark(s span) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.wrote {
-		s = span{min(s.start, w.hull.start), max(s.end, w.hull.end)}
+		s = s.join(w.hull)
 	}
 	w.wrote, w.hull = true, s
 	w.late.Store(true)
@@ -86,6 +86,7 @@ func (w *Writer) WriteChanges(p, old []byte, off int64) error {
 		if skip = min(skip, max(0, s.headerSize()-off)); skip < int64(len(p)) {
 			err = s.Body.WriteChanges(p[skip:], old[skip:], off+skip-s.headerSize())
 			w.markFile(s, off+skip, off+int64(len(p)))
+			f.noteWritten(s, off+skip, off+int64(len(p)))
 		}
 	}
 	f.mu.RUnlock()
@@ -105,6 +106,7 @@ func (w *Writer) writeInside(p []byte, off int64) (done bool, err error) {
 		return false, nil
 	}
 	defer w.markFile(s, off, off+int64(len(p)))
+	defer f.noteWritten(s, off, off+int64(len(p)))
 	return true, s.Body.WriteAt(p, off-s.headerSize())
 }
 
@@ -136,6 +138,7 @@ func (w *Writer) writeBound(p []byte, off int64) error {
 	}
 	defer w.markFile(&s, min(off, s.Length), off+int64(len(p)))
 	s.header = header
+	f.noteWritten(&s, off, off+int64(len(p)))
 	f.set(&s)
 	if err := f.extend(off); err != nil {
 		return err
@@ -181,12 +184,13 @@ func (w *Writer) Truncate(n int64) error {
 			return w.truncateSpool(n)
 		case n > s.Length:
 			defer w.markFile(s, s.Length, n)
+			f.noteWritten(s, n, n)
 			return f.extend(n)
 		case n < s.headerSize():
 			return f.cutHeader(n)
 		}
 		f.setLength(n)
-		return nil
+		return f.spool.truncate(n) // An unfinished array's may have a copy.
 	})
 }
 
@@ -257,7 +261,11 @@ func (w *Writer) leave() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	delete(f.writers, w)
-	if h := f.hidden.Load(); len(f.writers) == 0 && (!w.Wrote() || h != nil && h.overtaken.Load()) {
+	switch h := f.hidden.Load(); {
+	case len(f.writers) > 0:
+	case h != nil && h.overtaken.Load():
+		f.yield()
+	case !w.Wrote() && !f.mixed.Load():
 		f.restore()
 	}
 	f.closing.Store(nil)
