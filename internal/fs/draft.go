@@ -47,7 +47,7 @@ func (f *FS) drafter(path string, file *file) edit.DraftFunc {
 		if d.Files.Store(makerKind, file); d.layout.IsNative() {
 			d.Files.Store(npyKind, file)
 		}
-		if err := cmp.Or(f.checkWritable(d.Version), d.prepare(), file.join(&path)); err != nil {
+		if err := cmp.Or(f.checkWritable(d.Version), f.applyFirstMode(path, file.mode.Load()), d.prepare(), file.join(&path)); err != nil {
 			return nil, errors.Join(err, d.Discard())
 		}
 		return d, nil

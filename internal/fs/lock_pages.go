@@ -74,12 +74,12 @@ func (w *pageWatch) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (f
 	return w.RawFileSystem.Read(cancel, in, buf)
 }
 
-// Write does likewise. A mapping's write comes from a page that was already there.
-func (w *pageWatch) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+// Writev does likewise. A mapping's write comes from a page that was already there.
+func (w *pageWatch) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
 	if in.WriteFlags&(fuse.WRITE_LOCKOWNER|fuse.WRITE_CACHE) == 0 {
 		w.filled(in.NodeId)
 	}
-	return w.RawFileSystem.Write(cancel, in, data)
+	return w.RawFileSystem.Writev(cancel, in, data)
 }
 
 // Release forgets the handle before its number can be used again.

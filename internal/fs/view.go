@@ -85,6 +85,12 @@ func (n *viewNode) Open(ctx context.Context, flags uint32) (handle gofs.FileHand
 			return built.err
 		}
 		h := &viewHandle{node: n, built: built, source: source{fs: n.fs}}
+		for _, node := range built.nodes {
+			// The handle is of these arrays, not of others that come to have their paths.
+			if node != nil && node.Array != nil && built.kind.Name != jsonKind {
+				_, _ = h.source.openNode(ctx, node) // A read meets the error again.
+			}
+		}
 		n.newest.Store(built)
 		var number int64
 		h.opener, number = n.openers.add(ctx)

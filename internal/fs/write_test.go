@@ -215,8 +215,7 @@ func TestUnreachedTailKeepsItsData(t *testing.T) {
 	r.want("a.raw", data[:3])
 	r.want("a.npy", slices.Concat(smallHeader, data))
 	d.want("a", data)
-	wantLines(t, r.fs.Warnings(), `"a.raw" was truncated and has 3 of 600 bytes`)
-	wantLines(t, r.fs.Unsaved())
+	wantLines(t, r.fs.Unsaved(), `"a.raw" is only partly overwritten: it has 3 of 600 bytes`)
 
 	must(t, r.Setattr("a.raw", fuse.SetAttrInCommon{Valid: fuse.FATTR_SIZE, Size: 100}))
 	clear(data[3:100])
