@@ -171,18 +171,6 @@ func TestSignalsSaveAndUnmount(t *testing.T) {
 	}
 }
 
-func TestADeadWritableMountIsNotReportedSaved(t *testing.T) {
-	s := newScene(t)
-	s.mount("--rw")
-	pid := s.status().PID
-	check(t, syscall.Kill(pid, syscall.SIGKILL))
-	s.await("the daemon's death", func() bool { return hasEnded(pid) })
-	_, stderr := zarrfs(t, exitUnsaved, "unmount", s.dir)
-	if contains(t, stderr, "dead"); s.isMounted() {
-		t.Error("still mounted")
-	}
-}
-
 func TestDeadMount(t *testing.T) {
 	s := newScene(t)
 	kill := func() {

@@ -45,14 +45,10 @@ func (m Mount) Status() (Status, error) {
 // force, the mount goes even if it is busy or data is lost.
 func (m Mount) Unmount(force bool) (warnings []string, err error) {
 	warnings, err = m.askToUnmount(force)
-	if daemonLost := errors.Is(err, ErrDead) || force && errors.Is(err, ErrUnreachable); !daemonLost {
-		return warnings, err
+	if errors.Is(err, ErrDead) || force && errors.Is(err, ErrUnreachable) {
+		return []string{err.Error() + "; writes that were not closed or synced may be lost"}, m.remove()
 	}
-	if failed := m.remove(); failed != nil || !m.writable {
-		return []string{err.Error()}, failed
-	}
-	// Only the daemon could have vouched for the writes, and scripts take success for that.
-	return nil, &UnsavedError{What: []string{"any writes that were not closed or synced: " + err.Error()}}
+	return warnings, err
 }
 
 // remove takes the mount out of the table without its daemon's help, and frees

@@ -35,11 +35,10 @@ var (
 
 // Mount is a zarrfs entry in the mount table.
 type Mount struct {
-	Dir      string
-	source   string
-	device   string // major:minor
-	owner    int
-	writable bool
+	Dir    string
+	source string
+	device string // major:minor
+	owner  int
 }
 
 type table []*mountinfo.Info
@@ -136,7 +135,6 @@ func Find(dir string) (Mount, error) {
 	}
 	m := Mount{Dir: resolved, source: entry.Source, device: deviceOf(entry)}
 	for option := range strings.SplitSeq(entry.VFSOptions, ",") {
-		m.writable = m.writable || option == "rw"
 		if id, ok := strings.CutPrefix(option, "user_id="); ok {
 			m.owner, err = strconv.Atoi(id)
 		}
