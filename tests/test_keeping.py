@@ -178,9 +178,8 @@ def test_a_private_array_stays_out_of_a_public_archive(mount, tmp_path):
         out.writestr("zarr.json", '{"zarr_format": 3, "node_type": "group"}')
     archive.chmod(0o644)
     m = mount(archive, "--rw")
-    with umask(0o077), pytest.raises(PermissionError):
-        with open(m.path / "secret.npy", "wb") as out:
-            out.write(npy(np.arange(9)))
+    with umask(0o077), pytest.raises(PermissionError), open(m.path / "secret.npy", "wb") as out:
+        out.write(npy(np.arange(9)))
     (m.path / "secret.npy").unlink()
     m.unmount()
     assert zipfile.ZipFile(archive).namelist() == ["zarr.json"]

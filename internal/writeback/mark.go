@@ -106,8 +106,9 @@ func (a *Array) ChangedSince(ctx context.Context, m *Mark, off int64) bool {
 			return
 		}
 		r := a.newRewrite(object, nil, nil)
-		d, err := r.newDraft(), error(nil)
+		d := r.newDraft()
 		defer d.free()
+		var err error
 		if d.found, err = a.stat(ctx, r.key); err != nil || m.holds(d.found) {
 			return
 		}
