@@ -71,7 +71,7 @@ func (o *readOptions) cat(ctx context.Context, location, path string) error {
 		return err
 	}
 	defer engine.Close()
-	array, err := arrays.NewTable(arrays.Config{Catalog: c, Engine: engine, Log: log}).Get(ctx, node)
+	array, err := arrays.New(arrays.Config{Catalog: c, Engine: engine, Log: log}).Get(ctx, node)
 	if err != nil {
 		return withCode(exitStore, err)
 	}

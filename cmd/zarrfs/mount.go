@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zarrfs/zarrfs/internal/daemon"
-	"github.com/zarrfs/zarrfs/internal/fs"
+	"github.com/zarrfs/zarrfs/internal/mount"
 	"github.com/zarrfs/zarrfs/internal/store/locate"
 	"github.com/zarrfs/zarrfs/internal/view/kinds"
 	"github.com/zarrfs/zarrfs/internal/zarr"
@@ -28,7 +28,7 @@ type mountOptions struct {
 	allowDelete bool
 	allowLossy  bool
 	dirty       sizeValue
-	io          fs.IOMode
+	io          mount.IOMode
 	views       []string
 	template    zarr.Template
 	metrics     string
@@ -75,8 +75,8 @@ func (o *mountOptions) addFlags(cmd *cobra.Command) {
 	flags.BoolVar(&o.allowOther, "allow-other", false, "let other users in, as far as file permissions allow")
 	o.readOptions.addFlags(cmd)
 	o.addWriteFlags(cmd)
-	o.io = fs.IOAuto
-	addChoice(cmd, &o.io, "io", "whether reads bypass the page cache; auto chooses at each open", fs.IOAuto, fs.IODirect, fs.IOCached)
+	o.io = mount.IOAuto
+	addChoice(cmd, &o.io, "io", "whether reads bypass the page cache; auto chooses at each open", mount.IOAuto, mount.IODirect, mount.IOCached)
 	flags.Var(&o.dirty, "dirty", "budget for unsaved data (default: an eighth of RAM, at most 2G)")
 	flags.BoolVar(&o.allowDelete, "allow-delete", false, "let removing NAME.raw or NAME.npy delete the array")
 	flags.BoolVar(&o.allowLossy, "allow-lossy", false, "allow writes to arrays whose filters alter values")

@@ -12,11 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/daemon"
-	"github.com/zarrfs/zarrfs/internal/fs"
+	"github.com/zarrfs/zarrfs/internal/mount"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/locate"
+	"github.com/zarrfs/zarrfs/internal/vfs"
 	"github.com/zarrfs/zarrfs/internal/writeback"
 )
 
@@ -31,7 +33,8 @@ type stack struct {
 	catalog *catalog.Catalog
 	engine  *arrayio.Engine
 	pool    *writeback.Pool // nil without --rw
-	*fs.FS
+	arrays  *arrays.Store
+	*vfs.FS
 	server interface{ Wait() }
 }
 
@@ -69,18 +72,20 @@ func (s *stack) mount(ctx context.Context, log *slog.Logger) (err error) {
 		s.writes = writeback.Config{DirtyBytes: b.dirty, AddressBytes: b.dirtyAddresses, Scratch: o.Scratch, Log: log, Stats: s.reads.Stats}
 		s.pool = writeback.NewPool(s.writes)
 	}
-	s.FS, err = fs.New(ctx, fs.Config{
-		Catalog: s.catalog, Engine: s.engine, Views: o.views, IO: o.io,
-		Writes: s.pool, AllowDelete: o.allowDelete, AllowLossy: o.allowLossy, Template: o.template, Scratch: o.Scratch,
-		SingleWriter: o.SingleWriter, Log: log, Stats: s.reads.Stats,
+	s.arrays = arrays.New(arrays.Config{
+		Catalog: s.catalog, Engine: s.engine, Writes: s.pool, Scratch: o.Scratch,
+		AllowLossy: o.allowLossy, SingleWriter: o.SingleWriter, Log: log, Stats: s.reads.Stats,
 	})
-	if err != nil {
+	s.FS = vfs.New(s.arrays, vfs.Config{
+		Views: o.views, Shared: o.allowOther, Writable: true, AllowDelete: o.allowDelete, Template: o.template,
+	})
+	if err := s.Prepare(ctx); err != nil {
 		return withCode(exitStore, err)
 	}
 	if !o.Writable && s.looksEmpty(ctx) {
 		log.Warn("found nothing at the top of the store, so the mount looks empty; is the location right?")
 	}
-	s.server, err = s.Mount(o.dir, fs.MountOptions{Source: locate.Redact(o.location), AllowOther: o.allowOther})
+	s.server, err = mount.Mount(s.FS, o.dir, mount.Options{Source: locate.Redact(o.location), IO: o.io})
 	if err != nil {
 		return withCode(exitMount, fmt.Errorf("cannot mount: %w", daemon.ExplainMountFailure(err)))
 	}
@@ -129,12 +134,13 @@ func (s *stack) Status() daemon.Status {
 	return status
 }
 
-func (s *stack) Close(ctx context.Context, idle bool) (err error) {
+func (s *stack) Close(_ context.Context, idle bool) (err error) {
 	if s.metrics != nil {
 		s.metrics.Close()
 	}
 	if s.FS != nil {
-		err = s.FS.Close(ctx)
+		err = s.FS.Close()
+		s.arrays.Close()
 	}
 	// A request in progress may be using their memory, which goes with the process.
 	if s.pool != nil && idle {

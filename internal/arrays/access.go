@@ -54,7 +54,7 @@ func (v *Version) access(writes bool) (access, error) {
 }
 
 func (v *Version) openUnsaved() *writeback.Array {
-	return v.table.cfg.Writes.Open(v.stored, func(ctx context.Context, after time.Time) ([]int64, error) {
+	return v.store.cfg.Writes.Open(v.stored, func(ctx context.Context, after time.Time) ([]int64, error) {
 		if err := v.confirm(ctx, after); err != nil && !errors.Is(err, ErrStale) {
 			return nil, err
 		}

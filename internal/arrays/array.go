@@ -26,7 +26,7 @@ const (
 // Array is one array, from when it is first met until it is seen to be gone.
 type Array struct {
 	Path  string
-	table *Table
+	store *Store
 
 	writing sync.RWMutex // shared by writes, so that they can be waited for
 	moving  sync.Mutex   // held while unsaved is given away
@@ -54,7 +54,7 @@ type Array struct {
 type Version struct {
 	*Array
 	Meta *zarr.Array
-	// Files is for the table's user, to keep what lasts as long as the Version.
+	// Files is for the Store's user, to keep what lasts as long as the Version.
 	Files sync.Map
 
 	number int            // from 1, in order of appearance
@@ -67,10 +67,10 @@ type Version struct {
 	nextCut int     // the first that kept does not allow for
 }
 
-func (t *Table) newArray(n *catalog.Node) *Array {
-	a := &Array{Path: n.Path, table: t, node: n, looking: make(chan struct{}, 1)}
+func (s *Store) newArray(n *catalog.Node) *Array {
+	a := &Array{Path: n.Path, store: s, node: n, looking: make(chan struct{}, 1)}
 	a.current = &Version{Array: a, Meta: n.Array, number: 1, kept: n.Array.Shape}
-	a.current.stored = t.cfg.Engine.Open(t.cfg.Catalog.Store(), n.Path, n.Array)
+	a.current.stored = s.cfg.Engine.Open(s.cfg.Catalog.Store(), n.Path, n.Array)
 	return a
 }
 
@@ -205,7 +205,7 @@ func (a *Array) awaitVerdict(ctx context.Context, after time.Time) error {
 			return err
 		}
 		began := time.Now()
-		n, err := a.table.cfg.Catalog.Refresh(ctx, a.Path)
+		n, err := a.store.cfg.Catalog.Refresh(ctx, a.Path)
 		switch {
 		case err == nil || errors.Is(err, store.ErrNotFound):
 			a.see(n, began)
@@ -238,11 +238,11 @@ func (a *Array) end(cause error) {
 		return
 	}
 	a.ended = cause
-	t := a.table
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.remove(a); a.unsaved != nil {
-		t.ending[a] = true
+	s := a.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.remove(a); a.unsaved != nil {
+		s.ending[a] = true
 		go a.follow() // It waits for commits, and the caller may be one.
 	}
 }

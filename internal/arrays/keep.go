@@ -54,15 +54,15 @@ func (k *keeper) keep(v *Version, cause error, give func(writeback.Sink) error) 
 	} else {
 		text += fmt.Sprintf("they could not all be kept: %v", k.err)
 	}
-	t := v.table
+	s := v.store
 	if before == 0 {
-		t.cfg.Stats.Fail(errors.New(text))
-		t.cfg.Log.Error("written data cannot be saved", "cause", text)
+		s.cfg.Stats.Fail(errors.New(text))
+		s.cfg.Log.Error("written data cannot be saved", "cause", text)
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if len(t.lost) < maxLost {
-		t.lost[k] = text
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.lost) < maxLost {
+		s.lost[k] = text
 	}
 	return true
 }
@@ -88,7 +88,7 @@ func (k *keeper) add(off, n int64) {
 }
 
 func (k *keeper) open() (err error) {
-	dir, name := k.of.table.cfg.Rescue, k.of.Name()+".raw"
+	dir, name := k.of.store.rescue, k.of.Name()+".raw"
 	if k.data != nil {
 		err = errors.Join(k.data.Reopen(), k.list.Reopen())
 	} else if k.data, err = dir.Create(name); err == nil {

@@ -22,7 +22,7 @@ const (
 
 // times is what is known of when an array last changed.
 type times struct {
-	written atomic.Int64 // by this table's user, in Unix nanoseconds
+	written atomic.Int64 // by this Store's user, in Unix nanoseconds
 	expired atomic.Int64 // counts commits
 
 	mu      sync.Mutex // held while the store is examined
@@ -38,7 +38,7 @@ func (t *times) noteWrite() { t.written.Store(time.Now().UnixNano()) }
 
 func (t *times) expire() { t.expired.Add(1) }
 
-// Written returns when the array was last written through this table.
+// Written returns when the array was last written through this Store.
 func (a *Array) Written() time.Time { return time.Unix(0, a.times.written.Load()) }
 
 // Modified returns when any writer last changed the array, unless finding out
@@ -60,7 +60,7 @@ func (a *Array) lastStored(ctx context.Context) time.Time {
 	if began.Before(t.until) && commits == t.commits {
 		return t.stored
 	}
-	dated, ok := a.table.cfg.Catalog.Store().(store.Dated)
+	dated, ok := a.store.cfg.Catalog.Store().(store.Dated)
 	if !ok || a.Node().Array.Objects.Len() > maxDated {
 		return time.Time{}
 	}
@@ -97,7 +97,7 @@ func (a *Array) pinModified(ctx context.Context) {
 }
 
 // Modified is Array.Modified for a file that shows some nodes' metadata and elements.
-func (t *Table) Modified(ctx context.Context, nodes []*catalog.Node) (latest time.Time, known bool) {
+func (s *Store) Modified(ctx context.Context, nodes []*catalog.Node) (latest time.Time, known bool) {
 	var objects int64
 	for _, n := range nodes {
 		if n != nil && n.Array != nil {
@@ -114,7 +114,7 @@ func (t *Table) Modified(ctx context.Context, nodes []*catalog.Node) (latest tim
 		if latest = later(latest, n.Modified); n.Array == nil {
 			continue
 		}
-		a := t.arrayOf(n)
+		a := s.arrayOf(n)
 		a.times.mu.Lock()
 		stored := a.lastStored(ctx)
 		a.times.mu.Unlock()

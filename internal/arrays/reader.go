@@ -82,7 +82,7 @@ func (r *Reader) read(ctx context.Context, check func(access) error, do func(acc
 			return err
 		}
 	}
-	if !v.table.cfg.Catalog.Store().Traits().Remote {
+	if !v.store.cfg.Catalog.Store().Traits().Remote {
 		_ = v.confirm(ctx, time.Now().Add(-lookInterval)) // Doubt casts none on what was vouched for.
 	}
 	at, err := v.access(false)

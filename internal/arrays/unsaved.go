@@ -22,7 +22,7 @@ func (a *Array) follow() {
 	}
 	a.mu.Unlock()
 
-	t, next, lost := a.table, (*writeback.Array)(nil), false
+	s, next, lost := a.store, (*writeback.Array)(nil), false
 	switch {
 	case old == nil || ended == nil && from == to:
 		return
@@ -32,7 +32,7 @@ func (a *Array) follow() {
 		lost = new(keeper).keep(from, ended, old.Abandon)
 	default:
 		next = to.openUnsaved()
-		lost = new(keeper).keep(from, errCutOff, func(s writeback.Sink) error { return old.MoveTo(next, kept, s) })
+		lost = new(keeper).keep(from, errCutOff, func(lost writeback.Sink) error { return old.MoveTo(next, kept, lost) })
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -40,9 +40,9 @@ func (a *Array) follow() {
 		a.lostUpTo = from.number
 	}
 	if next == nil {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		delete(t.ending, a)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.ending, a)
 	}
 }
 
@@ -54,8 +54,8 @@ type Backlog struct {
 }
 
 // Backlogs never waits for a store or a commit.
-func (t *Table) Backlogs() (backlogs []Backlog) {
-	for _, a := range t.all() {
+func (s *Store) Backlogs() (backlogs []Backlog) {
+	for _, a := range s.all() {
 		a.mu.Lock()
 		unsaved, ended, drafted := a.unsaved, a.ended, a.drafted
 		a.mu.Unlock()
@@ -73,16 +73,16 @@ func (t *Table) Backlogs() (backlogs []Backlog) {
 }
 
 // Lost describes, a line each, the unsaved bytes that were given up.
-func (t *Table) Lost() []string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.Sorted(maps.Values(t.lost))
+func (s *Store) Lost() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Values(s.lost))
 }
 
 // Drain commits all that can be committed, and keeps what never can. Failures are
 // logged, and Backlogs tells of them.
-func (t *Table) Drain(ctx context.Context) {
-	for _, a := range t.all() {
+func (s *Store) Drain(ctx context.Context) {
+	for _, a := range s.all() {
 		if a.follow(); ctx.Err() != nil {
 			return
 		}
@@ -94,8 +94,8 @@ func (t *Table) Drain(ctx context.Context) {
 
 // Close keeps what is still unsaved, since the store would not take it. Nothing can
 // be read or written afterwards.
-func (t *Table) Close() {
-	for _, a := range t.all() {
+func (s *Store) Close() {
+	for _, a := range s.all() {
 		a.mu.Lock()
 		if a.drafted {
 			a.end(ErrDeleted)
@@ -104,4 +104,5 @@ func (t *Table) Close() {
 		a.mu.Unlock()
 		a.follow()
 	}
+	s.rescue.Close()
 }

@@ -4,10 +4,26 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/writeback"
 )
+
+// CheckWritable returns why the array cannot be written, or nil.
+func (v *Version) CheckWritable() error {
+	if !v.store.Writable() {
+		return store.ErrReadOnly
+	}
+	if err := v.Meta.Codec.ReadOnly(); err != nil {
+		return fmt.Errorf("%w: %w", ErrUnwritable, err)
+	}
+	if name := v.Meta.Codec.Lossy(); name != "" && !v.store.cfg.AllowLossy {
+		return fmt.Errorf("%w without --allow-lossy: %q would alter its values", ErrUnwritable, name)
+	}
+	return nil
+}
 
 // write runs a change to the array's unsaved bytes.
 func (v *Version) write(do func(access) error) error {

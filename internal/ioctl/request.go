@@ -30,6 +30,10 @@ const (
 	payloadBytes = 1968 * 8
 )
 
+// SelectionOffset is where reads stop being of the file, which is never that long,
+// and start being of the handle's selection.
+const SelectionOffset = 1 << 62
+
 // Operation is what a request asks for.
 type Operation uint32
 

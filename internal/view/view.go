@@ -45,6 +45,8 @@ type Kind struct {
 	// OfGroup kinds are named group.NAME in each directory. The others are named
 	// after their array.
 	OfGroup bool
+	// Writable kinds take writes. Their Build gives a *Plain.
+	Writable bool
 	// Applies decides from the node alone, without I/O, whether the file exists.
 	Applies func(n *catalog.Node) bool
 	// Build computes the file. It runs at lookup and open, never for a listing.

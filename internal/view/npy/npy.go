@@ -28,10 +28,11 @@ const (
 
 // Kind is NAME.npy.
 var Kind = view.Kind{
-	Name:    "npy",
-	Applies: view.HasElements,
+	Name:     "npy",
+	Writable: true,
+	Applies:  view.HasElements,
 	Build: func(_ context.Context, _ view.Env, n *catalog.Node) (view.File, error) {
-		return view.Concat(view.Bytes(Header(n.Array.Type, n.Array.Shape)), view.Elements(n)), nil
+		return view.NewPlain(Header(n.Array.Type, n.Array.Shape), n), nil
 	},
 }
 

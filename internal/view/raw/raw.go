@@ -10,9 +10,10 @@ import (
 
 // Kind is NAME.raw.
 var Kind = view.Kind{
-	Name:    "raw",
-	Applies: view.HasElements,
+	Name:     "raw",
+	Writable: true,
+	Applies:  view.HasElements,
 	Build: func(_ context.Context, _ view.Env, n *catalog.Node) (view.File, error) {
-		return view.Elements(n), nil
+		return view.NewPlain(nil, n), nil
 	},
 }

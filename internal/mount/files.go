@@ -1,0 +1,125 @@
+package mount
+
+import (
+	"context"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/zarrfs/zarrfs/internal/ioctl"
+	"github.com/zarrfs/zarrfs/internal/locks"
+	"github.com/zarrfs/zarrfs/internal/vfs"
+)
+
+// handle is an open file.
+type handle struct {
+	vfs.Handle
+	inode   *inode
+	io      ioChoice
+	cleared atomic.Uint64 // the inode's fills that the kernel is known to have forgotten
+}
+
+func (s *server) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	n := s.inodes.get(in.NodeId)
+	return s.serve(cancel, &in.InHeader, "open", n.Path(), func(ctx context.Context) error {
+		h, err := n.Node.(vfs.File).Open(ctx, in.Flags)
+		if err == nil {
+			s.opened(n, h, in.Flags, out)
+		}
+		return err
+	})
+}
+
+// opened is followed by the kernel's forgetting all of the inode's pages.
+func (s *server) opened(n *inode, opened vfs.Handle, flags uint32, out *fuse.OpenOut) {
+	h := &handle{Handle: opened, inode: n, io: s.chooseIO(flags, opened.Size(), opened.Computed())}
+	n.opens.Add(1)
+	h.cleared.Store(n.fills.Load())
+	out.Fh, out.OpenFlags = s.handles.add(h), h.io.flags
+}
+
+// route relies on this: only direct requests name a lock owner.
+func (h *handle) route(hasOwner bool) vfs.Route {
+	if hasOwner {
+		return vfs.Direct
+	}
+	h.inode.fills.Add(1)
+	return vfs.Cached
+}
+
+func (s *server) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
+	h, r := s.handles.get(in.Fh), new(reply)
+	status := s.serve(cancel, &in.InHeader, "read", h.Path(), func(ctx context.Context) (err error) {
+		r.size, err = h.Read(ctx, buf, int64(in.Offset), h.route(in.ReadFlags&fuse.READ_LOCKOWNER != 0), &r.loan)
+		return err
+	})
+	switch {
+	case !status.Ok():
+		r.Done()
+		return nil, status // go-fuse would let any result hide the error
+	case r.size == 0:
+		return fuse.ReadResultData(nil), fuse.OK
+	}
+	r.parts = r.loan.Slices(buf[:r.size])
+	return r, fuse.OK
+}
+
+// Write is what go-fuse falls back on, since there is no Writev.
+func (s *server) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+	h, route := s.handles.get(in.Fh), vfs.Mapped
+	if in.WriteFlags&fuse.WRITE_CACHE == 0 {
+		route = h.route(in.WriteFlags&fuse.WRITE_LOCKOWNER != 0)
+	}
+	status := s.change(&in.InHeader, "write", h.Path(), func(ctx context.Context) error {
+		return h.Write(ctx, data, int64(in.Offset), route)
+	})
+	if !status.Ok() {
+		return 0, status
+	}
+	return uint32(len(data)), fuse.OK
+}
+
+func (s *server) commit(in *fuse.InHeader, h *handle, do func() error) fuse.Status {
+	return s.change(in, "commit", h.Path(), func(context.Context) error { return do() })
+}
+
+// Flush also ends the fcntl locks that the closing process has on the file.
+func (s *server) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
+	h := s.handles.get(in.Fh)
+	status := s.commit(&in.InHeader, h, h.Flush)
+	unlocked := s.endLocks(&in.InHeader, h, func(l locks.Lock) bool { return !l.Flock && l.Owner == in.LockOwner })
+	if status.Ok() {
+		return unlocked
+	}
+	return status
+}
+
+func (s *server) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	h := s.handles.get(in.Fh)
+	return s.commit(&in.InHeader, h, h.Sync)
+}
+
+// Release can only log a failure. It ends the locks that the open file owns, and
+// goes by the handle: the kernel may have given the owner's number to another.
+func (s *server) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
+	h := s.handles.remove(in.Fh)
+	s.endLocks(&in.InHeader, h, func(l locks.Lock) bool { return l.Handle == in.Fh })
+	s.endIO(h.io)
+	s.commit(&in.InHeader, h, h.Release)
+}
+
+func (s *server) Fallocate(<-chan struct{}, *fuse.FallocateIn) fuse.Status { return fuse.ENOTSUP }
+
+// Ioctl gives a failure as a negative result, which the caller sees as an errno.
+// With an errno of the request's own, the kernel would not copy the reason back.
+func (s *server) Ioctl(cancel <-chan struct{}, in *fuse.IoctlIn, request []byte, out *fuse.IoctlOut, reply []byte) fuse.Status {
+	if _, isDir := s.inodes.get(in.NodeId).Node.(*vfs.Dir); isDir || in.Cmd != ioctl.Command || len(reply) != ioctl.Size {
+		return fuse.Status(syscall.ENOTTY)
+	}
+	h := s.handles.get(in.Fh)
+	out.Result = -int32(s.serve(cancel, &in.InHeader, "ioctl", h.Path(), func(ctx context.Context) error {
+		return h.Ioctl(ctx, request, reply)
+	}))
+	return fuse.OK
+}

@@ -1,0 +1,162 @@
+package mount
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/zarrfs/zarrfs/internal/fusermount"
+	"github.com/zarrfs/zarrfs/internal/vfs"
+)
+
+const (
+	maxRequestSize = 1 << 20
+	maxBackground  = 64
+	// readAheadKiB lets one cached reader or mapping keep several requests in flight.
+	// In the benchmark's rows 1 and 2 it beats 32 MiB by a tenth, and it is also what
+	// the kernel reads around each page fault.
+	readAheadKiB = 4096
+)
+
+// Options are the choices that only a kernel mount has.
+type Options struct {
+	Source string // shown in the mount table
+	IO     IOMode // "" is IOAuto
+}
+
+// Mounted is a file system that the kernel has.
+type Mounted struct {
+	server *fuse.Server
+}
+
+// Wait returns when the kernel has let go and no request is in progress.
+func (m Mounted) Wait() { m.server.Wait() }
+
+// Mount attaches a file system, with type fuse.zarrfs, and returns once it serves.
+// Only other processes can use it.
+func Mount(fs *vfs.FS, dir string, opts Options) (Mounted, error) {
+	if !slices.Contains([]IOMode{"", IOAuto, IODirect, IOCached}, opts.IO) {
+		return Mounted{}, fmt.Errorf("there is no I/O mode named %q", opts.IO)
+	}
+	server, err := newServer(fs, opts.IO).mount(dir, opts.Source)
+	return Mounted{server}, err
+}
+
+func (s *server) mount(dir, source string) (*fuse.Server, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	s.mountPoint = dir
+	raw := forOutsiders(s)
+	options := s.mountOptions(source)
+	server, err := mountDirectly(raw, dir, options)
+	if err != nil {
+		directErr := err
+		if server, err = mountThroughHelper(raw, dir, options); err != nil {
+			if errors.Is(directErr, os.ErrPermission) { // as for every ordinary user
+				return nil, err
+			}
+			return nil, fmt.Errorf("mount %s: %w; %w", dir, directErr, err)
+		}
+	}
+	s.mapsDirectIO = server.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
+	// NewServer has answered the kernel's greeting. WaitMount would only add a request
+	// to our own mount.
+	go server.Serve()
+	if err := raiseReadAhead(dir); err != nil {
+		s.fs.Store().Log().Debug("the kernel's read-ahead keeps its default", "cause", err)
+	}
+	return server, nil
+}
+
+func (s *server) mountOptions(source string) fuse.MountOptions {
+	options := fuse.MountOptions{
+		Name:       "zarrfs",
+		FsName:     source,
+		AllowOther: s.fs.Shared(),
+		// Without default_permissions, nothing would check the modes.
+		Options:          []string{"default_permissions", "nosuid", "nodev"},
+		DirectMountFlags: syscall.MS_NOSUID | syscall.MS_NODEV,
+		MaxWrite:         maxRequestSize,
+		MaxBackground:    maxBackground,
+		// A full reply does not fit a pipe, so every splice would fail and be logged.
+		DisableSplice: true,
+		// It would look up, and so build, every view in a bare listing.
+		DisableReadDirPlus: true,
+		// Otherwise the kernel asks for security.capability before every write.
+		DisableXAttrs: true,
+		// Otherwise the kernel grants locks by itself, and each mount its own.
+		EnableLocks: true,
+		// Otherwise every write's new time would drop the pages of all readers.
+		ExplicitDataCacheControl: true,
+		// Without the second, a shared mapping of a direct handle is ENODEV.
+		ExtraCapabilities: fuse.CAP_ASYNC_DIO | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
+		Logger:            slog.NewLogLogger(s.fs.Store().Log().Handler(), slog.LevelDebug),
+		PanicHandler:      func(p any) fuse.Status { return s.panicked("request", "", p) },
+	}
+	if !s.fs.Writable() {
+		options.Options = append(options.Options, "ro")
+		options.DirectMountFlags |= syscall.MS_RDONLY
+	}
+	return options
+}
+
+// mountDirectly needs privileges, but no helper. go-fuse then leaves the device
+// open across exec, and a child that held it would keep a dead mount hanging.
+func mountDirectly(raw fuse.RawFileSystem, dir string, options fuse.MountOptions) (*fuse.Server, error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	options.DirectMountStrict = true
+	server, err := fuse.NewServer(raw, dir, &options)
+	if err != nil {
+		return nil, err
+	}
+	links, _ := filepath.Glob("/proc/self/fd/*")
+	for _, link := range links {
+		if target, _ := os.Readlink(link); target == "/dev/fuse" {
+			fd, _ := strconv.Atoi(filepath.Base(link))
+			syscall.CloseOnExec(fd)
+		}
+	}
+	return server, nil
+}
+
+func mountThroughHelper(raw fuse.RawFileSystem, dir string, options fuse.MountOptions) (*fuse.Server, error) {
+	words := append([]string{"subtype=" + options.Name, fmt.Sprint("max_read=", options.MaxWrite)}, options.Options...)
+	if options.FsName != "" {
+		words = append(words, "fsname="+options.FsName)
+	}
+	if options.AllowOther {
+		words = append(words, "allow_other")
+	}
+	device, err := fusermount.Mount(dir, words)
+	if err != nil {
+		return nil, err
+	}
+	// go-fuse takes this form for a device that is already mounted.
+	server, err := fuse.NewServer(raw, fmt.Sprint("/dev/fd/", device), &options)
+	if err != nil {
+		return nil, errors.Join(err, fusermount.Unmount(dir, true))
+	}
+	return server, nil
+}
+
+// raiseReadAhead works only for root.
+func raiseReadAhead(dir string) error {
+	var st unix.Statx_t
+	// A plain stat would be a request to our own mount.
+	if err := unix.Statx(unix.AT_FDCWD, dir, unix.AT_STATX_DONT_SYNC, 0, &st); err != nil {
+		return err
+	}
+	setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", st.Dev_major, st.Dev_minor)
+	return os.WriteFile(setting, []byte(strconv.Itoa(readAheadKiB)), 0)
+}

@@ -1,0 +1,199 @@
+package vfs
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/vfs/edit"
+	"github.com/zarrfs/zarrfs/internal/view"
+	"github.com/zarrfs/zarrfs/internal/view/kinds"
+	"github.com/zarrfs/zarrfs/internal/zarr"
+)
+
+// Dir is a group, a directory that leads to one, or a store that is one array.
+type Dir struct {
+	fs       *FS
+	path     string
+	modified time.Time
+}
+
+var _ Node = (*Dir)(nil)
+
+func (f *FS) newDir(n *catalog.Node) *Dir {
+	return &Dir{fs: f, path: n.Path, modified: f.modifiedAt(n)}
+}
+
+// Path implements Node.
+func (d *Dir) Path() string { return d.path }
+
+func (d *Dir) group(ctx context.Context) (*catalog.Node, error) {
+	group, err := d.fs.catalog.Lookup(ctx, d.path)
+	if errors.Is(err, store.ErrNotFound) || err == nil && group.IsArray && d.path != "" {
+		return nil, errNoEntry
+	}
+	return group, err
+}
+
+func (d *Dir) resolve(ctx context.Context, name string) (entry, error) {
+	group, err := d.group(ctx)
+	if err != nil {
+		return entry{}, err
+	}
+	asked := time.Now()
+	e, err := d.fs.namer(ctx, group, d.fs.catalog.Lookup).resolve(name)
+	if err != nil || e.node != nil {
+		return e, err
+	}
+	// An open notices that a name's meaning is old, but none follows "there is none".
+	return d.fs.namer(ctx, group, func(ctx context.Context, path string) (*catalog.Node, error) {
+		return d.fs.catalog.LookupSince(ctx, path, asked)
+	}).resolve(name)
+}
+
+// Lookup finds a name without listing the directory.
+func (d *Dir) Lookup(ctx context.Context, name string) (Node, error) {
+	path := store.Join(d.path, name)
+	if file := d.fs.pending.get(path); file != nil && !d.displace(ctx, file, name) {
+		return file, nil
+	}
+	switch e, err := d.resolve(ctx, name); {
+	case err != nil:
+		return nil, err
+	case e.node == nil:
+		return d.fs.removers.find(ctx, d.path).placeholder(d.fs, name)
+	case e.kind == nil:
+		return d.fs.newDir(e.node), nil
+	case e.kind.Writable:
+		return d.fs.fileOf(ctx, e, path)
+	default:
+		built, err := d.fs.viewOf(ctx, e, path)
+		return &computed{fs: d.fs, built: built}, err
+	}
+}
+
+// displace gives a staged file another name if a view has come to own its name.
+// It would otherwise take the writes that are meant for the array.
+func (d *Dir) displace(ctx context.Context, staged *file, name string) bool {
+	isView := func(name string) bool {
+		e, _ := d.resolve(ctx, name) // A staged file outlasts the store's failures.
+		return e.kind != nil
+	}
+	mayBeView := slices.ContainsFunc(d.fs.kinds, func(k view.Kind) bool { return strings.HasSuffix(name, "."+k.Name) })
+	if staged.Status().Phase != edit.Staged || !mayBeView || !isView(name) {
+		return false
+	}
+	for free := "_" + name; ; free = "_" + free {
+		if !isView(free) && d.fs.pending.shift(store.Join(d.path, name), store.Join(d.path, free), staged) {
+			_ = staged.Moved() // It is as safe under its old name.
+			return true
+		}
+	}
+}
+
+// Dots returns the entries "." and "..".
+func (d *Dir) Dots() []Entry {
+	return []Entry{{".", inodeNumber(d.path, ""), true}, {"..", inodeNumber(zarr.Parent(d.path), ""), true}}
+}
+
+// List computes no size and builds no view. The caller closes the Listing.
+func (d *Dir) List(ctx context.Context) (*Listing, error) {
+	entries, err := d.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	l := &Listing{Entries: slices.SortedFunc(maps.Values(entries), func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })}
+	if d.fs.cfg.AllowDelete {
+		d.fs.removers.add(ctx, d.path, l)
+	}
+	return l, nil
+}
+
+func (d *Dir) list(ctx context.Context) (map[string]Entry, error) {
+	group, err := d.group(ctx)
+	if err != nil {
+		return nil, err
+	}
+	children, err := d.fs.children(ctx, group)
+	if err != nil {
+		return nil, err
+	}
+	d.fs.rememberDirectories(d.path, children)
+	entries := d.fs.listedViews(nil, group, true)
+	for _, child := range children {
+		d.fs.logUnreadable(child)
+		if child.IsArray {
+			entries = d.fs.listedViews(entries, child, false)
+		} else {
+			entries = append(entries, entry{node: child})
+		}
+	}
+	named := make(map[string]Entry, len(entries))
+	names := d.fs.namerOf(group, children)
+	for _, e := range entries {
+		if name, _ := names.nameOf(e); name != "" {
+			named[name] = Entry{name, inodeNumber(e.node.Path, e.kindName()), e.kind == nil}
+		}
+	}
+	for name, file := range d.fs.pending.in(d.path) {
+		if _, taken := named[name]; taken {
+			d.displace(ctx, file, name)
+		}
+		name = filepath.Base(file.Path())
+		named[name] = Entry{Name: name, Inode: file.id.Inode}
+	}
+	return named, nil
+}
+
+// children returns what a directory shows. Known names still open in a store
+// that cannot be listed.
+func (f *FS) children(ctx context.Context, group *catalog.Node) ([]*catalog.Node, error) {
+	if group.IsArray {
+		return []*catalog.Node{group}, nil
+	}
+	children, err := f.catalog.Children(ctx, group.Path)
+	if errors.Is(err, store.ErrNoListing) {
+		if seen, _ := f.logged.ContainsOrAdd(err.Error(), struct{}{}); !seen {
+			f.arrays.Log().Warn("arrays are not listed, but open by name", "directory", group.Path, "cause", err)
+		}
+		return nil, nil
+	}
+	return children, err
+}
+
+// listedViews appends the views of a node that a listing shows.
+func (f *FS) listedViews(entries []entry, n *catalog.Node, ofGroup bool) []entry {
+	for i := range f.kinds {
+		kind := &f.kinds[i]
+		// An unreadable array always shows the one file that says why.
+		listed := kinds.Listed(f.cfg.Views, kind.Name) || !ofGroup && n.Err != nil
+		if kind.OfGroup == ofGroup && listed && kind.Applies(n) {
+			entries = append(entries, entry{n, kind})
+		}
+	}
+	return entries
+}
+
+// Attr implements Node.
+func (d *Dir) Attr() Attr {
+	a := Attr{ID: ID{Inode: inodeNumber(d.path, "")}, IsDir: true, Mode: 0o777, BlockSize: pageSize, Modified: d.modified}
+	d.fs.restrict(&a, d.path)
+	return a
+}
+
+// Stat asks no server, so that a mount whose store is gone can be found and ended.
+func (d *Dir) Stat(context.Context) Attr { return d.Attr() }
+
+// Change implements Node.
+func (d *Dir) Change(_ context.Context, c Change) error {
+	if c.Mode == nil || !d.fs.Writable() {
+		return nil
+	}
+	return d.fs.applyMode(d.path, *c.Mode)
+}

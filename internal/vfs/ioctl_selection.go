@@ -1,0 +1,105 @@
+package vfs
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/zarrfs/zarrfs/internal/arrays"
+	"github.com/zarrfs/zarrfs/internal/dtype"
+	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/ioctl"
+	"github.com/zarrfs/zarrfs/internal/zarr"
+)
+
+// maxChunksSearched bounds the search for an irregular axis's smallest chunk.
+const maxChunksSearched = 1 << 16
+
+func (h *fileHandle) choose(s selection, size int64, reply []byte) {
+	h.selection.Store(&s)
+	ioctl.SetLength(reply, size)
+}
+
+// boxSelection is packed boxes. It holds none of their bytes: each read decodes
+// what it covers, and never reads ahead.
+type boxSelection struct {
+	handle *fileHandle
+	from   *arrays.Reader
+	boxes  *ioctl.Packed
+}
+
+func (s *boxSelection) ReadAt(ctx context.Context, p []byte, off int64) (int, error) {
+	if err := s.handle.checkLength(s.boxes, s.from.Version); err != nil {
+		return 0, err
+	}
+	p = p[:max(0, min(int64(len(p)), s.boxes.Size()-off))]
+	return len(p), s.boxes.ReadAt(ctx, p, off, s.readBox)
+}
+
+// readBox runs on a goroutine of its own, beyond the request's recovery.
+func (s *boxSelection) readBox(ctx context.Context, p []byte, box grid.Box) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v", cause)
+		}
+	}()
+	return s.from.ReadBox(ctx, p, box)
+}
+
+type textSelection []byte
+
+func (s textSelection) ReadAt(_ context.Context, p []byte, off int64) (int, error) {
+	return copy(p, s[min(off, int64(len(s))):]), nil
+}
+
+// description is what a Describe request selects.
+type description struct {
+	Metadata      zarr.Summary `json:"metadata"`
+	Descr         string       `json:"descr"`
+	Extension     string       `json:"extension"`
+	SmallestChunk []int64      `json:"smallest_chunk"`
+	Offset        int64        `json:"offset"`
+}
+
+func (h *fileHandle) describe(ctx context.Context, v *arrays.Version, reply []byte) error {
+	node, err := h.file.fs.catalog.Lookup(ctx, v.Path)
+	if err != nil {
+		return err
+	}
+	if v.Ended() != nil || node.Array == nil || !slices.Equal(node.Array.Shape, v.Meta.Shape) {
+		return ErrOutdated
+	}
+	meta := v.Meta
+	d := description{
+		Metadata:      node.Summary,
+		Descr:         meta.Type.Descr(),
+		SmallestChunk: smallestChunk(meta.Chunks),
+		Offset:        h.file.Status().Size - meta.Size(),
+	}
+	if meta.Type.Kind == dtype.Extension {
+		d.Extension = meta.Type.Name
+	}
+	text, err := json.Marshal(d)
+	if err == nil {
+		h.choose(textSelection(text), int64(len(text)), reply)
+	}
+	return err
+}
+
+// smallestChunk returns, for each axis, a size of at least one that no chunk is below.
+func smallestChunk(g grid.Grid) []int64 {
+	sizes, regular := make([]int64, len(g.Shape())), g.IsRegular()
+	for axis, count := range g.Counts() {
+		size := g.Largest()[axis]
+		if !regular && count > maxChunksSearched {
+			size = 1
+		}
+		for n := int64(0); !regular && size > 1 && n < count; n++ {
+			_, this := g.Extent(axis, n)
+			size = min(size, this)
+		}
+		sizes[axis] = max(size, 1)
+	}
+	return sizes
+}

@@ -1,0 +1,207 @@
+package vfs
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/view"
+	"github.com/zarrfs/zarrfs/internal/zarr"
+)
+
+const (
+	groupStem = "group"
+	// maxNameLength is the kernel's limit. One longer name fails a whole listing.
+	maxNameLength = 1024
+)
+
+// entry is what a name stands for: a view of a node or, with no kind, the node
+// as a directory. The zero entry is nothing.
+type entry struct {
+	node *catalog.Node
+	kind *view.Kind
+}
+
+func (e entry) kindName() string {
+	switch {
+	case e.kind == nil:
+		return ""
+	case e.kind.OfGroup:
+		return groupStem + "." + e.kind.Name
+	}
+	return e.kind.Name
+}
+
+// wish returns the name that the entry has unless it collides with another.
+func (e entry) wish() string {
+	switch {
+	case e.kind == nil:
+		return e.node.Name()
+	case e.kind.OfGroup:
+		return e.kindName()
+	}
+	return e.node.Name() + "." + e.kind.Name
+}
+
+// namer gives out the names of one directory.
+//
+// A directory beats an array's view, which beats a group's file, and a loser
+// takes the first name with more leading underscores that nothing wishes for.
+// So a name depends only on the names with fewer underscores, and can be
+// resolved without a listing.
+type namer struct {
+	kinds []view.Kind
+	group *catalog.Node
+	child func(name string) (*catalog.Node, error) // nil if there is none
+	// recent spares the search for a directory that has a view's name.
+	recent recentListing
+}
+
+// How long after a listing a directory that another program gives a view's name
+// may take to displace that view: about as long as "ls -l" could take.
+const (
+	remoteListingLifetime = time.Minute
+	localLifetimePerChild = 2 * time.Millisecond
+)
+
+// recentListing is the directories that a listing found. A failed search for one
+// is most of what a lookup costs, and a long listing would make thousands.
+type recentListing struct {
+	until       time.Time
+	directories map[string]bool
+}
+
+func (l recentListing) lacks(name string) bool {
+	return time.Now().Before(l.until) && !l.directories[name]
+}
+
+func (f *FS) rememberDirectories(path string, children []*catalog.Node) {
+	lifetime := remoteListingLifetime
+	if !f.catalog.Store().Traits().Remote {
+		lifetime = min(lifetime, time.Duration(len(children))*localLifetimePerChild)
+	}
+	listing := recentListing{time.Now().Add(lifetime), map[string]bool{}}
+	for _, child := range children {
+		if !child.IsArray {
+			listing.directories[child.Name()] = true
+		}
+	}
+	f.listings.Add(path, listing)
+}
+
+// namer returns a namer that asks the catalog about each name.
+func (f *FS) namer(ctx context.Context, group *catalog.Node, lookup func(context.Context, string) (*catalog.Node, error)) namer {
+	if group.IsArray {
+		return f.namerOf(group, []*catalog.Node{group})
+	}
+	recent, _ := f.listings.Get(group.Path)
+	return namer{kinds: f.kinds, group: group, recent: recent, child: func(name string) (*catalog.Node, error) {
+		if name == "" || name == "." || name == ".." {
+			return nil, nil
+		}
+		node, err := lookup(ctx, store.Join(group.Path, name))
+		if errors.Is(err, store.ErrNotFound) {
+			return nil, nil
+		}
+		f.logUnreadable(node)
+		return node, err
+	}}
+}
+
+// namerOf returns a namer that does no I/O.
+func (f *FS) namerOf(group *catalog.Node, children []*catalog.Node) namer {
+	byName := make(map[string]*catalog.Node, len(children))
+	for _, child := range children {
+		byName[child.Name()] = child
+	}
+	return namer{kinds: f.kinds, group: group, child: func(name string) (*catalog.Node, error) { return byName[name], nil }}
+}
+
+// resolve returns the entry that has a name.
+func (n namer) resolve(name string) (entry, error) {
+	var groupFile entry
+	var losers []entry
+	for start := len(name) - len(strings.TrimLeft(name, "_")); ; start-- {
+		wishes, err := n.wishesFor(name[start:])
+		if err != nil {
+			return entry{}, err
+		}
+		var winner entry
+		for _, e := range wishes {
+			switch {
+			case winner.node == nil:
+				winner = e
+			case e.kind.OfGroup:
+				groupFile = e
+			default:
+				losers = append(losers, e)
+			}
+		}
+		if winner.node == nil && len(losers) > 0 {
+			winner, losers = losers[0], losers[1:]
+		} else if winner.node == nil {
+			winner, groupFile = groupFile, entry{}
+		}
+		if start == 0 {
+			return winner, nil
+		}
+	}
+}
+
+// wishesFor returns the entries that wish for a name, the strongest first.
+func (n namer) wishesFor(name string) ([]entry, error) {
+	var views, groupFiles []entry
+	for i := range n.kinds {
+		kind := &n.kinds[i]
+		stem, ok := strings.CutSuffix(name, "."+kind.Name)
+		if ok && kind.OfGroup && stem == groupStem && kind.Applies(n.group) {
+			groupFiles = append(groupFiles, entry{n.group, kind})
+		} else if ok && !kind.OfGroup {
+			array, err := n.child(stem)
+			if err != nil {
+				return nil, err
+			}
+			if array != nil && array.IsArray && kind.Applies(array) {
+				views = append(views, entry{array, kind})
+			}
+		}
+	}
+	views = append(views, groupFiles...)
+	if len(views) > 0 && n.recent.lacks(name) {
+		return views, nil
+	}
+	dir, err := n.child(name)
+	if err == nil && dir != nil && !dir.IsArray {
+		return append([]entry{{node: dir}}, views...), nil
+	}
+	if len(views) > 0 {
+		// Some servers answer 403 for what they lack. That must not hide an array.
+		return views, nil
+	}
+	return nil, err
+}
+
+// nameOf returns an entry's name, or "" if it can have none.
+func (n namer) nameOf(e entry) (string, error) {
+	for name := e.wish(); len(name) <= maxNameLength && !strings.ContainsAny(name, "/\x00"); name = "_" + name {
+		got, err := n.resolve(name)
+		if err != nil {
+			return "", err
+		}
+		if got.node != nil && got.kind == e.kind && got.node.Path == e.node.Path {
+			return name, nil
+		}
+		if got.node == nil {
+			break
+		}
+	}
+	return "", nil
+}
+
+// displayName is how messages name the array at a path.
+func displayName(path string) string {
+	return store.Join(zarr.Parent(path), (&catalog.Node{Path: path, IsArray: true}).Name())
+}

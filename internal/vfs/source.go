@@ -1,0 +1,82 @@
+package vfs
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/zarrfs/zarrfs/internal/arrays"
+	"github.com/zarrfs/zarrfs/internal/catalog"
+)
+
+// source is the readers of one handle, or of one build of a view. Each is made
+// when it is first needed.
+type source struct {
+	fs    *FS
+	used  atomic.Bool
+	opens atomic.Int64 // how many its inode had had when it was last renewed
+
+	readers sync.Map // *arrays.Version to *arrays.Reader
+	byNode  sync.Map // *catalog.Node to the same
+}
+
+func (s *source) open(v *arrays.Version) *arrays.Reader {
+	r, ok := s.readers.Load(v)
+	if !ok {
+		s.used.Store(true)
+		r, _ = s.readers.LoadOrStore(v, v.NewReader())
+	}
+	return r.(*arrays.Reader)
+}
+
+func (s *source) openNode(ctx context.Context, n *catalog.Node) (*arrays.Reader, error) {
+	if r, ok := s.byNode.Load(n); ok {
+		return r.(*arrays.Reader), nil
+	}
+	v, err := s.fs.arrays.Get(ctx, n)
+	if err != nil {
+		return nil, err
+	}
+	r, _ := s.byNode.LoadOrStore(n, s.open(v))
+	return r.(*arrays.Reader), nil
+}
+
+// ReadAt implements view.Source.
+func (s *source) ReadAt(ctx context.Context, array *catalog.Node, p []byte, off int64) error {
+	r, err := s.openNode(ctx, array)
+	if err != nil {
+		return err
+	}
+	return r.ReadAt(ctx, p, off)
+}
+
+// Stored implements view.Source.
+func (s *source) Stored(ctx context.Context, array *catalog.Node, chunk int64) ([]byte, error) {
+	r, err := s.openNode(ctx, array)
+	if err != nil {
+		return nil, err
+	}
+	return r.Stored(ctx, chunk)
+}
+
+// renew makes later reads see everything that was stored before it.
+func (s *source) renew() {
+	for _, r := range s.readers.Range {
+		r.(*arrays.Reader).Renew()
+	}
+}
+
+// catchUp precedes a read into the kernel's pages. All handles of an inode share
+// those, so they must be no older than the newest of its opens.
+func (s *source) catchUp(opens int64) {
+	for seen := s.opens.Load(); seen < opens; seen = s.opens.Load() {
+		s.renew()
+		s.opens.CompareAndSwap(seen, opens)
+	}
+}
+
+func (s *source) close() {
+	for _, r := range s.readers.Range {
+		r.(*arrays.Reader).Close()
+	}
+}
