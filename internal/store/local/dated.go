@@ -86,7 +86,8 @@ func (w *dateWalk) visitChildren(ctx context.Context, prefix string) error {
 		return diskfile.Cause(err)
 	}
 	defer dir.Close()
-	for ctx.Err() == nil {
+	var st unix.Stat_t
+	for fd := int(dir.Fd()); ctx.Err() == nil; {
 		names, err := dir.Readdirnames(namesAtOnce)
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -97,7 +98,10 @@ func (w *dateWalk) visitChildren(ctx context.Context, prefix string) error {
 			if strings.HasSuffix(name, diskfile.LockSuffix) {
 				continue
 			}
-			if err := w.visit(ctx, store.Join(prefix, name)); err != nil {
+			// Every open of a file waits for this, and a path is slower to follow than a name.
+			if w.examined < w.limit && unix.Fstatat(fd, name, &st, unix.AT_SYMLINK_NOFOLLOW) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG {
+				w.examined, w.latest = w.examined+1, diskfile.Later(w.latest, diskfile.LastChange(&st))
+			} else if err := w.visit(ctx, store.Join(prefix, name)); err != nil {
 				return err
 			}
 		}
