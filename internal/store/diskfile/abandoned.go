@@ -34,13 +34,15 @@ func clearLock(name string) error {
 		return busyIfPassing(err)
 	}
 	// NFS grants a write lock only on a file that is open for writing, which
-	// another user's may not be.
+	// another user's may not be. In front of a bucket, opening one so may store it again.
 	file, kind := found, int16(unix.F_RDLCK)
-	if writable, err := sys.open(name, os.O_WRONLY|flags, 0); err == nil {
-		defer func() { _ = writable.Close() }()
-		file, kind = writable, unix.F_WRLCK
-	} else if !errors.Is(err, fs.ErrPermission) {
-		return busyIfPassing(err)
+	if !habitsOfFile(found).byName {
+		if writable, err := sys.open(name, os.O_WRONLY|flags, 0); err == nil {
+			defer func() { _ = writable.Close() }()
+			file, kind = writable, unix.F_WRLCK
+		} else if !errors.Is(err, fs.ErrPermission) {
+			return busyIfPassing(err)
+		}
 	}
 	if err := claim(file, kind); err != nil {
 		return busyIfPassing(err)
@@ -68,6 +70,10 @@ func checkAbandoned(file *os.File) error {
 		return err
 	}
 	idle := time.Since(time.Unix(0, st.mtime))
+	if sys.habits(st.device).privateLocks {
+		// A backdated file may be held by a lock that we cannot see.
+		idle = min(idle, time.Since(time.Unix(0, st.ctime)))
+	}
 	if idle < openingTime {
 		return errBusy
 	}

@@ -7,6 +7,7 @@
 package diskfile
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -25,6 +26,9 @@ var (
 	ErrNotRegular = errors.New("not a regular file")
 	// ErrModified means that a program wrote into a file while we read it.
 	ErrModified = errors.New("modified in place while being read")
+	// ErrWithheld means that the file system denies having a file that it has just
+	// shown, as one in front of a bucket does while it uploads or renames.
+	ErrWithheld = errors.New("the file system shows the file but does not deliver it")
 )
 
 // File is a regular file open for reading. It is a bare descriptor because
@@ -32,13 +36,24 @@ var (
 type File struct {
 	Info store.Info // when it was opened
 
-	fd     int
-	status status
-	digest string // the part of the version that comes from the bytes, if any
+	path      string
+	fd        int
+	status    status
+	digest    string // the part of the version that comes from the bytes, if any
+	byContent bool   // the times are no part of the version
 }
 
-// Open opens a regular file. It does not block on anything else.
-func Open(path string) (File, error) {
+// Open opens a regular file. It does not block on anything else, and waits for
+// one that is withheld.
+func Open(path string) (f File, err error) {
+	err = Reread(context.Background(), func() (err error) {
+		f, err = openOnce(path)
+		return err
+	})
+	return f, err
+}
+
+func openOnce(path string) (File, error) {
 	const flags = unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NOCTTY
 	fd, err := uninterrupted(func() (int, error) { return unix.Open(path, flags|unix.O_NONBLOCK, 0) })
 	if errors.Is(err, unix.EWOULDBLOCK) {
@@ -50,19 +65,29 @@ func Open(path string) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	f, err := describe(fd)
+	f, err := describe(fd, path)
 	if err != nil {
 		_ = unix.Close(fd)
 	}
-	return f, err
+	return f, withheld(err)
+}
+
+// withheld keeps the failure of an open file from passing for its absence.
+func withheld(err error) error {
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
+		return ErrWithheld
+	}
+	return err
 }
 
 // ReadAt implements io.ReaderAt.
 func (f File) ReadAt(p []byte, offset int64) (int, error) {
 	for done := 0; done < len(p); {
 		n, err := uninterrupted(func() (int, error) { return unix.Pread(f.fd, p[done:], offset+int64(done)) })
-		if err != nil {
-			return done, err
+		if err != nil && f.isDisplaced() {
+			return done, ErrModified
+		} else if err != nil {
+			return done, withheld(err)
 		}
 		if n == 0 {
 			return done, io.EOF

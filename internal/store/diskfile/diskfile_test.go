@@ -65,6 +65,7 @@ func TestEachStepCanFail(t *testing.T) {
 		"chmod":    func(err error) { sys.chmod = func(int, uint32) error { return err } },
 		"setMtime": func(err error) { sys.setMtime = func(int, time.Time) error { return err } },
 		"sync":     func(err error) { sys.sync = func(*os.File) error { return &fs.PathError{Op: "sync", Err: err} } },
+		"close":    func(err error) { sys.close = func(*os.File) error { return err } },
 		"rename":   func(err error) { sys.rename = func(string, string) error { return err } },
 	} {
 		t.Run(step, func(t *testing.T) {
@@ -126,7 +127,7 @@ func TestAnotherWritersLockFileIsNeverPublished(t *testing.T) {
 	second, err := Acquire(t.Context(), path)
 	storetest.Must(t, err)
 	_, err = first.Replace(store.Any)
-	storetest.WantError(t, err, errBusy)
+	storetest.WantError(t, err, errLockLost)
 	first.Release()
 	storetest.Must(t, checkNamed(second.file))
 	second.Release()

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,15 +26,18 @@ const (
 	lastPause  = 20 * time.Millisecond
 )
 
-// errBusy means that another writer got there first.
-var errBusy = errors.New("locked by another writer")
+var (
+	// errBusy means that another writer got there first.
+	errBusy     = errors.New("locked by another writer")
+	errLockLost = errors.New("the lock file was removed")
+)
 
 // Lock is the exclusive right to replace or remove one file. It is not safe for
 // concurrent use.
 type Lock struct {
 	target  string
 	file    *os.File
-	draft   *os.File // nil until something is written
+	draft   *os.File // nil until something is written; closed by Replace
 	renamed bool
 }
 
@@ -49,11 +53,11 @@ type Lock struct {
 //  2. Lock all of it. The kernel drops the locks of a process that dies.
 //  3. Check that the name still leads to this file. If not, start again.
 //  4. Backdate it, which tells others that the byte-range lock is all that
-//     holds it.
+//     holds it. Where other machines cannot see that lock, this is left out.
 //  5. The caller compares the target's version with the one it expects.
-//  6. The new content goes into a draft, which Replace syncs and renames over the
-//     target. The lock file stays empty: TensorStore writes over one that it finds
-//     without truncating it, and publishes the result.
+//  6. The new content goes into a draft, which Replace syncs, closes and renames
+//     over the target. The lock file stays empty: TensorStore writes over one that
+//     it finds without truncating it, and publishes the result.
 //  7. Release removes the lock file and closes it.
 //  8. The caller syncs the directory.
 func Acquire(ctx context.Context, path string) (*Lock, error) {
@@ -62,7 +66,7 @@ func Acquire(ctx context.Context, path string) (*Lock, error) {
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
 		file, err := createLock(path + LockSuffix)
 		if errors.Is(err, fs.ErrExist) {
-			err = clearLock(path + LockSuffix)
+			err = Reread(ctx, func() error { return clearLock(path + LockSuffix) })
 		}
 		switch {
 		case file != nil:
@@ -81,22 +85,58 @@ func Acquire(ctx context.Context, path string) (*Lock, error) {
 	}
 }
 
+// createLock performs steps 1 to 4.
 func createLock(name string) (*os.File, error) {
 	file, err := sys.open(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return nil, err
 	}
-	if err := claim(file, unix.F_WRLCK); err != nil {
-		if errors.Is(err, unix.ENOLCK) || errors.Is(err, errors.ErrUnsupported) {
-			_ = os.Remove(name) // nobody can hold a lock here
-			err = fmt.Errorf("the file system must support locks: %w", err)
+	if err = claimNew(file); err != nil {
+		if fault := findFault(name); fault != nil {
+			discard(file) // nobody can hold a lock here
+			return nil, fault
 		}
+	}
+	// Where names are confused, whoever kept us from the file may leave it behind.
+	if h := habitsOfFile(file); !h.privateLocks && (err == nil || h.byName) {
+		// Where this fails, a lock that we leave behind merely takes longer to clear.
+		_ = sys.setMtime(int(file.Fd()), time.Now().Add(-backdating))
+	}
+	if err != nil {
 		_ = file.Close()
 		return nil, err
 	}
-	// Where this fails, a lock that we leave behind merely takes longer to clear.
-	_ = sys.setMtime(int(file.Fd()), time.Now().Add(-backdating))
 	return file, nil
+}
+
+// claimNew is claim for a file that we have just created. A file system in front
+// of a bucket cannot open or remove such a file until it is stored, which most do
+// on a close, rclone on the second close of an empty file, and some on a sync.
+func claimNew(file *os.File) error {
+	if habitsOfFile(file).byName {
+		_, _ = flush(file), flush(file) // the claim shows whether it helped
+	}
+	if claim(file, unix.F_WRLCK) == nil {
+		return nil
+	}
+	_ = sys.sync(file)
+	return claim(file, unix.F_WRLCK)
+}
+
+// flush tells the file system of a close, but keeps the file and its lock.
+func flush(file *os.File) error {
+	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	return unix.Close(fd)
+}
+
+// discard removes a file that is ours alone. It is closed first, because closing
+// may bring a removed file back.
+func discard(file *os.File) {
+	_ = file.Close()
+	_ = unix.Unlink(file.Name())
 }
 
 // claim performs steps 2 and 3.
@@ -123,16 +163,28 @@ func claim(file *os.File, kind int16) error {
 // the name, where a stat would do, so that NFS asks the server.
 func checkNamed(file *os.File) error {
 	var held, named unix.Stat_t
-	fd, err := uninterrupted(func() (int, error) {
-		return unix.Open(file.Name(), unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	err := Reread(context.Background(), func() error {
+		other, err := sys.open(file.Name(), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+		if err != nil {
+			return Cause(err)
+		}
+		defer func() { _ = other.Close() }()
+		return errors.Join(sys.fstat(int(file.Fd()), &held), sys.fstat(int(other.Fd()), &named))
 	})
-	if err == nil {
-		err = errors.Join(unix.Fstat(int(file.Fd()), &held), unix.Fstat(fd, &named), unix.Close(fd))
-	}
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESTALE) || held.Ino != named.Ino {
 		return errBusy
 	}
+	if err == nil && sys.habits(held.Dev).byName && isUnlinked(file) {
+		return errBusy
+	}
 	return err
+}
+
+// isUnlinked asks the kernel, which tells files apart even if their numbers are
+// made from their names.
+func isUnlinked(file *os.File) bool {
+	path, _ := os.Readlink(fmt.Sprint("/proc/self/fd/", file.Fd()))
+	return strings.HasSuffix(path, " (deleted)")
 }
 
 // Release gives the lock up. What cannot be removed is cleared by the next
@@ -141,11 +193,15 @@ func (l *Lock) Release() {
 	if l.draft != nil {
 		_ = l.draft.Close()
 	}
+	refused := false
 	if checkNamed(l.file) == nil {
 		if !l.renamed {
 			_ = unix.Unlink(l.target + draftSuffix) // ours, or a dead writer's
 		}
-		_ = unix.Unlink(l.file.Name())
+		refused = unix.Unlink(l.file.Name()) != nil
 	}
 	_ = l.file.Close()
+	if refused {
+		_ = clearLock(l.file.Name()) // some servers remove no file that is open
+	}
 }

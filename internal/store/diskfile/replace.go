@@ -17,8 +17,8 @@ import (
 const (
 	// maxVectors is the kernel's limit on the buffers of one writev.
 	maxVectors = 1024
-	// overtaken is the version of a content that a writer without a lock changed
-	// before we could look at it. No file has it.
+	// overtaken is the version of a content that we could not recognise once it
+	// was in place, as when a writer without a lock changed it. No file has it.
 	overtaken store.Version = "overtaken"
 )
 
@@ -30,10 +30,15 @@ var sys = struct {
 	chmod    func(int, uint32) error
 	setMtime func(int, time.Time) error
 	sync     func(*os.File) error
+	close    func(*os.File) error
 	rename   func(string, string) error
 	fstat    func(int, *unix.Stat_t) error
 	isLocal  func(int) bool
-}{os.OpenFile, unix.FcntlFlock, unix.Writev, unix.Fchmod, setMtime, (*os.File).Sync, unix.Rename, unix.Fstat, isLocal}
+	habits   func(uint64) habits
+}{
+	os.OpenFile, unix.FcntlFlock, unix.Writev, unix.Fchmod, setMtime, (*os.File).Sync, (*os.File).Close,
+	unix.Rename, unix.Fstat, isLocal, habitsOf,
+}
 
 // openDraft creates the draft, unless that has been done. One that a dead writer
 // left may have any owner, so it is removed and not reused.
@@ -41,7 +46,7 @@ func (l *Lock) openDraft() (err error) {
 	if l.draft != nil {
 		return nil
 	}
-	const flags = os.O_RDWR | os.O_CREATE | os.O_EXCL
+	const flags = os.O_WRONLY | os.O_CREATE | os.O_EXCL
 	name, mode := l.target+draftSuffix, draftMode(l.target)
 	if l.draft, err = sys.open(name, flags, mode); errors.Is(err, fs.ErrExist) {
 		if err = l.checkHeld(); err == nil {
@@ -55,10 +60,11 @@ func (l *Lock) openDraft() (err error) {
 // checkHeld notices a directory that was deleted and made again. Its names are
 // then someone else's.
 func (l *Lock) checkHeld() error {
-	if err := checkNamed(l.file); err != nil {
-		return fmt.Errorf("the lock file was removed: %w", err)
+	err := checkNamed(l.file)
+	if errors.Is(err, errBusy) {
+		return errLockLost
 	}
-	return nil
+	return err
 }
 
 // Write appends to the content that Replace will publish.
@@ -115,33 +121,55 @@ func (l *Lock) Replace(ifVersion store.Version) (store.Version, error) {
 	if err := sys.sync(l.draft); err != nil {
 		return store.Any, Cause(err)
 	}
+	written, err := statusOf(l.fd())
+	if err != nil {
+		return store.Any, fmt.Errorf("stat: %w", err)
+	}
+	// Many file systems store a file, or say that they cannot, only when it is
+	// closed, and some rename none that is open.
+	if err := sys.close(l.draft); err != nil {
+		return store.Any, Cause(err)
+	}
+	// This keeps the inode number from being reused, and opens nothing on a server.
+	pin, err := os.OpenFile(l.draft.Name(), unix.O_PATH|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return store.Any, fmt.Errorf("the new file has gone: %w", Cause(err))
+	}
+	defer func() { _ = pin.Close() }()
 	if err := l.checkTarget(ifVersion); err != nil {
 		return store.Any, err
 	}
+	// Only the lock's holder makes or removes a draft, so this vouches for both.
 	if err := l.checkHeld(); err != nil {
 		return store.Any, err
 	}
-	if err := checkNamed(l.draft); err != nil {
-		return store.Any, fmt.Errorf("the new file was removed: %w", err)
-	}
 	if _, err := uninterrupted(func() (int, error) { return 0, sys.rename(l.draft.Name(), l.target) }); err != nil {
-		return store.Any, fmt.Errorf("rename: %w", err)
+		// Removing the target first would show fill values, and a crash would keep them.
+		return store.Any, fmt.Errorf("the file system did not rename the new file into place: %w", err)
 	}
 	l.renamed = true
-	return l.newVersion(stamped)
+	return l.newVersion(written, stamped), nil
 }
 
 // newVersion spares a file the digest if it has kept our date to the nanosecond,
-// which no other write will give it.
-func (l *Lock) newVersion(stamped time.Time) (store.Version, error) {
-	if st, err := statusOf(l.fd()); err == nil && st.mtime == stamped.UnixNano() && stamped.Nanosecond() != 0 {
+// which no other write will give it. The content is in place whatever happens
+// here, so nothing is an error.
+func (l *Lock) newVersion(written status, stamped time.Time) store.Version {
+	file, err := sys.open(l.target, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	if err != nil {
+		return overtaken
+	}
+	defer func() { _ = file.Close() }()
+	fd := int(file.Fd())
+	if st, err := statusOf(fd); err == nil && st.mtime == stamped.UnixNano() && stamped.Nanosecond() != 0 {
 		recent.Add(st, recentFile{final: true})
+		written.inode = st.inode // the date is the better proof: a rename may change the number
 	}
-	f, err := describe(l.fd())
-	if errors.Is(err, ErrModified) || errors.Is(err, unix.ESTALE) {
-		return overtaken, nil
+	f, err := describe(fd, l.target)
+	if err != nil || f.status.inode != written.inode || f.status.size != written.size || f.status.mtime != written.mtime {
+		return overtaken
 	}
-	return f.Info.Version, err
+	return f.Info.Version
 }
 
 func (l *Lock) checkTarget(ifVersion store.Version) error {
@@ -157,7 +185,7 @@ func (l *Lock) checkTarget(ifVersion store.Version) error {
 	case err != nil:
 		return fmt.Errorf("stat: %w", err)
 	default:
-		return ifVersion.Check(info.Version)
+		return l.Explain(ifVersion.Check(info.Version))
 	}
 }
 

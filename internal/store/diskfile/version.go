@@ -56,6 +56,10 @@ func statusOf(fd int) (status, error) {
 	if _, err := uninterrupted(func() (int, error) { return 0, sys.fstat(fd, &st) }); err != nil {
 		return status{}, err
 	}
+	return newStatus(&st)
+}
+
+func newStatus(st *unix.Stat_t) (status, error) {
 	if st.Mode&unix.S_IFMT != unix.S_IFREG {
 		return status{}, ErrNotRegular
 	}
@@ -63,10 +67,18 @@ func statusOf(fd int) (status, error) {
 }
 
 // describe returns the File for a descriptor, which stays the caller's to close.
-func describe(fd int) (f File, err error) {
-	f.fd = fd
+func describe(fd int, path string) (f File, err error) {
+	f.fd, f.path = fd, path
 	if f.status, err = statusOf(fd); err != nil {
 		return File{}, err
+	}
+	if f.mayBeUnsettled() {
+		if f.status.size <= maxUnsettled {
+			return f.describeByContent()
+		}
+		if err := f.checkSettled(); err != nil {
+			return File{}, err
+		}
 	}
 	if f.digest, err = f.recentDigest(); err != nil {
 		return File{}, err
@@ -139,19 +151,20 @@ func (f File) readDigest() (string, error) {
 }
 
 // CheckUnmodified returns ErrModified if the file's bytes may have changed since
-// Open. Being replaced or removed is no modification.
+// Open. Being replaced or removed is no modification, unless descriptors follow
+// their names.
 func (f File) CheckUnmodified() error {
 	now, err := statusOf(f.fd)
 	if err != nil {
-		return err
+		return withheld(err)
 	}
-	if now.size != f.status.size || now.mtime != f.status.mtime {
+	if !f.matches(now) || f.isDisplaced() {
 		return ErrModified
 	}
 	if f.digest == "" {
 		return nil
 	}
-	if r, _ := recent.Peek(f.status); r.final && r.digest == f.digest {
+	if r, _ := recent.Peek(f.status); r.final && r.digest == f.digest && !f.byContent {
 		return nil
 	}
 	digest, err := f.readDigest()
@@ -161,19 +174,7 @@ func (f File) CheckUnmodified() error {
 	return err
 }
 
-// isLocal reports whether a file is on a file system that this kernel alone keeps,
-// with its clock and its knowledge of who has what open.
-func isLocal(fd int) bool {
-	const zfsMagic = 0x2fc12fc1
-	var fs unix.Statfs_t
-	if unix.Fstatfs(fd, &fs) != nil {
-		return false
-	}
-	switch fs.Type {
-	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, zfsMagic,
-		unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC, unix.MSDOS_SUPER_MAGIC, unix.EXFAT_SUPER_MAGIC:
-		return true
-	default:
-		return false
-	}
+// matches compares the parts of a status that speak for the file's bytes.
+func (f File) matches(other status) bool {
+	return f.status.size == other.size && (f.byContent || f.status.mtime == other.mtime)
 }

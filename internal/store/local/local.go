@@ -25,9 +25,6 @@ import (
 	"github.com/zarrfs/zarrfs/internal/store/diskfile"
 )
 
-// readAttempts bounds the reads of a file that keeps changing under us.
-const readAttempts = 3
-
 // Store is a store.Store in a directory.
 type Store struct {
 	root                string
@@ -66,29 +63,22 @@ func Open(dir string, writable bool) (*Store, error) {
 func (s *Store) path(key string) string { return s.root + "/" + key }
 
 // Get implements store.Store.
-func (s *Store) Get(_ context.Context, key string, r store.Request) (data []byte, info store.Info, err error) {
+func (s *Store) Get(ctx context.Context, key string, r store.Request) (data []byte, info store.Info, err error) {
 	defer store.Annotate(&err, "get", key)
 	if err := store.CheckKey(key); err != nil {
 		return nil, store.Info{}, err
 	}
-	for range readAttempts {
-		if data, info, err = s.read(key, r); !wasOvertaken(err) {
-			break
-		}
-	}
+	err = diskfile.Reread(ctx, func() (err error) {
+		data, info, err = s.read(key, r)
+		return err
+	})
 	return data, info, err
-}
-
-// wasOvertaken includes ESTALE, by which NFS says that another machine replaced
-// the file.
-func wasOvertaken(err error) bool {
-	return errors.Is(err, diskfile.ErrModified) || errors.Is(err, unix.ESTALE)
 }
 
 func (s *Store) read(key string, r store.Request) ([]byte, store.Info, error) {
 	file, err := s.open(key)
 	if err != nil {
-		if err = s.confirmMissing(key, err); err == nil {
+		if errors.Is(err, store.ErrNotFound) {
 			err = r.Missing()
 		}
 		return nil, store.Info{}, err
@@ -111,31 +101,31 @@ func (s *Store) read(key string, r store.Request) ([]byte, store.Info, error) {
 }
 
 // Stat implements store.Store.
-func (s *Store) Stat(_ context.Context, key string) (info store.Info, err error) {
+func (s *Store) Stat(ctx context.Context, key string) (info store.Info, err error) {
 	defer store.Annotate(&err, "stat", key)
 	if err := store.CheckKey(key); err != nil {
 		return store.Info{}, err
 	}
-	if info, err = s.stat(key); info.Version == store.Absent {
+	if info, err = s.stat(ctx, key); info.Version == store.Absent {
 		return store.Info{}, store.ErrNotFound
 	}
 	return info, err
 }
 
 // stat reports a missing key as the version store.Absent.
-func (s *Store) stat(key string) (store.Info, error) {
-	file, err := s.open(key)
-	for attempt := 1; attempt < readAttempts && wasOvertaken(err); attempt++ {
-		file, err = s.open(key)
+func (s *Store) stat(ctx context.Context, key string) (info store.Info, err error) {
+	err = diskfile.Reread(ctx, func() error {
+		file, err := s.open(key)
+		if err == nil {
+			info = file.Info
+			file.Close()
+		}
+		return err
+	})
+	if errors.Is(err, store.ErrNotFound) {
+		return store.Info{Version: store.Absent}, nil
 	}
-	if err == nil {
-		file.Close()
-		return file.Info, nil
-	}
-	if err := s.confirmMissing(key, err); err != nil {
-		return store.Info{}, err
-	}
-	return store.Info{Version: store.Absent}, nil
+	return info, err
 }
 
 // List implements store.Store.

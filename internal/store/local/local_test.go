@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/diskfile"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
 )
 
@@ -239,4 +240,11 @@ func BenchmarkPut(b *testing.B) {
 			}
 		}
 	})
+}
+
+func TestAFileThatIsThereIsNeverMissing(t *testing.T) {
+	s, err := Open(storetest.Directory(t, map[string][]byte{"a/k": []byte("old")}), false)
+	storetest.Must(t, err)
+	storetest.WantError(t, s.confirmMissing("a/k", unix.ENOENT), diskfile.ErrWithheld)
+	storetest.Must(t, s.confirmMissing("a/k/under", unix.ENOTDIR))
 }

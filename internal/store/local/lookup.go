@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -16,13 +17,16 @@ var (
 	errRootGone = errors.New("the store's directory has disappeared")
 )
 
-// open opens a key's file. A failure that says it is absent is no older than the
-// call.
+// open opens a key's file. It fails with store.ErrNotFound only on evidence that
+// is no older than the call.
 func (s *Store) open(key string) (diskfile.File, error) {
 	file, err := diskfile.Open(s.path(key))
 	if isAbsent(err) {
 		s.refreshPath(key)
 		file, err = diskfile.Open(s.path(key))
+	}
+	if err != nil {
+		err = cmp.Or(s.confirmMissing(key, err), store.ErrNotFound)
 	}
 	return file, err
 }
@@ -63,13 +67,13 @@ func refreshDir(path string) error {
 // confirmMissing returns nil if cause, the failure to open a key, means that it
 // holds nothing. The kernel also says ENOENT when the data is merely out of
 // reach: behind a link to an absent disk or to content that git-annex has not
-// fetched, or in a store that was moved.
+// fetched, in a store that was moved, or on its way to a bucket.
 func (s *Store) confirmMissing(key string, cause error) error {
 	if !isAbsent(cause) {
 		return cause
 	}
 	var st unix.Stat_t
-	for ; key != ""; key = store.Parent(key) {
+	for wanted := key; key != ""; key = store.Parent(key) {
 		if err := unix.Lstat(s.path(key), &st); isAbsent(err) {
 			continue
 		} else if err != nil {
@@ -77,6 +81,9 @@ func (s *Store) confirmMissing(key string, cause error) error {
 		}
 		if st.Mode&unix.S_IFMT == unix.S_IFLNK && unix.Stat(s.path(key), &st) != nil {
 			return fmt.Errorf("%w: %q", errDangling, key)
+		}
+		if key == wanted && st.Mode&unix.S_IFMT == unix.S_IFREG && errors.Is(cause, unix.ENOENT) {
+			return diskfile.ErrWithheld // or it is new, which another look will show
 		}
 		return nil
 	}

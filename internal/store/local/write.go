@@ -42,7 +42,7 @@ func (s *Store) Put(ctx context.Context, key string, ifVersion store.Version, pa
 func (s *Store) replace(ctx context.Context, key string, ifVersion store.Version, parts [][]byte) (store.Version, error) {
 	lock, err := diskfile.Acquire(ctx, s.path(key))
 	if errors.Is(err, fs.ErrNotExist) {
-		if err := s.checkVersion(key, ifVersion); err != nil {
+		if err := s.checkVersion(ctx, key, ifVersion); err != nil {
 			return store.Any, err
 		}
 		if err = s.makeDir(store.Parent(key)); err == nil {
@@ -53,8 +53,8 @@ func (s *Store) replace(ctx context.Context, key string, ifVersion store.Version
 		return store.Any, err
 	}
 	defer lock.Release()
-	if err := s.checkVersion(key, ifVersion); err != nil {
-		return store.Any, err
+	if err := s.checkVersion(ctx, key, ifVersion); err != nil {
+		return store.Any, lock.Explain(err)
 	}
 	if err := lock.WriteParts(parts); err != nil {
 		return store.Any, err
@@ -94,7 +94,7 @@ func (s *Store) Delete(ctx context.Context, key string, ifVersion store.Version)
 		}
 		return ifVersion.Check(store.Absent)
 	}
-	if err = s.checkVersion(key, ifVersion); err == nil {
+	if err = lock.Explain(s.checkVersion(ctx, key, ifVersion)); err == nil {
 		err = unix.Unlink(s.path(key))
 	}
 	lock.Release()
@@ -130,12 +130,12 @@ func (s *Store) checkWrite(key string) error {
 	return cmp.Or(store.CheckKey(key), s.checkRoot())
 }
 
-func (s *Store) checkVersion(key string, ifVersion store.Version) error {
+func (s *Store) checkVersion(ctx context.Context, key string, ifVersion store.Version) error {
 	if ifVersion == store.Any {
 		return nil
 	}
-	info, err := s.stat(key)
-	if wasOvertaken(err) {
+	info, err := s.stat(ctx, key)
+	if diskfile.WasOvertaken(err) {
 		return store.ErrChanged
 	} else if err != nil {
 		return err

@@ -77,7 +77,11 @@ func Open(path string, o Options) (*Store, error) {
 }
 
 // view runs read on the archive as it now is.
-func (s *Store) view(read func() error) error {
+func (s *Store) view(ctx context.Context, read func() error) error {
+	return diskfile.Reread(ctx, func() error { return s.viewOnce(read) })
+}
+
+func (s *Store) viewOnce(read func() error) error {
 	info, err := diskfile.Stat(s.path)
 	s.mu.RLock()
 	if err != nil || s.archive == nil || s.archive.file.Info.Version != info.Version {
@@ -107,19 +111,20 @@ func (s *Store) find(key string) store.Info {
 }
 
 // Get implements store.Store.
-func (s *Store) Get(_ context.Context, key string, r store.Request) (data []byte, info store.Info, err error) {
+func (s *Store) Get(ctx context.Context, key string, r store.Request) (data []byte, info store.Info, err error) {
 	defer store.Annotate(&err, "get", key)
 	if err := store.CheckKey(key); err != nil {
 		return nil, store.Info{}, err
 	}
-	err = s.view(func() (err error) {
+	err = s.view(ctx, func() (err error) {
 		if info = s.find(key); info.Version == store.Absent {
 			return r.Missing()
 		}
 		if c, ok := s.stage.changes[key]; ok {
 			data, err = s.stage.read(c, r)
-		} else if data, err = s.read(s.archive.objects[key], r); err == nil {
-			err = s.archive.file.CheckUnmodified()
+		} else {
+			data, err = s.read(s.archive.objects[key], r)
+			err = cmp.Or(s.archive.file.CheckUnmodified(), err) // a change explains a bad CRC
 		}
 		return err
 	})
@@ -155,12 +160,12 @@ func (s *Store) read(o object, r store.Request) ([]byte, error) {
 }
 
 // Stat implements store.Store.
-func (s *Store) Stat(_ context.Context, key string) (info store.Info, err error) {
+func (s *Store) Stat(ctx context.Context, key string) (info store.Info, err error) {
 	defer store.Annotate(&err, "stat", key)
 	if err := store.CheckKey(key); err != nil {
 		return store.Info{}, err
 	}
-	err = s.view(func() error {
+	err = s.view(ctx, func() error {
 		if info = s.find(key); info.Version == store.Absent {
 			return store.ErrNotFound
 		} else if _, staged := s.stage.changes[key]; staged {
@@ -175,12 +180,12 @@ func (s *Store) Stat(_ context.Context, key string) (info store.Info, err error)
 }
 
 // List implements store.Store.
-func (s *Store) List(_ context.Context, prefix string) (entries []store.Entry, err error) {
+func (s *Store) List(ctx context.Context, prefix string) (entries []store.Entry, err error) {
 	defer store.Annotate(&err, "list", prefix)
 	if err := store.CheckPrefix(prefix); err != nil {
 		return nil, err
 	}
-	err = s.view(func() error {
+	err = s.view(ctx, func() error {
 		entries = slices.Compact(store.AppendChildren(nil, prefix, s.keysUnder(prefix)...))
 		return nil
 	})
@@ -199,12 +204,12 @@ func (s *Store) keysUnder(prefix string) (keys []string) {
 
 // LastChange implements store.Dated. The dates of entries are whatever their
 // writer chose, so everything counts as changed with the archive.
-func (s *Store) LastChange(_ context.Context, prefix string, _ int) (latest time.Time, _ int, err error) {
+func (s *Store) LastChange(ctx context.Context, prefix string, _ int) (latest time.Time, _ int, err error) {
 	defer store.Annotate(&err, "date", prefix)
 	if err := store.CheckPrefix(prefix); err != nil {
 		return time.Time{}, 0, err
 	}
-	err = s.view(func() error {
+	err = s.view(ctx, func() error {
 		var st unix.Stat_t
 		if err := unix.Stat(s.path, &st); err != nil {
 			return err
