@@ -248,3 +248,18 @@ func TestAFileThatIsThereIsNeverMissing(t *testing.T) {
 	storetest.WantError(t, s.confirmMissing("a/k", unix.ENOENT), diskfile.ErrWithheld)
 	storetest.Must(t, s.confirmMissing("a/k/under", unix.ENOTDIR))
 }
+
+func TestMetadataIsNotReadFromADirectoryThatNFSRemembers(t *testing.T) {
+	root := storetest.Directory(t, map[string][]byte{"a/zarr.json": []byte("old"), "b/zarr.json": []byte("new")})
+	s, err := Open(root, false)
+	storetest.Must(t, err)
+	s.refreshDir = func(path string) error {
+		if path == root { // the client learns of the swap only by asking
+			return unix.Renameat2(unix.AT_FDCWD, root+"/a", unix.AT_FDCWD, root+"/b", unix.RENAME_EXCHANGE)
+		}
+		return nil
+	}
+	if got, _, err := s.Get(t.Context(), "a/zarr.json", store.Request{}); err != nil || string(got) != "new" {
+		t.Errorf("got %q, %v", got, err)
+	}
+}

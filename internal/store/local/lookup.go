@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -20,6 +22,11 @@ var (
 // open opens a key's file. It fails with store.ErrNotFound only on evidence that
 // is no older than the call.
 func (s *Store) open(key string) (diskfile.File, error) {
+	// An array's metadata is read before its chunks, so this keeps them all from a
+	// directory that has been renamed away, at no cost for each chunk.
+	if name := path.Base(key); name == "zarr.json" || strings.HasPrefix(name, ".z") {
+		s.refreshPath(key)
+	}
 	file, err := diskfile.Open(s.path(key))
 	if isAbsent(err) {
 		s.refreshPath(key)
