@@ -4,7 +4,10 @@ import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from threading import Lock
 from types import SimpleNamespace
+from zipfile import BadZipFile
 
 import numpy as np
 import pytest
@@ -34,21 +37,30 @@ def rclone(request, tmp_path):
     with open(tmp_path / "rclone.log", "w") as log, subprocess.Popen(command, stderr=log) as daemon:
         try:
             eventually(check_mounted)
-            yield SimpleNamespace(back=back, front=front)
+            yield SimpleNamespace(back=back, front=front, mode=request.param)
         finally:
             subprocess.run(["fusermount3", "-uz", front], check=False)
             daemon.kill()
 
 
-def assert_arrives(path, want):
-    """With a cache, rclone stores a file some time after it was closed."""
+def once_uploaded(check):
+    """With a cache, rclone stores a file some time after its close, and bit by bit."""
 
+    def patient():
+        try:
+            check()
+        except (OSError, RuntimeError, ValueError, BadZipFile) as error:
+            raise AssertionError from error
+
+    eventually(patient)
+
+
+def assert_arrives(path, want):
     def check():
         assert_no_leftovers(path)
-        assert (path / "zarr.json").exists()
         assert_stored(path, want)
 
-    eventually(check)
+    once_uploaded(check)
 
 
 def test_saves_land_and_read_back(rclone, mount):
@@ -78,13 +90,16 @@ def test_saves_land_in_a_zip_file(rclone, mount):
             stored = {name: a[:].tolist() for name, a in zarr.open(archive, mode="r").arrays()}
         assert stored == {"a": want.tolist(), "new": want.tolist(), "sharded": OLD.tolist()}
 
-    eventually(check)
+    once_uploaded(check)
 
 
 def test_two_mounts_share_a_chunk(rclone, mount):
+    # rclone's cache can fail a read that overlaps a rename over the file.
+    turn = Lock() if rclone.mode in ("writes", "full") else nullcontext()
+
     def count(at, mounted):
         for value in range(100, 120):
-            with open(mounted.path / "a.raw", "r+b", buffering=0) as f:
+            with turn, open(mounted.path / "a.raw", "r+b", buffering=0) as f:
                 seen = np.frombuffer(f.read(), "<i8")
                 assert seen[at] == (value - 1 if value > 100 else OLD[at])
                 np.testing.assert_array_equal(seen[2:], OLD[2:])
