@@ -32,7 +32,7 @@ func compileScreens(t *testing.T) func(codec.Format, []byte, kernels.Screen) boo
 	if err == nil {
 		said, err = exec.Command(program, "sizes").CombinedOutput()
 	}
-	if want := fmt.Sprint(kernels.Team, unsafe.Sizeof(kernels.Screen{}), kernels.SummarySize); err != nil || string(said) != want {
+	if want := fmt.Sprint(kernels.Team, kernels.Group, unsafe.Sizeof(kernels.Screen{}), kernels.NoteSize); err != nil || string(said) != want {
 		t.Fatalf("want the sizes %s, got %v: %s", want, err, said)
 	}
 
@@ -52,7 +52,7 @@ func compileScreens(t *testing.T) func(codec.Format, []byte, kernels.Screen) boo
 		mu.Lock()
 		defer mu.Unlock()
 		var request []byte
-		for _, word := range []int64{int64(format), op.Size, op.Decoded, op.Blocks, int64(op.Src % 4)} {
+		for _, word := range []int64{int64(format), op.Size, op.Decoded, op.Blocks, int64(op.Src % 16)} {
 			request = binary.NativeEndian.AppendUint32(request, uint32(word))
 		}
 		var verdict [1]byte

@@ -44,6 +44,7 @@ func (d *driver) copy(ops, allDims cuda.Ptr, count int64) {
 
 func (d *driver) rearrange(ops, _ cuda.Ptr, count int64) {
 	for _, op := range array[kernels.Rearrange](d, ops, count) {
+		mustAlign(op.Src|op.Dst, 8)
 		for start := int64(0); start < op.Size; start += op.BlockSize {
 			size := min(op.BlockSize, op.Size-start)
 			rearrangeBlock(d.bytes(op.Dst.Add(start), size), d.bytes(op.Src.Add(start), size), op.TypeSize, op.Mode)

@@ -106,7 +106,7 @@ func convert(b cuda.Batch, src []byte, capacity int64) ([]byte, error) {
 	return w.EncodeAll(src, nil), nil
 }
 
-// decompress fails unless all of src decodes to exactly size bytes.
+// decompress fails unless all of src decodes to at most size bytes.
 func decompress(format codec.Format, src []byte, size int64) (dst []byte, err error) {
 	switch dst = make([]byte, size); format {
 	case codec.Deflate:
@@ -124,8 +124,8 @@ func decompress(format codec.Format, src []byte, size int64) (dst []byte, err er
 			dst, err = r.DecodeAll(src, dst[:0])
 		}
 	}
-	if err == nil && int64(len(dst)) != size {
-		err = fmt.Errorf("a stream has %d bytes, not %d", len(dst), size)
+	if err == nil && int64(len(dst)) > size {
+		err = fmt.Errorf("a stream has %d bytes, more than %d", len(dst), size)
 	}
 	return dst, err
 }

@@ -6,13 +6,19 @@ import (
 	"github.com/zarrfs/zarrfs/internal/gpu/kernels"
 )
 
-// summarised is what the fake notes about every zstd block.
-const summarised = 1
+// The first byte of a zstd block's note says how far it has come.
+const (
+	literalsNoted = iota + 1
+	sequencesNoted
+)
 
 // screenKernel returns nil if the kernel is none of the screens.
-func (d *driver) screenKernel(kernel string) func(ops, verdicts cuda.Ptr, count int64) {
-	if kernel == kernels.SummariseZstdKernel {
-		return d.summarise
+func (d *driver) screenKernel(kernel string) func(ops, other cuda.Ptr, count int64) {
+	switch kernel {
+	case kernels.NoteLiteralsKernel:
+		return d.noteLiterals
+	case kernels.NoteSequencesKernel:
+		return d.noteSequences
 	}
 	format, ok := map[string]codec.Format{
 		kernels.ScreenZstdKernel: codec.Zstd, kernels.ScreenLZ4Kernel: codec.LZ4, kernels.ScreenDeflateKernel: codec.Deflate,
@@ -20,34 +26,49 @@ func (d *driver) screenKernel(kernel string) func(ops, verdicts cuda.Ptr, count 
 	if !ok {
 		return nil
 	}
-	return func(ops, verdicts cuda.Ptr, count int64) {
-		for i, op := range array[kernels.Screen](d, ops, count) {
+	return func(ops, admission cuda.Ptr, n int64) {
+		const standInWords = 3
+		words := array[int64](d, admission, 3*n+standInWords)
+		inputs, sizes, standIn, verdicts := words[:n], words[n:], words[2*n:], words[2*n+standInWords:]
+		for i, op := range array[kernels.Screen](d, ops, n) {
 			if d.isSound(format, op) {
-				array[uint32](d, verdicts, count)[i] = 1
+				verdicts[i] = 1
+			} else {
+				inputs[i], sizes[i] = int64(admission.Add(8*(2*n+1))), standIn[0]
 			}
 		}
 	}
 }
 
-func (d *driver) summaries(op kernels.Screen) []uint32 {
-	return array[uint32](d, op.Summaries, op.Blocks*kernels.SummarySize/4)
+func (d *driver) note(notes cuda.Ptr, i int64) *byte {
+	mustAlign(notes, 8)
+	return &d.bytes(notes.Add(i*kernels.NoteSize), kernels.NoteSize)[0]
 }
 
-func (d *driver) summarise(ops, _ cuda.Ptr, count int64) {
+func (d *driver) noteLiterals(ops, _ cuda.Ptr, count int64) {
 	for _, op := range array[kernels.Screen](d, ops, count) {
-		d.summaries(op)[0] = summarised
+		for i := range op.Blocks {
+			*d.note(op.Notes, i) = literalsNoted
+		}
+	}
+}
+
+func (d *driver) noteSequences(notes, end cuda.Ptr, groups int64) {
+	for i := range min(groups*kernels.Group, int64(end-notes)/kernels.NoteSize) {
+		*d.note(notes, i)++
 	}
 }
 
 func (d *driver) isSound(format codec.Format, op kernels.Screen) bool {
-	const overread = 32
-	src := d.bytes(op.Src, op.Size+overread)[:op.Size]
-	if format == codec.Zstd && d.summaries(op)[0] != summarised {
-		return false
+	src := d.bytes(op.Src-kernels.Margin, op.Size+2*kernels.Margin)[kernels.Margin:][:op.Size]
+	for i := range op.Blocks {
+		if *d.note(op.Notes, i) != sequencesNoted {
+			return false
+		}
 	}
 	if d.gpu.Screen != nil {
 		return d.gpu.Screen(format, src, op)
 	}
-	_, err := decompress(format, src, op.Decoded)
-	return err == nil
+	dst, err := decompress(format, src, op.Decoded)
+	return err == nil && int64(len(dst)) == op.Decoded
 }

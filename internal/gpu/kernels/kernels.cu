@@ -56,13 +56,62 @@ __device__ u8 rearranged(const u8 *block, u32 size, u32 at, u32 type_size, u32 m
   return value;
 }
 
+// Returns the 8 x 8 bits of a word with rows and columns exchanged.
+__device__ u64 transposed(u64 x) {
+  u64 t;
+  t = (x ^ x >> 7) & 0x00aa00aa00aa00aa, x ^= t | t << 7;
+  t = (x ^ x >> 14) & 0x0000cccc0000cccc, x ^= t | t << 14;
+  t = (x ^ x >> 28) & 0x00000000f0f0f0f0, x ^= t | t << 28;
+  return x;
+}
+
+// Unshuffles the first size bytes, which are blocks of whole eights of elements.
+// A thread takes eight at a time, and so divides once for them, not for every byte.
+template <u32 TYPE_SIZE>
+__device__ void unshuffle_eights(const Rearrange &op, u32 size) {
+  const u32 block_size = op.block_size;
+#pragma unroll 1
+  for (u32 eight = blockIdx.y * THREADS + threadIdx.x; eight < size / (8 * TYPE_SIZE); eight += gridDim.y * THREADS) {
+    const u32 i = eight * 8 * TYPE_SIZE, start = i - i % block_size;
+    const u32 eights = min(block_size, size - start) / (8 * TYPE_SIZE), at = (i - start) / (8 * TYPE_SIZE);
+    const u8 *block = reinterpret_cast<const u8 *>(op.src) + start;
+    u64 words[TYPE_SIZE] = {};
+#pragma unroll
+    for (u32 byte = 0; byte < TYPE_SIZE; byte++) {
+      u64 plane = 0;  // that byte of each element
+      if (op.mode == UNSHUFFLE) {
+        plane = reinterpret_cast<const u64 *>(block)[byte * eights + at];
+      } else {
+#pragma unroll
+        for (u32 bit = 0; bit < 8; bit++) plane |= u64(block[(8 * byte + bit) * eights + at]) << 8 * bit;
+        plane = transposed(plane);
+      }
+#pragma unroll
+      for (u32 element = 0; element < 8; element++) {
+        const u32 to = element * TYPE_SIZE + byte;
+        words[to / 8] |= (plane >> 8 * element & 0xff) << to % 8 * 8;
+      }
+    }
+#pragma unroll
+    for (u32 k = 0; k < TYPE_SIZE; k++) reinterpret_cast<u64 *>(op.dst + i)[k] = words[k];
+  }
+}
+
 extern "C" __global__ void rearrange(const Rearrange *ops, const void *) {
   const Rearrange op = ops[blockIdx.x];
   const u8 *src = reinterpret_cast<const u8 *>(op.src);
   u8 *dst = reinterpret_cast<u8 *>(op.dst);
-  const u32 size = op.size, block_size = op.block_size;
+  const u32 size = op.size, block_size = op.block_size, eight = 8 * min(op.type_size, 16ull);
+  u32 done = op.mode == SWAP || block_size % eight != 0 ? 0 : size % eight == 0 ? size : size - size % block_size;
+  switch (op.type_size) {
+    case 1: unshuffle_eights<1>(op, done); break;
+    case 2: unshuffle_eights<2>(op, done); break;
+    case 4: unshuffle_eights<4>(op, done); break;
+    case 8: unshuffle_eights<8>(op, done); break;
+    default: done = 0;
+  }
 #pragma unroll 1
-  for (u32 i = blockIdx.y * THREADS + threadIdx.x; i < size; i += gridDim.y * THREADS) {
+  for (u32 i = done + blockIdx.y * THREADS + threadIdx.x; i < size; i += gridDim.y * THREADS) {
     const u32 at = i % block_size, start = i - at;
     dst[i] = rearranged(src + start, min(block_size, size - start), at, op.type_size, op.mode);
   }

@@ -24,7 +24,7 @@ var PTX string
 // The sizes of blocks.
 const (
 	Threads = 256
-	Team    = 64 // for the screens
+	Team    = 32 // for the screens
 )
 
 // The kernels, and their two parameters.
@@ -34,28 +34,45 @@ const (
 	SumKernel       = "sum"       // []Sum, a uint32 result for each; one block an operation
 )
 
-// The screens take []Screen, and a uint32 for each that they set to 1 if the stream
-// is sound: the CPU would decode it to its size, leaving any checksum aside. They
-// follow every code of a stream but write no output, and are safe on any bytes that
-// codec.Chain.Plan lets through. Each has one block an operation.
+// A stream is sound if the CPU would decode it to its size, leaving any checksum aside.
+// The screens find that out by following its every code, without writing output. They
+// are safe on any bytes that codec.Chain.Plan lets through.
+//
+// They take n Screens, one block each, and then these side by side: the n addresses and
+// the n sizes that nvCOMP will read, a StandIn, and n int64 verdicts. For a sound stream
+// they set the verdict to 1. For any other they put the stand-in in its place, which
+// keeps it from nvCOMP with no round trip to the host.
 const (
 	ScreenLZ4Kernel     = "screen_lz4"
 	ScreenDeflateKernel = "screen_deflate"
 	ScreenZstdKernel    = "screen_zstd"
-	// SummariseZstdKernel runs before that one, with any number of blocks an operation.
-	SummariseZstdKernel = "summarise_zstd"
 )
 
-// Screen is a stream of Size bytes that should decode to Decoded. For zstd, Summaries
-// is room for SummarySize bytes for each of its Blocks.
+// Two kernels leave the notes that ScreenZstdKernel judges, in this order.
+const (
+	NoteLiteralsKernel  = "note_literals"  // []Screen, unused
+	NoteSequencesKernel = "note_sequences" // the start and the end of the notes; one block a Group of them
+
+	NoteSize = 104
+	Group    = 8
+)
+
+// Screen is a stream of Size bytes that should decode to Decoded. For zstd, Notes is
+// room for a note on each of its Blocks.
 type Screen struct {
 	Src                   cuda.Ptr
 	Size, Decoded, Blocks int64
-	Summaries             cuda.Ptr
+	Notes                 cuda.Ptr
 }
 
-// SummarySize is that of what is noted about a zstd block.
-const SummarySize = 36
+// Margin is how far a screen may read beyond each end of a stream.
+const Margin = 128
+
+// StandIn is a sound stream.
+type StandIn struct {
+	Size  int64
+	Bytes [16]byte
+}
 
 // Copy moves runs of bytes, repeated along Rank dimensions that start at index
 // FirstDim, innermost first. It moves Word bytes at a time, which must divide
@@ -78,7 +95,8 @@ const (
 	Swap
 )
 
-// Rearrange permutes Size bytes, at most 2^31, within blocks of BlockSize.
+// Rearrange permutes Size bytes, at most 2^31, within blocks of BlockSize. It needs
+// addresses that 8 divides.
 type Rearrange struct {
 	Src, Dst                        cuda.Ptr
 	Size, BlockSize, TypeSize, Mode int64

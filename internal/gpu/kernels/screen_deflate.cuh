@@ -10,7 +10,7 @@ constexpr int END_OF_BLOCK = 256, LENGTH_SYMBOLS = 286, DISTANCE_SYMBOLS = 30, H
 // The fixed codes have two more symbols each, which no stream may use.
 constexpr int FIXED_LENGTHS = 288, FIXED_DISTANCES = 32;
 // A block's end is known only by reaching it, so it is walked this many bits at a time.
-constexpr int STRIDE = TEAM * 2048;
+constexpr int STRIDE = TEAM * 4 * Relay<1>::GRAIN - 1;
 
 enum { STORED, FIXED, DYNAMIC };
 
@@ -63,7 +63,7 @@ struct Code {
 };
 
 struct Shared {
-  Relay relay;
+  Relay<1> relay;
   Code lengths, distances;
   u8 bits[FIXED_LENGTHS + FIXED_DISTANCES];  // of each symbol's code
 };
@@ -82,7 +82,7 @@ __device__ bool read_lengths(Shared &s, const Code &code, Bits in, int at, int e
     for (int i = 0; i < run; i++) s.bits[filled++] = length;
     at += entry % 16 + extra;
   }
-  s.relay.total.exit = at;
+  s.relay.totals[0].exit = at;
   return true;
 }
 
@@ -93,7 +93,7 @@ __device__ bool read_codes(Shared &s, Bits in, int at, int end, int kind) {
   if (kind == FIXED) {
     each([&](int t) {
       for (int i = t; i < lengths + distances; i += TEAM) s.bits[i] = i < 144 ? 8 : i < 256 ? 9 : i < 280 ? 7 : i < lengths ? 8 : 5;
-      if (t == 0) s.relay.total.exit = at;
+      if (t == 0) s.relay.totals[0].exit = at;
     });
   } else {
     const u32 header = in.from(at);
@@ -110,25 +110,28 @@ __device__ bool read_codes(Shared &s, Bits in, int at, int end, int kind) {
   return s.lengths.build(s.bits, lengths) && s.distances.build(s.bits + lengths, distances);
 }
 
-__device__ Walk walk(const Shared &s, Bits in, int at, int limit) {
+__device__ Walk walk(const Shared &s, Bits in, Window &window, int at, int limit) {
   int made = 0, reach = 0;
   while (at < limit) {
-    u32 bits = in.from(at), entry = s.lengths.entry(bits);
-    at += entry % 16;
-    if (entry == 0 || entry / 16 >= LENGTH_SYMBOLS) return {at, 0, 0, BROKEN};
-    if (entry / 16 == END_OF_BLOCK) return {at, u32(made), reach, ENDS};
-    if (entry / 16 < END_OF_BLOCK) {
-      made++;
-      continue;
+    const int origin = 8 * (window.load_from(reinterpret_cast<const u8 *>(in.words) + at / 8) - at / 8);
+    for (const int end = min(limit, 8 * Window::BYTES - 96 - origin); at < end;) {
+      u32 bits = window.from(origin + at), entry = s.lengths.entry(bits);
+      at += entry % 16;
+      if (entry == 0 || entry / 16 >= LENGTH_SYMBOLS) return {at, 0, 0, BROKEN};
+      if (entry / 16 == END_OF_BLOCK) return {at, u32(made), reach, ENDS};
+      if (entry / 16 < END_OF_BLOCK) {
+        made++;
+        continue;
+      }
+      int step = entry / 16 - 257, extra = step < 8 || step == 28 ? 0 : step / 4 - 1;
+      const int length = step == 28 ? 258 : 3 + (step < 8 ? step : (4 + step % 4) << extra) + low_bits(bits >> entry % 16, extra);
+      bits = window.from(origin + (at += extra)), entry = s.distances.entry(bits);
+      if (entry == 0 || entry / 16 >= DISTANCE_SYMBOLS) return {at, 0, 0, BROKEN};
+      step = entry / 16, extra = step < 4 ? 0 : step / 2 - 1;
+      const int distance = 1 + (step < 4 ? step : (2 + step % 2) << extra) + low_bits(bits >> entry % 16, extra);
+      reach = max(reach, distance - made);
+      made += length, at += entry % 16 + extra;
     }
-    int step = entry / 16 - 257, extra = step < 8 || step == 28 ? 0 : step / 4 - 1;
-    const int length = step == 28 ? 258 : 3 + (step < 8 ? step : (4 + step % 4) << extra) + low_bits(bits >> entry % 16, extra);
-    bits = in.from(at += extra), entry = s.distances.entry(bits);
-    if (entry == 0 || entry / 16 >= DISTANCE_SYMBOLS) return {at, 0, 0, BROKEN};
-    step = entry / 16, extra = step < 4 ? 0 : step / 2 - 1;
-    const int distance = 1 + (step < 4 ? step : (2 + step % 2) << extra) + low_bits(bits >> entry % 16, extra);
-    reach = max(reach, distance - made);
-    made += length, at += entry % 16 + extra;
   }
   return {at, u32(made), reach, GOES_ON};
 }
@@ -146,8 +149,8 @@ __device__ bool screen(Shared &s, const Screen &op) {
   if (op.size > MAX_SCREENED) return false;
   const Bits in(reinterpret_cast<const u8 *>(op.src));
   const int end = in.origin + 8 * op.size;
-  Walk &total = s.relay.total;
-  s.relay.begin(in.origin);
+  Walk &total = s.relay.totals[0];
+  once([&] { return s.relay.prepare(0, in.origin, end, op.decoded), true; });
   for (bool last = false; !last;) {
     if (total.exit >= end) return false;
     const u32 header = in.from(total.exit), kind = (header >> 1) % 4;
@@ -159,7 +162,8 @@ __device__ bool screen(Shared &s, const Screen &op) {
     }
     if (kind > DYNAMIC || !read_codes(s, in, at, end, kind)) return false;
     while (total.ending == GOES_ON && total.exit < end) {
-      s.relay.advance(min(end, total.exit + STRIDE), op.decoded, [&](int from, int limit) { return walk(s, in, from, limit); });
+      once([&] { return s.relay.stops[0] = min(end, total.exit + STRIDE), true; });
+      s.relay.advance([&](int, Window &window, int from, int limit) { return walk(s, in, window, from, limit); });
     }
     if (total.ending != ENDS) return false;
     once([&] { return total.ending = GOES_ON, true; });

@@ -5,45 +5,50 @@
 
 namespace lz4 {
 
-constexpr u32 MIN_MATCH = 4, GOES_ON_IN_BYTES = 15;
+constexpr u32 MIN_MATCH = 4, LONG = 15;  // a length that goes on in further bytes
 
-// A length that runs off the end leaves at beyond size.
-__device__ u64 length(const u8 *src, int size, int &at, u32 nibble) {
-  u64 n = nibble;
-  for (bool more = nibble == GOES_ON_IN_BYTES; more && at++ < size;) {
-    n += src[at - 1];
-    more = src[at - 1] == 255;
-  }
-  return n;
-}
+// A walk takes one field of a sequence at a time, so that a long one holds up no other thread.
+enum Field { TOKEN, MORE_LITERALS, DISTANCE, MORE_MATCH };
 
-__device__ Walk walk(const u8 *src, int size, u32 decoded, int at, int limit) {
-  u64 made = 0;
-  long long reach = 0;
-  Ending ending = GOES_ON;
-  while (at < limit) {
-    const u32 token = src[at++];
-    const u64 literals = length(src, size, at, token >> 4);
-    made += literals;
-    if (at + literals + 2 > u64(size)) {
-      ending = at + literals == u64(size) && token % 16 == 0 ? ENDS : BROKEN;
-      break;
+__device__ Walk walk(const u8 *src, int size, u32 decoded, Window &window, int at, int limit) {
+  constexpr u32 TOO_FAR = 0x7fffffff;
+  u32 made = 0, reach = 0, literals = 0, token = 0;
+  for (Field field = TOKEN; field != TOKEN || at < limit;) {
+    if (at >= size || made > decoded) return {at, made, int(reach), field == DISTANCE && at == size && token % 16 == 0 ? ENDS : BROKEN};
+    const int origin = window.load_from(src + at) - at, end = min(size, Window::BYTES - origin - 1);
+    while (at < end && (field != TOKEN || at < limit)) {
+      if (field <= MORE_LITERALS) {
+        const u32 byte = window.byte(origin + at++);
+        const bool more = field == TOKEN ? byte / 16 == LONG : byte == 255;
+        if (field == TOKEN) token = byte, literals = 0;
+        const u32 part = field == TOKEN ? byte / 16 : byte;
+        literals += part, made += part;
+        field = more ? MORE_LITERALS : DISTANCE;
+        if (!more) at += min(literals, u32(size));
+      }
+      if (field == DISTANCE && at < end) {
+        // Zero is refused as too far, not at once, so that a wrong guess walks on.
+        const u32 distance = window.byte(origin + at) | window.byte(origin + at + 1) << 8;
+        reach = max(reach, distance == 0 ? TOO_FAR : distance - min(distance, made));
+        at += 2, made += MIN_MATCH + token % 16;
+        field = token % 16 == LONG ? MORE_MATCH : TOKEN;
+      }
+      if (field == MORE_MATCH && at < end) {
+        const u32 byte = window.byte(origin + at++);
+        made += byte;
+        if (byte != 255) field = TOKEN;
+      }
     }
-    at += literals + 2;
-    const long long distance = src[at - 2] | src[at - 1] << 8;
-    // A distance of zero is refused as too far, so that a wrong guess walks on.
-    reach = max(reach, distance == 0 ? 0x7fffffff : distance - (long long)made);
-    made += MIN_MATCH + length(src, size, at, token % 16);
   }
-  return {at, u32(min(made, decoded + 1ull)), int(reach), ending};
+  return {at, made, int(reach), GOES_ON};
 }
 
-__device__ bool screen(Relay &relay, const Screen &op) {
+__device__ bool screen(Relay<1> &relay, const Screen &op) {
   const u8 *src = reinterpret_cast<const u8 *>(op.src);
   if (op.size > MAX_SCREENED) return false;
-  relay.begin(0);
-  relay.advance(op.size, op.decoded, [&](int at, int limit) { return walk(src, op.size, op.decoded, at, limit); });
-  return relay.total.ending == ENDS && relay.total.made == op.decoded;
+  once([&] { return relay.prepare(0, 0, op.size, op.decoded), true; });
+  relay.advance([&](int, Window &window, int at, int limit) { return walk(src, op.size, op.decoded, window, at, limit); });
+  return relay.totals[0].ending == ENDS && relay.totals[0].made == op.decoded;
 }
 
 }  // namespace lz4

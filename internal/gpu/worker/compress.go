@@ -43,7 +43,7 @@ func (c *compression) build() error {
 				return err
 			}
 			alignment, _ := c.compressor.Alignments(s.Format, true)
-			c.streams[s.Format].add(c.aligned(input.Add(s.Src), s.SrcLen, alignment, &before), s.SrcLen, c.reserve(bound), bound)
+			c.streams[s.Format].add(c.aligned(input.Add(s.Src), s.SrcLen, alignment, &before), s.SrcLen, c.reserve(bound), bound, 0)
 			count++
 		}
 	}
@@ -54,7 +54,7 @@ func (c *compression) build() error {
 		return err
 	}
 	c.packingAt = tabulate(c.program, make([]kernels.Copy, count))
-	c.then(c.stream.Wait)
+	c.then(c.collect)
 	c.then(checkStatuses)
 	c.then(c.pack)
 	return nil

@@ -23,7 +23,6 @@ type decoding struct {
 	guardAt cuda.Ptr
 
 	before     copies // guards, stored streams, and inputs that need aligning
-	screens    screens
 	streams    formats
 	sums       []kernels.Sum
 	wantSums   []uint32
@@ -79,8 +78,7 @@ func (d *decoding) decompress(job wire.Job) cuda.Ptr {
 				dst = d.guarded(s.DstLen)
 				d.after.addRun(home, dst, s.DstLen)
 			}
-			d.screens.add(src, s)
-			d.streams[s.Format].add(d.aligned(src, s.SrcLen, inAlign, &d.before), s.SrcLen, dst, s.DstLen)
+			d.streams[s.Format].add(d.aligned(src, s.SrcLen, inAlign, &d.before), s.SrcLen, dst, s.DstLen, s.Blocks)
 		}
 		if s.Checksum != codec.NoChecksum {
 			d.expect(dst, s.DstLen, s.Checksum, s.Sum)
@@ -139,22 +137,20 @@ func (d *decoding) deliver(job wire.Job, chunk cuda.Ptr) error {
 func (d *decoding) emit() error {
 	d.transfer(&d.uploads)
 	d.copy(&d.before)
-	d.screen(&d.screens)
 	checkStatuses, err := d.call(&d.streams, false)
 	if err != nil {
 		return err
 	}
 	sums := make([]uint32, len(d.sums))
-	sumsAt := tabulate(d.program, sums)
+	sumsAt := result(d.program, sums)
 	d.launch(kernels.SumKernel, len(d.sums), 0, tabulate(d.program, d.sums), sumsAt)
 	d.copy(&d.after)
 	d.rearrange(d.unshuffles)
 	d.rearrange(d.swaps)
 	d.copy(&d.transposes)
 
-	d.then(d.stream.Wait)
+	d.then(d.collect)
 	d.then(checkStatuses)
-	d.then(func() error { return retrieve(d.program, sumsAt, sums) })
 	d.then(func() error { return d.verify(sums) })
 
 	d.copy(&d.places)

@@ -8,8 +8,8 @@ import (
 	"github.com/zarrfs/zarrfs/internal/grid"
 )
 
-// padding separates and aligns the regions of a program. nvCOMP may read a
-// little beyond an input.
+// padding separates and aligns the regions of a program. nvCOMP and the screens
+// may read a little beyond an input.
 const padding = 256
 
 // program is a batch laid out in device memory: regions for data, then one
@@ -20,6 +20,7 @@ type program struct {
 	table   []byte
 	tableAt cuda.Ptr // known once sealed
 	steps   []step
+	results []outcome
 
 	uploads, downloads transfers
 }
@@ -50,12 +51,32 @@ func tabulate[T any](p *program, items []T) section {
 	return s
 }
 
-// retrieve overwrites items with what a section holds now.
-func retrieve[T any](p *program, s section, items []T) error {
-	if s.size == 0 {
-		return nil
+// outcome is a section that kernels write, and its copy on the host.
+type outcome struct {
+	section
+	host []byte
+}
+
+// result is tabulate for items that collect will overwrite.
+func result[T any](p *program, items []T) section {
+	s := tabulate(p, items)
+	p.results = append(p.results, outcome{s, bytesOf(items)})
+	return s
+}
+
+// collect waits for the stream, and fetches all results in a single copy.
+func (p *program) collect() error {
+	if err := p.stream.Wait(); err != nil || len(p.results) == 0 {
+		return err
 	}
-	return p.stream.Download(bytesOf(items), p.at(s))
+	first, last := p.results[0], p.results[len(p.results)-1]
+	if err := p.stream.Download(p.table[first.off:last.off+last.size], p.at(first.section)); err != nil {
+		return err
+	}
+	for _, r := range p.results {
+		copy(r.host, p.table[r.off:])
+	}
+	return nil
 }
 
 func (p *program) at(s section) cuda.Ptr { return p.tableAt.Add(s.off) }

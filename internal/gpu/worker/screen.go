@@ -1,64 +1,52 @@
 package worker
 
 import (
-	"slices"
-
 	"github.com/zarrfs/zarrfs/internal/codec"
-	"github.com/zarrfs/zarrfs/internal/gpu/cuda"
 	"github.com/zarrfs/zarrfs/internal/gpu/kernels"
 )
 
-// maxTeams is how many blocks of one zstd frame are screened at once.
+// maxTeams is how many blocks of one zstd frame have their literals checked at once.
 const maxTeams = 256
 
-var screenKernels = [...]string{
-	codec.Zstd: kernels.ScreenZstdKernel, codec.LZ4: kernels.ScreenLZ4Kernel, codec.Deflate: kernels.ScreenDeflateKernel,
+// screens has each format's kernel, and its stream of one zero byte.
+var screens = [len(formats{})]struct{ kernel, standIn string }{
+	codec.Zstd:    {kernels.ScreenZstdKernel, "\x28\xb5\x2f\xfd\x20\x01\x09\x00\x00\x00"},
+	codec.LZ4:     {kernels.ScreenLZ4Kernel, "\x10\x00"},
+	codec.Deflate: {kernels.ScreenDeflateKernel, "\x01\x01\x00\xfe\xff\x00"},
 }
 
-// screens holds a batch's compressed streams by format.
-type screens [len(screenKernels)][]kernels.Screen
+// screen queues the kernels that keep unsound streams from nvCOMP, which might report
+// success for one, never end, or write to the memory of another lane. The table must
+// end with the streams' addresses and sizes, of which inputs is the first. Each verdict
+// that it returns will be 1 for a sound stream, once results have been collected.
+func (p *program) screen(format codec.Format, s *streams, inputs section) (verdicts []int64) {
+	standIn := kernels.StandIn{Size: int64(len(screens[format].standIn))}
+	copy(standIn.Bytes[:], screens[format].standIn)
+	tabulate(p, []kernels.StandIn{standIn})
+	verdicts = make([]int64, len(s.inputs))
+	result(p, verdicts)
 
-func (all *screens) add(src cuda.Ptr, s codec.Stream) {
-	all[s.Format] = append(all[s.Format], kernels.Screen{Src: src, Size: s.SrcLen, Decoded: s.DstLen, Blocks: s.Blocks})
-}
-
-// screen adds the steps that end the program unless every stream is sound. They
-// must come before nvCOMP's: given a damaged stream, it may report success, never
-// end, or write to the memory of another lane.
-func (p *program) screen(all *screens) {
-	for format, ops := range all {
-		if len(ops) > 0 {
-			p.screenFormat(codec.Format(format), ops)
-		}
-	}
-}
-
-func (p *program) screenFormat(format codec.Format, ops []kernels.Screen) {
 	var blocks, longest int64
-	for _, op := range ops {
-		blocks, longest = blocks+op.Blocks, max(longest, op.Blocks)
+	for _, n := range s.blocks {
+		blocks, longest = blocks+n, max(longest, n)
 	}
-	next := p.reserve(blocks * kernels.SummarySize)
-	for i, op := range ops {
-		ops[i].Summaries, next = next, next.Add(op.Blocks*kernels.SummarySize)
+	notes := p.reserve(blocks * kernels.NoteSize)
+	ops, notesEnd := make([]kernels.Screen, len(s.inputs)), notes
+	for i, n := range s.blocks {
+		ops[i] = kernels.Screen{Src: s.inputs[i], Size: s.inputSizes[i], Decoded: s.capacities[i], Blocks: n, Notes: notesEnd}
+		notesEnd = notesEnd.Add(n * kernels.NoteSize)
 	}
-	sound := make([]uint32, len(ops))
-	opsAt, soundAt := tabulate(p, ops), tabulate(p, sound)
-	launch := func(kernel string, teams int64) {
+	opsAt := tabulate(p, ops)
+	if format == codec.Zstd {
 		p.then(func() error {
-			return p.stream.Launch(kernel, len(ops), int(teams), kernels.Team, p.at(opsAt), p.at(soundAt))
+			return p.stream.Launch(kernels.NoteLiteralsKernel, len(ops), int(min(longest, maxTeams)), kernels.Team, p.at(opsAt), 0)
+		})
+		p.then(func() error {
+			return p.stream.Launch(kernels.NoteSequencesKernel, int((blocks+kernels.Group-1)/kernels.Group), 1, kernels.Team, notes, notesEnd)
 		})
 	}
-	if format == codec.Zstd {
-		launch(kernels.SummariseZstdKernel, min(longest, maxTeams))
-	}
-	launch(screenKernels[format], 1)
-	p.then(p.stream.Wait)
-	p.then(func() error { return retrieve(p, soundAt, sound) })
 	p.then(func() error {
-		if slices.Contains(sound, 0) {
-			return refuse("a stream is damaged or unusual")
-		}
-		return nil
+		return p.stream.Launch(screens[format].kernel, len(ops), 1, kernels.Team, p.at(opsAt), p.at(inputs))
 	})
+	return verdicts
 }

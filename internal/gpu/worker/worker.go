@@ -1,7 +1,7 @@
 // Package worker is the process that talks to CUDA. It serves the protocol of
 // package wire.
 //
-// nvCOMP sees a batch only once every stream in it has passed its screen. Nothing
+// nvCOMP never sees a stream that has not passed its screen, in package kernels. Nothing
 // leaves the worker's own device memory until the whole batch has passed its
 // checks, and any anomaly fails the whole batch: a stream that nvCOMP misread may
 // have damaged its neighbours.

@@ -1,6 +1,6 @@
 // Runs the screens on the CPU. It answers each stream on standard input with one
 // byte: whether it is sound. Before a stream come five words: its format, its
-// size, its decoded size, its number of blocks, and its offset from a whole word.
+// size, its decoded size, its number of blocks, and its offset from a multiple of 16.
 
 #include <cstdio>
 #include <cstring>
@@ -9,6 +9,8 @@
 #include "../screen_deflate.cuh"
 #include "../screen_lz4.cuh"
 #include "../screen_zstd.cuh"
+
+constexpr u32 MARGIN = 128;
 
 enum { ZSTD = 1, LZ4, DEFLATE };
 
@@ -22,23 +24,27 @@ T garbage() {
 
 bool screen_zstd(Screen op) {
   constexpr u32 TEAMS = 3;
-  std::vector<zstd::Summary> summaries(op.blocks, garbage<zstd::Summary>());
-  op.summaries = u64(summaries.data());
+  std::vector<zstd::Note> notes(op.blocks, garbage<zstd::Note>());
+  op.notes = u64(notes.data());
   for (u32 team = 0; team < TEAMS; team++) {
-    auto shared = garbage<zstd::Shared>();
-    zstd::screen_blocks(shared, op, team, TEAMS);
+    auto shared = garbage<zstd::ForLiterals>();
+    zstd::note_literals(shared, op, team, TEAMS);
+  }
+  for (u64 first = 0; first < op.blocks; first += zstd::GROUP) {
+    auto shared = garbage<zstd::ForSequences>();
+    zstd::note_sequences(shared, &notes[first], min(op.blocks - first, u64(zstd::GROUP)));
   }
   return zstd::join(op);
 }
 
 int main(int argc, char **) {
-  if (argc > 1) return printf("%d %zu %zu", TEAM, sizeof(Screen), sizeof(zstd::Summary)), 0;
+  if (argc > 1) return printf("%d %d %zu %zu", TEAM, zstd::GROUP, sizeof(Screen), sizeof(zstd::Note)), 0;
   for (u32 words[5]; fread(words, sizeof words, 1, stdin) == 1;) {
     const auto [format, size, decoded, blocks, offset] = words;
-    std::vector<u8> memory(offset + size + 32, 0xcd);
-    if (fread(&memory[offset], 1, size, stdin) != size) return 1;
-    const Screen op = {u64(&memory[offset]), size, decoded, blocks, 0};
-    auto relay = garbage<Relay>();
+    std::vector<u8> memory(MARGIN + offset + size + MARGIN, 0xcd);
+    if (fread(&memory[MARGIN + offset], 1, size, stdin) != size) return 1;
+    const Screen op = {u64(&memory[MARGIN + offset]), size, decoded, blocks, 0};
+    auto relay = garbage<Relay<1>>();
     auto shared = garbage<deflate::Shared>();
     putchar(format == ZSTD ? screen_zstd(op) : format == LZ4 ? lz4::screen(relay, op) : deflate::screen(shared, op));
     fflush(stdout);
