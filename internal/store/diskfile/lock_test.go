@@ -38,6 +38,7 @@ func inEachSetting(t *testing.T, test func(t *testing.T, path string)) {
 				path := target(t)
 				set()
 				test(t, path)
+				synctest.Wait() // for timers that use sys, which is about to be restored
 			})
 		})
 	}
