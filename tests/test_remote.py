@@ -187,7 +187,8 @@ def test_s3_read_edit_create_and_delete(bucket, mount, tmp_path):
         np.testing.assert_array_equal(group[name][...], VALUES[::-1])
     np.testing.assert_array_equal(bucket.read("edit/new"), VALUES[::-1])
     assert bucket.keys("edit/gone") == []
-    assert bucket.keys("edit/plain/c/11") == [], "chunks of fill values are removed"
+    # MinIO ignores a DELETE's condition, so one that came late could take newer data.
+    assert bucket.keys("edit/plain/c/11") != [], "chunks of fill values are stored"
 
 
 @pytest.mark.parametrize("shards", [None, (64,)])

@@ -53,8 +53,9 @@ def test_truncation_alone_destroys_nothing(a):
 def test_unreached_tail_keeps_its_data_and_is_reported(a):
     a.raw.write_bytes(bytes(400))
     has_length(a.raw, 400)
-    assert any("a.raw" in line for line in a.mount.status()["warnings"])
-    assert "a.raw" in a.mount.unmount().stderr
+    assert any("a.raw" in line for line in a.mount.status()["unsaved"])
+    done = a.mount.unmount(check=False)
+    assert (done.returncode, "a.raw" in done.stderr) == (8, True)
     assert_stored(a.stored, np.concatenate([np.zeros((1, 100), "<i4"), OLD[1:]]))
 
 

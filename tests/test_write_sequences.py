@@ -122,7 +122,7 @@ def test_an_open_file_does_not_read_what_took_its_arrays_place(mount, tmp_path, 
         with pytest.raises(OSError) as failure:
             file.read()
     assert failure.value.errno in (errno.ESTALE, errno.EIO)
-    assert "another program has removed the array" in mounted.log.read_text()
+    assert "changed by another program" in mounted.log.read_text()
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
