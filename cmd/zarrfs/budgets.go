@@ -6,8 +6,8 @@ import (
 	"github.com/zarrfs/zarrfs/internal/addrspace"
 	"github.com/zarrfs/zarrfs/internal/daemon"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/writeback"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 const (
@@ -59,7 +59,7 @@ func newBudgets(cache, dirty sizeValue, writable bool) (budgets, error) {
 }
 
 // admit refuses an array whose chunks would exhaust a ulimit.
-func (b budgets) admit(a *zarr.Array) error {
+func (b budgets) admit(a *metadata.Array) error {
 	if size := grid.Volume(a.Chunks.Largest()) * a.Type.Size; b.maxChunk > 0 && size > b.maxChunk {
 		return fmt.Errorf("its chunks are %s, and `%s` leaves room for chunks of %s", byteSize(size), b.cause, byteSize(b.maxChunk))
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zarrfs/zarrfs/internal/daemon"
-	"github.com/zarrfs/zarrfs/internal/gpu"
+	"github.com/zarrfs/zarrfs/internal/offload"
 )
 
 func newDoctor() *cobra.Command {
@@ -30,16 +30,16 @@ func doctor() error {
 		how = missing.Error()
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	show := func(f gpu.Finding) {
+	show := func(f offload.Finding) {
 		verdict := "ok"
 		if !f.OK {
 			verdict = "missing"
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\n", f.Subject, verdict, printable(f.Detail))
 	}
-	show(gpu.Finding{Subject: "FUSE", OK: missing == nil, Detail: how})
+	show(offload.Finding{Subject: "FUSE", OK: missing == nil, Detail: how})
 	usable := true
-	for _, finding := range gpu.Diagnose() {
+	for _, finding := range offload.Diagnose() {
 		show(finding)
 		usable = usable && finding.OK
 	}

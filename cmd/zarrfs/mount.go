@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zarrfs/zarrfs/internal/daemon"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/mount"
 	"github.com/zarrfs/zarrfs/internal/store/locate"
 	"github.com/zarrfs/zarrfs/internal/view/kinds"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 type mountOptions struct {
@@ -30,7 +30,7 @@ type mountOptions struct {
 	dirty       sizeValue
 	io          mount.IOMode
 	views       []string
-	template    zarr.Template
+	template    metadata.Template
 	metrics     string
 }
 

@@ -13,11 +13,11 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
-	"github.com/zarrfs/zarrfs/internal/gpu"
+	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/offload"
 	"github.com/zarrfs/zarrfs/internal/stats"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/locate"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // This file holds the groups of flags that several commands share.
@@ -34,7 +34,7 @@ func defaultScratch() string {
 // storeOptions say how to reach a store, and what it does not say of itself.
 type storeOptions struct {
 	locate.Options
-	transposedShards zarr.ShardLayout
+	transposedShards metadata.ShardLayout
 }
 
 func (o *storeOptions) addFlags(cmd *cobra.Command) {
@@ -42,7 +42,7 @@ func (o *storeOptions) addFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.Anonymous, "anonymous", false, "s3: send no credentials")
 	cmd.Flags().StringVar(&o.Endpoint, "endpoint", "", "s3, gs: the `URL` of a server other than Amazon's or Google's")
 	addChoice(cmd, &o.transposedShards, "transposed-shards", "which layout an ambiguous transposition ahead of sharding has",
-		zarr.SpecLayout, zarr.TensorStoreLayout)
+		metadata.SpecLayout, metadata.TensorStoreLayout)
 }
 
 // addWriteFlags is for the commands that can write.
@@ -147,7 +147,7 @@ func (o *readOptions) engineConfig(b budgets, log *slog.Logger) arrayio.Config {
 	return arrayio.Config{
 		Device:     o.device,
 		CacheBytes: b.cache,
-		GPU:        gpu.Config{Memory: int64(o.gpuMemory)},
+		GPU:        offload.Config{Memory: int64(o.gpuMemory)},
 		Strict:     o.strict,
 		Scratch:    o.Scratch,
 		Log:        log,
@@ -156,7 +156,7 @@ func (o *readOptions) engineConfig(b budgets, log *slog.Logger) arrayio.Config {
 }
 
 // addTemplateFlags adds the flags that say how new arrays are stored.
-func addTemplateFlags(cmd *cobra.Command, t *zarr.Template, prefix string) {
+func addTemplateFlags(cmd *cobra.Command, t *metadata.Template, prefix string) {
 	flags := cmd.Flags()
 	flags.Var((*shapeValue)(&t.Chunks), "chunks", prefix+"chunk shape (default: chosen from the shape)")
 	flags.Var((*shapeValue)(&t.Shards), "shards", prefix+"shard shape (default: no shards)")

@@ -9,9 +9,9 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/dtype"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/locate"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // The demo's array counts the steps that each point takes to leave the
@@ -69,7 +69,7 @@ func writeSample(ctx context.Context, dir string, elements []byte) (err error) {
 	draft, err := c.Draft(ctx, sampleName, catalog.NewArray{
 		Shape:    []int64{sampleRows, sampleColumns},
 		Type:     dtype.Type{Kind: dtype.Uint, Size: sampleItemSize},
-		Template: zarr.Template{Chunks: chunkShape},
+		Template: metadata.Template{Chunks: chunkShape},
 	})
 	if err != nil {
 		return err

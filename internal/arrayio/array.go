@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/separator"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // Array is one array under one version of its metadata. It needs no closing.
@@ -23,7 +23,7 @@ import (
 type Array struct {
 	Store store.Store
 	Path  string
-	Meta  *zarr.Array
+	Meta  *metadata.Array
 
 	*history
 	engine *Engine
@@ -52,11 +52,11 @@ type history struct {
 }
 
 // Open returns a new Array. It reads nothing.
-func (e *Engine) Open(s store.Store, path string, meta *zarr.Array) *Array {
+func (e *Engine) Open(s store.Store, path string, meta *metadata.Array) *Array {
 	return e.open(separator.Resolve(s, path, meta, e.cfg.Log), path, meta)
 }
 
-func (e *Engine) open(s store.Store, path string, meta *zarr.Array) *Array {
+func (e *Engine) open(s store.Store, path string, meta *metadata.Array) *Array {
 	a := &Array{
 		Store: s, Path: path, Meta: meta,
 		history: &history{id: e.arrays.Add(1)}, engine: e, remote: s.Traits().Remote, queue: e.local,
@@ -71,7 +71,7 @@ func (e *Engine) open(s store.Store, path string, meta *zarr.Array) *Array {
 
 // Reshaped returns the array under another shape. If only the first axis differs,
 // as after an append, chunks keep their numbers and so stay cached.
-func (a *Array) Reshaped(meta *zarr.Array) *Array {
+func (a *Array) Reshaped(meta *metadata.Array) *Array {
 	next := a.engine.open(a.Store, a.Path, meta)
 	if len(meta.Shape) > 0 && slices.Equal(meta.Shape[1:], a.Meta.Shape[1:]) && next.slabs.axis == a.slabs.axis {
 		next.history = a.history

@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/zarrfs/zarrfs/internal/cache"
-	"github.com/zarrfs/zarrfs/internal/codec"
-	"github.com/zarrfs/zarrfs/internal/gpu"
+	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/mem"
+	"github.com/zarrfs/zarrfs/internal/offload"
 )
 
 const (
@@ -39,8 +39,8 @@ type Unsaved interface {
 
 // Deliver places boxes in another process's GPU memory, each in C order and one
 // after another. Their total size must equal the buffer's Length. unsaved may
-// be nil. Errors include gpu.ErrUnavailable and gpu.ErrBadBuffer.
-func (r *Reader) Deliver(ctx context.Context, dst gpu.Foreign, boxes []grid.Box, unsaved Unsaved) error {
+// be nil. Errors include gpu.ErrUnavailable and offload.ErrBadBuffer.
+func (r *Reader) Deliver(ctx context.Context, dst offload.Foreign, boxes []grid.Box, unsaved Unsaved) error {
 	a, e := r.array, r.array.engine
 	var total int64
 	for _, box := range boxes {
@@ -50,11 +50,11 @@ func (r *Reader) Deliver(ctx context.Context, dst gpu.Foreign, boxes []grid.Box,
 		total = min(total+grid.Volume(box.Shape)*a.Meta.Type.Size, grid.MaxProduct)
 	}
 	if total != dst.Length {
-		return fmt.Errorf("%w: the boxes hold %d bytes and the buffer %d", gpu.ErrBadBuffer, total, dst.Length)
+		return fmt.Errorf("%w: the boxes hold %d bytes and the buffer %d", offload.ErrBadBuffer, total, dst.Length)
 	}
 	d := delivery{Reader: r, boxes: boxes, unsaved: unsaved, decodeOnGPU: a.Meta.Codec.Plannable()}
 	err := d.run(ctx, dst)
-	if errors.Is(err, gpu.ErrWorkerLost) {
+	if errors.Is(err, offload.ErrWorkerLost) {
 		// A corrupt chunk may have killed it, and would kill the next one too.
 		d.decodeOnGPU = false
 		err = d.run(ctx, dst)
@@ -69,7 +69,7 @@ func (e *Engine) needGPU() error {
 	if e.gpu != nil || e.gpuMissing != nil {
 		return e.gpuMissing
 	}
-	return fmt.Errorf("%w: the store is mounted with --device cpu", gpu.ErrUnavailable)
+	return fmt.Errorf("%w: the store is mounted with --device cpu", offload.ErrUnavailable)
 }
 
 // delivery is one attempt at a Deliver call.
@@ -79,7 +79,7 @@ type delivery struct {
 	unsaved     Unsaved
 	decodeOnGPU bool
 
-	target func() (*gpu.Attachment, error)
+	target func() (*offload.Attachment, error)
 }
 
 // part is one box's share of one chunk.
@@ -89,13 +89,13 @@ type part struct {
 	base       int64 // of the box in the target
 }
 
-func (d *delivery) run(ctx context.Context, dst gpu.Foreign) (err error) {
+func (d *delivery) run(ctx context.Context, dst offload.Foreign) (err error) {
 	a := d.array
 	if err := a.engine.needGPU(); err != nil {
 		return err
 	}
 	// Opening the buffer takes milliseconds, during which the first chunks are fetched.
-	d.target = sync.OnceValues(func() (*gpu.Attachment, error) { return a.engine.gpu.Attach(ctx, dst) })
+	d.target = sync.OnceValues(func() (*offload.Attachment, error) { return a.engine.gpu.Attach(ctx, dst) })
 	go d.target() //nolint:errcheck // whoever calls it next gets the result
 	defer func() {
 		if target, failure := d.target(); failure == nil {
@@ -154,7 +154,7 @@ func (d *delivery) deliver(ctx context.Context, chunks []int64, byChunk map[int6
 	b := &batch{entries: make([]*entry, len(chunks))}
 	for _, chunk := range chunks {
 		if d.decodeOnGPU && (d.unsaved == nil || !d.unsaved.Touches(chunk)) {
-			b.add(grid.Piece{Chunk: chunk}, cache.Key{Encoded: true, Array: a.id, Chunk: chunk}, d.needed(chunk))
+			b.add(grid.Piece{Chunk: chunk}, mem.Key{Encoded: true, Array: a.id, Chunk: chunk}, d.needed(chunk))
 		} else {
 			spawn(func() error { return d.throughHost(ctx, chunk, byChunk[chunk]) })
 		}
@@ -202,7 +202,7 @@ func (e *Engine) stagingBytes() int64 {
 func (d *delivery) decodeAndPlace(encoded *entry, parts []part) (bool, error) {
 	a, e := d.array, d.array.engine
 	defer e.cache.Release(encoded)
-	var job gpu.Job
+	var job offload.Job
 	var ok bool
 	missing := encoded.Buffer == nil
 	shape, size := a.geometry(encoded.Key.Chunk)
@@ -223,7 +223,7 @@ func (d *delivery) decodeAndPlace(encoded *entry, parts []part) (bool, error) {
 		job.Places = append(job.Places, p.Piece)
 	}
 	switch err = target.Place(job); {
-	case errors.Is(err, gpu.ErrWorkerLost):
+	case errors.Is(err, offload.ErrWorkerLost):
 		return false, err
 	case err == nil:
 		e.cfg.Stats.BytesDecodedGPU.Add(size)
@@ -261,14 +261,14 @@ func (d *delivery) upload(ctx context.Context, box grid.Box, of part) error {
 }
 
 // storedJob is a job whose first size bytes need no decoding.
-func storedJob(buf *cache.Buffer, size int64) gpu.Job {
-	plan := codec.Plan{Size: size, Streams: []codec.Stream{{Format: codec.Stored, SrcLen: size, DstLen: size}}}
-	return gpu.Job{Buffer: buf, Length: size, Plan: plan}
+func storedJob(buf *mem.Buffer, size int64) offload.Job {
+	plan := chain.Plan{Size: size, Streams: []chain.Stream{{Format: chain.Stored, SrcLen: size, DstLen: size}}}
+	return offload.Job{Buffer: buf, Length: size, Plan: plan}
 }
 
 // Collect copies the bytes of another process's GPU buffer to the host, and
 // passes them to use in order, in parts. A part is valid only during its call.
-func (e *Engine) Collect(ctx context.Context, src gpu.Foreign, use func(part []byte, off int64) error) error {
+func (e *Engine) Collect(ctx context.Context, src offload.Foreign, use func(part []byte, off int64) error) error {
 	if err := e.needGPU(); err != nil {
 		return err
 	}

@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/zarrfs/zarrfs/internal/gpu"
-	"github.com/zarrfs/zarrfs/internal/gpu/cuda"
-	"github.com/zarrfs/zarrfs/internal/gpu/gputest"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/offload"
+	"github.com/zarrfs/zarrfs/internal/offload/cuda"
+	"github.com/zarrfs/zarrfs/internal/offload/gputest"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
 )
 
@@ -104,17 +104,17 @@ func TestBadDeliveriesAreRefused(t *testing.T) {
 	fake := new(gputest.GPU)
 	f, e := newFixture(t, square, nil), newEngine(t, Config{Device: GPU, GPU: fake.Config()})
 	r, mem := f.open(t, e), make([]byte, len(f.whole))
-	for name, spoil := range map[string]func(*gpu.Foreign){
-		"beyond the allocation": func(b *gpu.Foreign) { b.Offset = 1 },
-		"before it":             func(b *gpu.Foreign) { b.Offset = -1 },
-		"overflowing":           func(b *gpu.Foreign) { b.Offset = 1<<63 - 1 },
-		"short":                 func(b *gpu.Foreign) { b.Length-- },
-		"unknown handle":        func(b *gpu.Foreign) { b.Handle[3] = 9 },
-		"unknown GPU":           func(b *gpu.Foreign) { b.Device[0] = 9 },
+	for name, spoil := range map[string]func(*offload.Foreign){
+		"beyond the allocation": func(b *offload.Foreign) { b.Offset = 1 },
+		"before it":             func(b *offload.Foreign) { b.Offset = -1 },
+		"overflowing":           func(b *offload.Foreign) { b.Offset = 1<<63 - 1 },
+		"short":                 func(b *offload.Foreign) { b.Length-- },
+		"unknown handle":        func(b *offload.Foreign) { b.Handle[3] = 9 },
+		"unknown GPU":           func(b *offload.Foreign) { b.Device[0] = 9 },
 	} {
 		dst := fake.Export(mem, 0)
 		spoil(&dst)
-		if err := r.Deliver(t.Context(), dst, wholeSquare, nil); !errors.Is(err, gpu.ErrBadBuffer) {
+		if err := r.Deliver(t.Context(), dst, wholeSquare, nil); !errors.Is(err, offload.ErrBadBuffer) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -126,7 +126,7 @@ func TestBadDeliveriesAreRefused(t *testing.T) {
 		t.Errorf("a corrupt chunk gave %v", err)
 	}
 	onCPU := f.open(t, newEngine(t, Config{Device: CPU}))
-	storetest.WantError(t, onCPU.Deliver(t.Context(), fake.Export(mem, 0), wholeSquare, nil), gpu.ErrUnavailable)
+	storetest.WantError(t, onCPU.Deliver(t.Context(), fake.Export(mem, 0), wholeSquare, nil), offload.ErrUnavailable)
 }
 
 func TestCollectReturnsTheBuffer(t *testing.T) {

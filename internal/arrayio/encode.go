@@ -3,9 +3,9 @@ package arrayio
 import (
 	"errors"
 
-	"github.com/zarrfs/zarrfs/internal/cache"
-	"github.com/zarrfs/zarrfs/internal/codec"
-	"github.com/zarrfs/zarrfs/internal/gpu"
+	"github.com/zarrfs/zarrfs/internal/chain"
+	"github.com/zarrfs/zarrfs/internal/mem"
+	"github.com/zarrfs/zarrfs/internal/offload"
 )
 
 // gpuEncodeBytes is how much must be in flight to keep the GPU's encoder busy.
@@ -52,13 +52,13 @@ func (a *Array) encodeOnGPU(dst, chunk []byte, shape []int64) ([]byte, error) {
 	}
 	defer e.transit.give(held)
 	// The compressed streams live in these until the chunk has been assembled.
-	var bufs []*cache.Buffer
+	var bufs []*mem.Buffer
 	defer func() {
 		for _, buf := range bufs {
 			e.cache.Free(buf)
 		}
 	}()
-	encoded, err := a.Meta.Codec.EncodeWith(dst, chunk, shape, func(format codec.Format, streams [][]byte) ([][]byte, error) {
+	encoded, err := a.Meta.Codec.EncodeWith(dst, chunk, shape, func(format chain.Format, streams [][]byte) ([][]byte, error) {
 		buf, compressed, err := e.compress(format, streams)
 		bufs = append(bufs, buf)
 		return compressed, err
@@ -71,10 +71,10 @@ func (a *Array) encodeOnGPU(dst, chunk []byte, shape []int64) ([]byte, error) {
 
 // compress returns streams that point into the buffer, which the caller frees
 // even after an error.
-func (e *Engine) compress(format codec.Format, streams [][]byte) (*cache.Buffer, [][]byte, error) {
-	var job gpu.Job
+func (e *Engine) compress(format chain.Format, streams [][]byte) (*mem.Buffer, [][]byte, error) {
+	var job offload.Job
 	for _, s := range streams {
-		job.Plan.Streams = append(job.Plan.Streams, codec.Stream{Format: format, Src: job.Length, SrcLen: int64(len(s))})
+		job.Plan.Streams = append(job.Plan.Streams, chain.Stream{Format: format, Src: job.Length, SrcLen: int64(len(s))})
 		job.Length += int64(len(s))
 	}
 	buf := e.cache.TryAlloc(room(job.Length) + 32*int64(len(streams)))

@@ -3,7 +3,7 @@ package arrayio
 import (
 	"sync"
 
-	"github.com/zarrfs/zarrfs/internal/cache"
+	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -36,13 +36,13 @@ func (a *Array) roomFor(l *load) int64 {
 // encodedList is the encoded chunks of local stores that were cached, oldest first.
 type encodedList struct {
 	mu    sync.Mutex
-	keys  []cache.Key
+	keys  []mem.Key
 	costs []int64
 	total int64
 }
 
 // add returns the keys to forget, so that the rest cost at most limit.
-func (l *encodedList) add(key cache.Key, size, limit int64) []cache.Key {
+func (l *encodedList) add(key mem.Key, size, limit int64) []mem.Key {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	cost := max(size, minEncodedCost)
@@ -57,7 +57,7 @@ func (l *encodedList) add(key cache.Key, size, limit int64) []cache.Key {
 }
 
 // keepEncoded makes room in their share for another encoded chunk.
-func (a *Array) keepEncoded(key cache.Key, size int64) {
+func (a *Array) keepEncoded(key mem.Key, size int64) {
 	e := a.engine
 	if a.remote {
 		return

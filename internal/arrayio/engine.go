@@ -20,9 +20,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/zarrfs/zarrfs/internal/cache"
 	"github.com/zarrfs/zarrfs/internal/cores"
-	"github.com/zarrfs/zarrfs/internal/gpu"
+	"github.com/zarrfs/zarrfs/internal/mem"
+	"github.com/zarrfs/zarrfs/internal/offload"
 	"github.com/zarrfs/zarrfs/internal/stats"
 )
 
@@ -43,7 +43,7 @@ const remoteRequests = 128
 type Config struct {
 	Device     Device
 	CacheBytes int64
-	GPU        gpu.Config
+	GPU        offload.Config
 	Strict     bool   // chunks with no checksum are decoded on the CPU
 	Scratch    string // directory for decoded slabs that exceed the cache; "" for none
 	Log        *slog.Logger
@@ -54,14 +54,14 @@ type Config struct {
 type Engine struct {
 	cfg     Config
 	cores   int
-	cache   *cache.Cache[content]
+	cache   *mem.Cache[content]
 	indexes *indexCache
 	census  census
 	encoded encodedList
 	scratch scratchSpace
 	arrays  atomic.Uint64
 
-	gpu        *gpu.Client // nil if there is none
+	gpu        *offload.Client // nil if there is none
 	gpuMissing error
 
 	// ctx is for shared work, which must outlive the request that asked for it.
@@ -109,24 +109,24 @@ func NewEngine(cfg Config) (*Engine, error) {
 		cfg.Log.Warn("using the CPU", "reason", e.gpuMissing)
 	}
 	if e.cache == nil {
-		arena, err := cache.NewArena(cfg.CacheBytes, false)
+		arena, err := mem.NewArena(cfg.CacheBytes, false)
 		if err != nil {
 			return nil, err
 		}
-		e.cache = cache.New[content](arena)
+		e.cache = mem.New[content](arena)
 	}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	return e, nil
 }
 
 func (e *Engine) startGPU() error {
-	arena, err := cache.NewArena(e.cfg.CacheBytes, true)
+	arena, err := mem.NewArena(e.cfg.CacheBytes, true)
 	if err != nil {
 		return err
 	}
-	shared := cache.New[content](arena)
+	shared := mem.New[content](arena)
 	// The GPU can write anywhere in the pinned arena, so a fault taints all of it.
-	client, err := gpu.Start(e.cfg.GPU, arena, e.cfg.Log, shared.Purge)
+	client, err := offload.Start(e.cfg.GPU, arena, e.cfg.Log, shared.Purge)
 	if err == nil && e.cfg.Device == GPU {
 		if err = client.Wait(context.Background()); err != nil {
 			client.Close()
@@ -154,14 +154,14 @@ func (e *Engine) Close() error {
 func (e *Engine) CacheBytes() int64 { return e.cache.Used() }
 
 // GPUStatus says whether the GPU is in use, and if not, why.
-func (e *Engine) GPUStatus() gpu.Status {
+func (e *Engine) GPUStatus() offload.Status {
 	switch {
 	case e.gpu != nil:
 		return e.gpu.Status()
 	case e.gpuMissing != nil:
-		return gpu.Status{State: gpu.Unavailable, Reason: e.gpuMissing.Error()}
+		return offload.Status{State: offload.Unavailable, Reason: e.gpuMissing.Error()}
 	}
-	return gpu.Status{State: gpu.Off}
+	return offload.Status{State: offload.Off}
 }
 
 func (e *Engine) gpuReady() bool { return e.gpu != nil && e.gpu.Ready() }

@@ -1,7 +1,7 @@
 package arrayio
 
 import (
-	"github.com/zarrfs/zarrfs/internal/codec"
+	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -18,16 +18,16 @@ func (a *Array) fetchExcerpt(l *load) bool {
 	e := a.engine
 	object, _ := a.Meta.Locate(l.chunk)
 	from, whole, err := a.placeOf(l.chunk, l.need)
-	if err != nil || from.version == store.Any || whole.Length < codec.ExcerptHead || whole.Length > a.encodedLimit(l.chunk) {
+	if err != nil || from.version == store.Any || whole.Length < chain.ExcerptHead || whole.Length > a.encodedLimit(l.chunk) {
 		return false
 	}
-	get := func(part codec.Extent, into []byte) ([]byte, error) {
+	get := func(part chain.Extent, into []byte) ([]byte, error) {
 		request := store.Request{Offset: whole.Offset + part.Offset, Length: part.Length, If: from.version, Buffer: into}
 		data, _, err := a.Store.Get(e.ctx, a.key(object), request)
 		e.cfg.Stats.BytesFetched.Add(int64(len(data)))
 		return data, err
 	}
-	head, err := get(codec.Extent{Length: codec.ExcerptHead}, nil)
+	head, err := get(chain.Extent{Length: chain.ExcerptHead}, nil)
 	if err != nil {
 		return false
 	}

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/zarrfs/zarrfs/internal/cache"
-	"github.com/zarrfs/zarrfs/internal/codec"
+	"github.com/zarrfs/zarrfs/internal/chain"
+	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -59,14 +59,14 @@ type fetch struct {
 	// borrows lets the data stay in the buffer of a merged request, which is then
 	// lender. The fetch's owner frees that.
 	borrows bool
-	lender  *cache.Buffer
+	lender  *mem.Buffer
 
 	stamp
 	data    []byte
 	missing bool
 	err     error
 
-	extent codec.Extent
+	extent chain.Extent
 }
 
 // fetch reads chunks of one object, current as of need.
@@ -117,7 +117,7 @@ func (a *Array) fetchFromShard(ctx context.Context, object int64, index *shardIn
 		a.engine.cache.Free(f.lender) // of an earlier attempt
 		_, slot := a.Meta.Locate(f.chunk)
 		f.stamp, f.extent, f.data, f.lender, f.err = index.stamp, index.extent(slot), nil, nil, nil
-		f.missing = f.extent == codec.Missing
+		f.missing = f.extent == chain.Missing
 		switch {
 		case f.extent.Length > a.encodedLimit(f.chunk):
 			f.err = fmt.Errorf("its %d stored bytes are %w", f.extent.Length, store.ErrTooLarge)
@@ -138,7 +138,7 @@ func (a *Array) fetchFromShard(ctx context.Context, object int64, index *shardIn
 
 // neighbours returns how many of the sorted fetches one request should serve,
 // and its range.
-func neighbours(sorted []*fetch) (n int, whole codec.Extent) {
+func neighbours(sorted []*fetch) (n int, whole chain.Extent) {
 	whole = sorted[0].extent
 	for n = 1; n < len(sorted); n++ {
 		next := sorted[n].extent
@@ -151,9 +151,9 @@ func neighbours(sorted []*fetch) (n int, whole codec.Extent) {
 	return n, whole
 }
 
-func (a *Array) fetchRange(ctx context.Context, object int64, version store.Version, whole codec.Extent, fetches []*fetch) error {
+func (a *Array) fetchRange(ctx context.Context, object int64, version store.Version, whole chain.Extent, fetches []*fetch) error {
 	request := store.Request{Offset: whole.Offset, Length: whole.Length, If: version}
-	var merged *cache.Buffer
+	var merged *mem.Buffer
 	if len(fetches) == 1 {
 		request.Buffer = fetches[0].into
 	} else {
@@ -195,13 +195,13 @@ func (a *Array) confirm(chunk int64, old stamp, need int64) (stamp, bool) {
 }
 
 // placeOf returns the version of a chunk's object as of need, and where the chunk
-// lies in that, which may be codec.Missing.
-func (a *Array) placeOf(chunk, need int64) (stamp, codec.Extent, error) {
+// lies in that, which may be chain.Missing.
+func (a *Array) placeOf(chunk, need int64) (stamp, chain.Extent, error) {
 	object, slot := a.Meta.Locate(chunk)
 	if a.Meta.Sharding != nil {
 		index, err := a.index(a.engine.ctx, object, need)
 		if err != nil {
-			return stamp{}, codec.Missing, err
+			return stamp{}, chain.Missing, err
 		}
 		return index.stamp, index.extent(slot), nil
 	}
@@ -212,9 +212,9 @@ func (a *Array) placeOf(chunk, need int64) (stamp, codec.Extent, error) {
 		return err
 	})
 	if errors.Is(err, store.ErrNotFound) {
-		return a.stampOf(store.Info{Version: store.Absent}, now), codec.Missing, nil
+		return a.stampOf(store.Info{Version: store.Absent}, now), chain.Missing, nil
 	}
-	return a.stampOf(info, now), codec.Extent{Length: info.Size}, err
+	return a.stampOf(info, now), chain.Extent{Length: info.Size}, err
 }
 
 // groups divides items into the sets that are worth fetching together: small

@@ -9,13 +9,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zarrfs/zarrfs/internal/gpu"
-	"github.com/zarrfs/zarrfs/internal/gpu/gputest"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/offload"
+	"github.com/zarrfs/zarrfs/internal/offload/gputest"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/memstore"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 func TestMain(m *testing.M) {
@@ -50,7 +50,7 @@ type layout struct {
 // fixture is an array in a memory store, beside its content as a plain file.
 type fixture struct {
 	store store.Store
-	meta  *zarr.Array
+	meta  *metadata.Array
 	whole []byte
 }
 
@@ -59,7 +59,7 @@ func list(values []int64) []byte {
 	return text
 }
 
-func (l layout) parse(t *testing.T) *zarr.Array {
+func (l layout) parse(t *testing.T) *metadata.Array {
 	t.Helper()
 	if l.codecs == "" {
 		l.codecs = little + "," + zstdSummed
@@ -69,7 +69,7 @@ func (l layout) parse(t *testing.T) *zarr.Array {
 			list(l.chunks), l.codecs, little, crc32cCodec)
 		l.chunks = l.shards
 	}
-	parsed := zarr.ParseV3(fmt.Appendf(nil, `{"zarr_format":3,"node_type":"array","shape":%s,"data_type":%q,"fill_value":42,
+	parsed := metadata.ParseV3(fmt.Appendf(nil, `{"zarr_format":3,"node_type":"array","shape":%s,"data_type":%q,"fill_value":42,
 		"chunk_grid":{"name":"regular","configuration":{"chunk_shape":%s}},"chunk_key_encoding":{"name":"default"},"codecs":[%s]}`,
 		list(l.shape), l.dtype, list(l.chunks), l.codecs))
 	storetest.Must(t, parsed.Err)
@@ -226,7 +226,7 @@ func onGPUs(t *testing.T, test func(t *testing.T, cfg Config)) {
 	t.Run("fake", func(t *testing.T) { test(t, Config{Device: GPU, GPU: gputest.ChildConfig()}) })
 	t.Run("real", func(t *testing.T) {
 		gputest.RequireReal(t)
-		test(t, Config{Device: GPU, GPU: gpu.Config{}})
+		test(t, Config{Device: GPU, GPU: offload.Config{}})
 	})
 }
 

@@ -3,8 +3,8 @@ package arrayio
 import (
 	"context"
 
-	"github.com/zarrfs/zarrfs/internal/cache"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/mem"
 )
 
 // A reader that sends one request at a time waits for its bytes to be gathered from
@@ -44,7 +44,7 @@ func (s *stream) gatherAhead(off int64, in band) (mine gathered) {
 
 func (s *stream) dropGathered() {
 	if s.next.entry != nil {
-		s.array.engine.cache.Forget([]cache.Key{s.next.entry.Key})
+		s.array.engine.cache.Forget([]mem.Key{s.next.entry.Key})
 		s.next = gathered{}
 	}
 }
@@ -55,7 +55,7 @@ func (r *Reader) startGathering(off int64, in band) gathered {
 	a := r.array
 	e, changes, since := a.engine, a.changeCount.Load(), r.since.Load()
 	// No chunk has a negative number, and no other handle this one.
-	keys, entries := []cache.Key{{Array: a.id, Chunk: -r.id, Lo: off, Hi: off + in.length}}, make([]*entry, 1)
+	keys, entries := []mem.Key{{Array: a.id, Chunk: -r.id, Lo: off, Hi: off + in.length}}, make([]*entry, 1)
 	e.cache.Acquire(keys, entries, func(int, *content) bool { return true })
 	into := entries[0]
 	if !into.Claim() {
@@ -82,7 +82,7 @@ func (g gathered) serve(ctx context.Context, r *Reader, p []byte, loan *Loan) bo
 		return false
 	}
 	defer c.Release(g.entry)
-	defer c.Forget([]cache.Key{g.entry.Key})
+	defer c.Forget([]mem.Key{g.entry.Key})
 	select {
 	case <-g.entry.Done():
 	case <-ctx.Done():

@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zarrfs/zarrfs/internal/gpu"
-	"github.com/zarrfs/zarrfs/internal/gpu/cuda"
-	"github.com/zarrfs/zarrfs/internal/gpu/gputest"
-	"github.com/zarrfs/zarrfs/internal/gpu/wire"
+	"github.com/zarrfs/zarrfs/internal/offload"
+	"github.com/zarrfs/zarrfs/internal/offload/cuda"
+	"github.com/zarrfs/zarrfs/internal/offload/gputest"
+	"github.com/zarrfs/zarrfs/internal/offload/wire"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
 )
 
@@ -257,7 +257,7 @@ func TestRepeatedDeathsLeaveTheCPUInCharge(t *testing.T) {
 		f.scanAll(t, f.open(t, e))
 	}
 	f.scanAll(t, f.open(t, e))
-	if status := e.GPUStatus(); status.State != gpu.Unavailable || !strings.Contains(status.Reason, "launch failure") {
+	if status := e.GPUStatus(); status.State != offload.Unavailable || !strings.Contains(status.Reason, "launch failure") {
 		t.Errorf("status %+v", status)
 	}
 }
@@ -290,11 +290,11 @@ func TestBatchesStayWithinTheMemoryBudget(t *testing.T) {
 func TestAMissingLibraryIsNamed(t *testing.T) {
 	t.Setenv("ZARRFS_NVCOMP", "/nonexistent/libnvcomp.so.5")
 	_, err := NewEngine(Config{Device: GPU, CacheBytes: 1 << 20})
-	if storetest.WantError(t, err, gpu.ErrUnavailable); !strings.Contains(err.Error(), "conda install") {
+	if storetest.WantError(t, err, offload.ErrUnavailable); !strings.Contains(err.Error(), "conda install") {
 		t.Errorf("%q does not say how to get nvCOMP", err)
 	}
 	f, e := newFixture(t, square, nil), newEngine(t, Config{Device: Auto})
-	if f.scanAll(t, f.open(t, e)); e.GPUStatus().State != gpu.Unavailable {
+	if f.scanAll(t, f.open(t, e)); e.GPUStatus().State != offload.Unavailable {
 		t.Errorf("status %+v", e.GPUStatus())
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
-	"github.com/zarrfs/zarrfs/internal/codec"
+	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -22,7 +22,7 @@ const (
 // is closed, except that stamp.checked is set from the start.
 type shardIndex struct {
 	stamp
-	extents []codec.Extent // nil for a missing shard
+	extents []chain.Extent // nil for a missing shard
 	err     error
 	endedAt time.Time
 	done    chan struct{}
@@ -42,9 +42,9 @@ func (x *shardIndex) staleFor(need int64) bool {
 	return x.checked < need
 }
 
-func (x *shardIndex) extent(slot int) codec.Extent {
+func (x *shardIndex) extent(slot int) chain.Extent {
 	if x.extents == nil {
-		return codec.Missing
+		return chain.Missing
 	}
 	return x.extents[slot]
 }

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/zarrfs/zarrfs/internal/cache"
+	"github.com/zarrfs/zarrfs/internal/mem"
 )
 
 // failureMemory is how long a failed load answers for its chunk. After an EIO
@@ -27,7 +27,7 @@ func (c *content) staleFor(need int64) bool {
 	return c.checked < need || c.err != nil && time.Since(c.failedAt) > failureMemory
 }
 
-type entry = cache.Entry[content]
+type entry = mem.Entry[content]
 
 // load fills one cache entry, to which it holds a reference. Read-ahead takes its
 // reference only when it starts: it may wait for as long as readers keep the queue
@@ -49,7 +49,7 @@ type load struct {
 	first, size int64
 	skip, keep  int64
 
-	buf     *cache.Buffer // the encoded bytes, and then the decoded ones
+	buf     *mem.Buffer // the encoded bytes, and then the decoded ones
 	transit int64
 }
 
@@ -188,7 +188,7 @@ func startsAt(data, buf []byte) bool { return len(data) > 0 && &data[0] == &buf[
 // publish ends a load with its error, as missing, or with the chunk in l.buf.
 func (a *Array) publish(l *load, err error) {
 	c := content{stamp: l.stamp, skip: l.skip}
-	var buf *cache.Buffer
+	var buf *mem.Buffer
 	switch {
 	case err != nil:
 		c.checked, c.err, c.failedAt = max(c.checked, l.need), a.ChunkError(l.chunk, err), time.Now()
@@ -210,7 +210,7 @@ func (a *Array) publish(l *load, err error) {
 	a.finish(l, c, buf)
 }
 
-func (a *Array) finish(l *load, c content, buf *cache.Buffer) {
+func (a *Array) finish(l *load, c content, buf *mem.Buffer) {
 	a.engine.cache.Finish(l.entry, c, buf)
 	a.end(l)
 }

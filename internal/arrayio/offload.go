@@ -1,9 +1,9 @@
 package arrayio
 
 import (
-	"github.com/zarrfs/zarrfs/internal/cache"
-	"github.com/zarrfs/zarrfs/internal/codec"
-	"github.com/zarrfs/zarrfs/internal/gpu"
+	"github.com/zarrfs/zarrfs/internal/chain"
+	"github.com/zarrfs/zarrfs/internal/mem"
+	"github.com/zarrfs/zarrfs/internal/offload"
 )
 
 // A GPU batch takes tens of milliseconds, and a core decodes one chunk sooner.
@@ -55,12 +55,12 @@ func (a *Array) wantsGPU(l *load) bool {
 
 // longestStream is the most that Auto gives the GPU in one stream. A stream is
 // decoded serially, and a longer one would outlast the window.
-var longestStream = map[codec.Format]int64{codec.Zstd: 8 << 20, codec.LZ4: 2 << 20, codec.Deflate: 1 << 20}
+var longestStream = map[chain.Format]int64{chain.Zstd: 8 << 20, chain.LZ4: 2 << 20, chain.Deflate: 1 << 20}
 
-func suitsGPU(plan codec.Plan) bool {
+func suitsGPU(plan chain.Plan) bool {
 	compressed := false
 	for _, s := range plan.Streams {
-		if s.Format != codec.Stored {
+		if s.Format != chain.Stored {
 			if compressed = true; s.DstLen > longestStream[s.Format] {
 				return false
 			}
@@ -77,7 +77,7 @@ func (a *Array) decodeOnGPU(l *load) bool {
 		return false
 	}
 	// Only a band comes back, unless the rest is to be spilled.
-	var band *cache.Buffer
+	var band *mem.Buffer
 	out, skip, size := l.buf, int64(0), l.size
 	if l.keep < l.size && l.spill == nil {
 		skip, size = l.skip-l.first, l.keep
@@ -118,17 +118,17 @@ func (a *Array) retryOnCPU(l *load) {
 }
 
 // gpuJob describes a fetched chunk to the GPU, if the GPU can take it.
-func (a *Array) gpuJob(buf *cache.Buffer, data []byte, shape []int64) (job gpu.Job, ok bool) {
+func (a *Array) gpuJob(buf *mem.Buffer, data []byte, shape []int64) (job offload.Job, ok bool) {
 	_, inArena := buf.Offset()
 	if !inArena || !startsAt(data, buf.Bytes) {
 		return job, false
 	}
-	var plan codec.Plan
+	var plan chain.Plan
 	_ = contain(func() error { // a panic leaves ok false, and the CPU then reports the chunk
 		if !a.engine.cfg.Strict || a.Meta.Codec.Checksummed(data) {
 			plan, ok = a.Meta.Codec.Plan(data, shape)
 		}
 		return nil
 	})
-	return gpu.Job{Buffer: buf, Length: int64(len(data)), Plan: plan}, ok
+	return offload.Job{Buffer: buf, Length: int64(len(data)), Plan: plan}, ok
 }

@@ -1,7 +1,7 @@
 package arrayio
 
 import (
-	"github.com/zarrfs/zarrfs/internal/cache"
+	"github.com/zarrfs/zarrfs/internal/mem"
 )
 
 // Read-ahead works on steps: one chunk's part of one band. Steps are ordered as
@@ -114,7 +114,7 @@ func (s *stream) queue(from, to int64) int64 {
 	a, e, slabs := s.array, s.array.engine, s.array.slabs
 	limit := a.trails.nextStart(s.pos)
 	var loads []*load
-	var keys []cache.Key
+	var keys []mem.Key
 	for ; from < to; from++ {
 		slab, row := from/slabs.chunks/s.passes(), from/slabs.chunks%s.passes()*s.height
 		first, height := slabs.extent(slab)

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/zarrfs/zarrfs/internal/cache"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -113,14 +113,14 @@ func (r *Reader) Stored(ctx context.Context, chunk int64) ([]byte, error) {
 // batch is pieces that are still to be served, in parallel slices.
 type batch struct {
 	pieces  []grid.Piece
-	keys    []cache.Key
+	keys    []mem.Key
 	needs   []int64
 	entries []*entry
 }
 
 var batches = sync.Pool{New: func() any { return &batch{entries: make([]*entry, maxBatch)} }}
 
-func (b *batch) add(piece grid.Piece, key cache.Key, need int64) {
+func (b *batch) add(piece grid.Piece, key mem.Key, need int64) {
 	b.pieces, b.keys, b.needs = append(b.pieces, piece), append(b.keys, key), append(b.needs, need)
 }
 
@@ -148,8 +148,8 @@ func (r *Reader) gather(ctx context.Context, p []byte, pieces iter.Seq[grid.Piec
 	return a.visit(ctx, b, in, use)
 }
 
-func (a *Array) keyOf(chunk int64, of rows) cache.Key {
-	return cache.Key{Array: a.id, Chunk: chunk, Lo: of.lo, Hi: of.hi}
+func (a *Array) keyOf(chunk int64, of rows) mem.Key {
+	return mem.Key{Array: a.id, Chunk: chunk, Lo: of.lo, Hi: of.hi}
 }
 
 // visit empties the batch, calling use with each piece and its loaded entry. A

@@ -3,8 +3,8 @@ package arrayio
 import (
 	"math"
 
-	"github.com/zarrfs/zarrfs/internal/cache"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/mem"
 )
 
 // slabs is how file order crosses the chunk grid.
@@ -115,7 +115,7 @@ func (s slabs) entryBytes(r rows) int64 {
 }
 
 // bandOf returns where a cache key's band lies in a decoded chunk.
-func (s slabs) bandOf(key cache.Key, shape []int64) (skip, size int64) {
+func (s slabs) bandOf(key mem.Key, shape []int64) (skip, size int64) {
 	rowBytes := grid.Volume(shape[s.axis+1:]) * s.itemSize
 	return key.Lo * rowBytes, (min(key.Hi, shape[s.axis]) - key.Lo) * rowBytes
 }

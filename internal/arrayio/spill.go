@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/zarrfs/zarrfs/internal/cache"
+	"github.com/zarrfs/zarrfs/internal/mem"
 )
 
 // maxSpillChunks bounds a spill's table of slots.
@@ -148,7 +148,7 @@ func (s *spill) write(chunk int64, from stamp, decoded []byte) {
 
 // read returns part of a chunk if that is here and current as of need. The
 // caller frees the buffer.
-func (s *spill) read(chunk, need, skip, size int64) (*cache.Buffer, stamp) {
+func (s *spill) read(chunk, need, skip, size int64) (*mem.Buffer, stamp) {
 	slot, off := s.slot(chunk)
 	slot.Lock()
 	defer slot.Unlock()

@@ -4,7 +4,7 @@ import (
 	"math"
 	"sync"
 
-	"github.com/zarrfs/zarrfs/internal/cache"
+	"github.com/zarrfs/zarrfs/internal/mem"
 )
 
 const (
@@ -98,7 +98,7 @@ func (s *stream) recycle(behind int64) {
 		}
 		// Another reader's part may end in the band where this one began.
 		if first+band.lo*slabs.rowBytes >= s.start {
-			keys := make([]cache.Key, slabs.chunks)
+			keys := make([]mem.Key, slabs.chunks)
 			for i := range keys {
 				keys[i] = a.keyOf(at.slab*slabs.chunks+int64(i), band)
 			}

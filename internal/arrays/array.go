@@ -12,9 +12,9 @@ import (
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/writeback"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // Metadata that does not parse may be half rewritten, and gets this long to become whole.
@@ -53,7 +53,7 @@ type Array struct {
 // and an element keeps its coordinates when the array takes another.
 type Version struct {
 	*Array
-	Meta *zarr.Array
+	Meta *metadata.Array
 	// Files is for the Store's user, to keep what lasts as long as the Version.
 	Files sync.Map
 
@@ -76,7 +76,7 @@ func (s *Store) newArray(n *catalog.Node) *Array {
 
 // Name is how messages name the array.
 func (a *Array) Name() string {
-	return store.Join(zarr.Parent(a.Path), (&catalog.Node{Path: a.Path, IsArray: true}).Name())
+	return store.Join(metadata.Parent(a.Path), (&catalog.Node{Path: a.Path, IsArray: true}).Name())
 }
 
 // Node returns the latest metadata that the array was seen to have.
@@ -122,7 +122,7 @@ func (a *Array) see(n *catalog.Node, asOf time.Time) {
 
 // namesAnother reports whether what could be read of some metadata already shows
 // that it is not the same array's.
-func namesAnother(partial, own zarr.Summary) bool {
+func namesAnother(partial, own metadata.Summary) bool {
 	return partial.Shape != nil &&
 		!reflect.DeepEqual([]any{partial.DType, partial.Chunks, partial.Codecs}, []any{own.DType, own.Chunks, own.Codecs})
 }
@@ -131,7 +131,7 @@ func namesAnother(partial, own zarr.Summary) bool {
 type unreadableError struct{ error }
 
 // reshape needs a.mu. The unsaved bytes follow when they are next needed.
-func (a *Array) reshape(meta *zarr.Array) {
+func (a *Array) reshape(meta *metadata.Array) {
 	old := a.current
 	if !slices.Equal(grid.Smaller(old.Meta.Shape, meta.Shape), old.Meta.Shape) {
 		a.cuts = append(a.cuts, meta.Shape)
@@ -150,7 +150,7 @@ func (v *Version) keptShape() []int64 {
 }
 
 // under returns the array under the shape of some metadata, which may be old.
-func (a *Array) under(meta *zarr.Array) (*Version, error) {
+func (a *Array) under(meta *metadata.Array) (*Version, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch now := a.current; {

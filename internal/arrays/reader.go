@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
-	"github.com/zarrfs/zarrfs/internal/gpu"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/offload"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -141,7 +141,7 @@ func (r *Reader) ReadBox(ctx context.Context, p []byte, box grid.Box) error {
 }
 
 // Deliver places boxes of the Version in another process's GPU memory.
-func (r *Reader) Deliver(ctx context.Context, dst gpu.Foreign, boxes []grid.Box) error {
+func (r *Reader) Deliver(ctx context.Context, dst offload.Foreign, boxes []grid.Box) error {
 	return r.read(ctx, func(at access) error { return at.checkBoxes(boxes...) }, func(at access, stored *arrayio.Reader) error {
 		if at.unsaved != nil {
 			return stored.Deliver(ctx, dst, boxes, at.unsaved)

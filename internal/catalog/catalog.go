@@ -19,8 +19,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // MaxDepth is how deeply groups may nest.
@@ -40,16 +40,16 @@ type Node struct {
 	Path       string // key prefix; "" is the root
 	IsArray    bool
 	Format     int // 2 or 3; 0 for a plain directory
-	Attributes zarr.Attributes
+	Attributes metadata.Attributes
 	Modified   time.Time
 	// Array is nil for a group, and for an array that cannot be read: Err says why.
 	// A group with an Err has broken metadata, but its children are sound.
-	Array   *zarr.Array
+	Array   *metadata.Array
 	Err     error
-	Summary zarr.Summary // of an array
+	Summary metadata.Summary // of an array
 }
 
-func newNode(path string, m zarr.Metadata, modified time.Time) *Node {
+func newNode(path string, m metadata.Metadata, modified time.Time) *Node {
 	return &Node{
 		Path: path, IsArray: !m.IsGroup, Format: m.Format, Attributes: m.Attributes, Modified: modified,
 		Array: m.Array, Err: m.Err, Summary: m.Summary,
@@ -71,7 +71,7 @@ func ancestors(path string) []string {
 	if path == "" {
 		return nil
 	}
-	parent := zarr.Parent(path)
+	parent := metadata.Parent(path)
 	return append(ancestors(parent), parent)
 }
 
@@ -81,8 +81,8 @@ func relative(ancestor, path string) string { return strings.TrimPrefix(path[len
 // Catalog is the hierarchy of one store. It is safe for concurrent use.
 type Catalog struct {
 	// These may be set before the first use.
-	TransposedShards zarr.ShardLayout
-	Admit            func(*zarr.Array) error // refuses an array, stored or new, that the caller cannot serve
+	TransposedShards metadata.ShardLayout
+	Admit            func(*metadata.Array) error // refuses an array, stored or new, that the caller cannot serve
 
 	store  store.Store
 	remote bool

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // MaxWalk is the most nodes that one Walk visits. Links can make a few
@@ -36,7 +36,7 @@ func (c *Catalog) Children(ctx context.Context, path string) ([]*Node, error) {
 		switch nodes[i], err = c.lookup(ctx, paths[i], parent.Format); {
 		case err == nil, errors.Is(err, store.ErrNotFound):
 		case c.IsPermanent(ctx, err):
-			nodes[i] = &Node{Path: paths[i], IsArray: true, Err: err, Summary: zarr.Summary{Error: err.Error()}}
+			nodes[i] = &Node{Path: paths[i], IsArray: true, Err: err, Summary: metadata.Summary{Error: err.Error()}}
 		default:
 			return err
 		}

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // Chunks with no metadata are either an array in the making, the remains of a
@@ -185,7 +185,7 @@ func (h *claim) end() {
 
 // isMetadata reports whether a name is that of a metadata document.
 func isMetadata(name string) bool {
-	return name == zarr.ConsolidatedV2 || slices.Contains(nodeDocuments, name)
+	return name == metadata.ConsolidatedV2 || slices.Contains(nodeDocuments, name)
 }
 
 // chunkName matches the first part of a chunk's key, in any key encoding.

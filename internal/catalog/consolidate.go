@@ -9,8 +9,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 const (
@@ -25,14 +25,14 @@ var errNoEdit = errors.New("the copy needs no change")
 
 // checkCopies refuses a change at path that a copy above it could not follow.
 func (c *Catalog) checkCopies(ctx context.Context, path string) error {
-	return c.editCopies(ctx, path, func(*zarr.Consolidated, string) error { return errNoEdit })
+	return c.editCopies(ctx, path, func(*metadata.Consolidated, string) error { return errNoEdit })
 }
 
 // consolidate enters a new node in the copies of its store. One beyond a directory
 // that is no group is another store's, unless it describes the node's group.
-func (c *Catalog) consolidate(ctx context.Context, path string, docs []zarr.Document, isArray bool) error {
-	return c.editCopies(ctx, path, func(copied *zarr.Consolidated, group string) error {
-		if !copied.Has(relative(group, zarr.Parent(path))) {
+func (c *Catalog) consolidate(ctx context.Context, path string, docs []metadata.Document, isArray bool) error {
+	return c.editCopies(ctx, path, func(copied *metadata.Consolidated, group string) error {
+		if !copied.Has(relative(group, metadata.Parent(path))) {
 			// zarr-python cannot open a copy in which a node has no parent.
 			for _, above := range ancestors(path)[len(ancestors(group))+1:] {
 				if ok, err := c.include(ctx, copied, group, above); !ok {
@@ -49,7 +49,7 @@ func (c *Catalog) consolidate(ctx context.Context, path string, docs []zarr.Docu
 }
 
 // include adds the node at path to a stale copy, and reports whether it is there.
-func (c *Catalog) include(ctx context.Context, copied *zarr.Consolidated, group, path string) (bool, error) {
+func (c *Catalog) include(ctx context.Context, copied *metadata.Consolidated, group, path string) (bool, error) {
 	name := relative(group, path)
 	if copied.Has(name) {
 		return true, nil
@@ -58,7 +58,7 @@ func (c *Catalog) include(ctx context.Context, copied *zarr.Consolidated, group,
 	if err != nil || len(d) == 0 || c.parse(d).Err != nil {
 		return false, err
 	}
-	docs := make([]zarr.Document, len(d))
+	docs := make([]metadata.Document, len(d))
 	for i, doc := range d {
 		docs[i] = doc.Document
 	}
@@ -67,8 +67,8 @@ func (c *Catalog) include(ctx context.Context, copied *zarr.Consolidated, group,
 }
 
 // editCopies applies an edit to the consolidated metadata of each group above path.
-func (c *Catalog) editCopies(ctx context.Context, path string, edit func(copied *zarr.Consolidated, group string) error) error {
-	groups, names := ancestors(path), []string{zarr.NodeV3, zarr.ConsolidatedV2}
+func (c *Catalog) editCopies(ctx context.Context, path string, edit func(copied *metadata.Consolidated, group string) error) error {
+	groups, names := ancestors(path), []string{metadata.NodeV3, metadata.ConsolidatedV2}
 	return each(ctx, len(groups)*len(names), func(ctx context.Context, i int) error {
 		group, name := groups[i/len(names)], names[i%len(names)]
 		for attempt := 1; ; attempt++ {
@@ -88,13 +88,13 @@ func (c *Catalog) editCopies(ctx context.Context, path string, edit func(copied 
 	})
 }
 
-func (c *Catalog) editCopy(ctx context.Context, group, name string, edit func(*zarr.Consolidated, string) error) error {
+func (c *Catalog) editCopy(ctx context.Context, group, name string, edit func(*metadata.Consolidated, string) error) error {
 	d := c.get(ctx, group, name)
 	if !d.exists() {
 		return c.requireAbsent(ctx, []document{d})
 	}
 	copied, err := c.parseConsolidated(group, d)
-	if errors.Is(err, zarr.ErrLimit) {
+	if errors.Is(err, metadata.ErrLimit) {
 		// Other programs can read it, and would take a new array for the old one.
 		return fmt.Errorf("%q: %w", store.Join(group, name), err)
 	}
@@ -108,8 +108,8 @@ func (c *Catalog) editCopy(ctx context.Context, group, name string, edit func(*z
 	if bytes.Equal(text, d.Text) {
 		return nil
 	}
-	if len(text) > zarr.MaxDocumentSize {
-		return zarr.ErrTooLarge
+	if len(text) > metadata.MaxDocumentSize {
+		return metadata.ErrTooLarge
 	}
 	_, err = c.store.Put(ctx, store.Join(group, name), d.info.Version, text)
 	return err

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // Delete removes an array, metadata first, or a group with no children, and
@@ -70,14 +70,14 @@ func (h *claim) releaseIfIntact(ctx context.Context) error {
 // deleteMetadata removes the copies first, so that a failure can be retried, and
 // then the documents in an order that never lets a hidden one count.
 func (c *Catalog) deleteMetadata(ctx context.Context, path string) error {
-	err := c.editCopies(ctx, path, func(copied *zarr.Consolidated, group string) error {
+	err := c.editCopies(ctx, path, func(copied *metadata.Consolidated, group string) error {
 		copied.Remove(relative(group, path))
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	for _, name := range []string{zarr.ConsolidatedV2, zarr.GroupV2, zarr.ArrayV2, zarr.NodeV3, zarr.AttributesV2} {
+	for _, name := range []string{metadata.ConsolidatedV2, metadata.GroupV2, metadata.ArrayV2, metadata.NodeV3, metadata.AttributesV2} {
 		if err := c.store.Delete(ctx, store.Join(path, name), store.Any); err != nil {
 			return err
 		}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/zarrfs/zarrfs/internal/zarr"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 )
 
 const (
@@ -22,7 +22,7 @@ func (c *Catalog) dimensionsFor(ctx context.Context, path string, rank int) ([]s
 	if path == "" {
 		return nil, nil
 	}
-	named, err := c.namesDimensions(ctx, zarr.Parent(path))
+	named, err := c.namesDimensions(ctx, metadata.Parent(path))
 	if !named {
 		return nil, err
 	}

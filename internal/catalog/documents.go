@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 )
 
 // nodeDocuments lists the documents that describe a node, by precedence.
-var nodeDocuments = []string{zarr.NodeV3, zarr.ArrayV2, zarr.GroupV2, zarr.AttributesV2}
+var nodeDocuments = []string{metadata.NodeV3, metadata.ArrayV2, metadata.GroupV2, metadata.AttributesV2}
 
 // each runs n tasks concurrently until one fails.
 func each(ctx context.Context, n int, task func(ctx context.Context, i int) error) error {
@@ -39,7 +39,7 @@ func each(ctx context.Context, n int, task func(ctx context.Context, i int) erro
 
 // document is the outcome of asking for a metadata object.
 type document struct {
-	zarr.Document
+	metadata.Document
 	info store.Info
 	err  error
 }
@@ -48,11 +48,11 @@ type document struct {
 func (d document) exists() bool { return d.err == nil || errors.Is(d.err, store.ErrTooLarge) }
 
 func (c *Catalog) get(ctx context.Context, path, name string) document {
-	text, info, err := c.store.Get(ctx, store.Join(path, name), store.Request{Limit: zarr.MaxDocumentSize})
+	text, info, err := c.store.Get(ctx, store.Join(path, name), store.Request{Limit: metadata.MaxDocumentSize})
 	if text == nil {
 		text = []byte{}
 	}
-	return document{zarr.Document{Name: name, Text: text}, info, err}
+	return document{metadata.Document{Name: name, Text: text}, info, err}
 }
 
 // getAll takes one round trip, where round trips matter.
@@ -96,7 +96,7 @@ func (c *Catalog) isAbsent(ctx context.Context, err error) bool {
 // in v2, any attributes. It is empty if there is no node.
 type description []document
 
-func descriptionOf(docs []zarr.Document) (d description) {
+func descriptionOf(docs []metadata.Document) (d description) {
 	for _, doc := range docs {
 		d = append(d, document{Document: doc})
 	}
@@ -149,7 +149,7 @@ func (c *Catalog) requireAbsent(ctx context.Context, docs []document) error {
 }
 
 func (d description) format() int {
-	if d[0].Name == zarr.NodeV3 {
+	if d[0].Name == metadata.NodeV3 {
 		return 3
 	}
 	return 2
@@ -174,7 +174,7 @@ func (d description) modified() (latest time.Time) {
 	return latest
 }
 
-func (c *Catalog) parse(d description) zarr.Metadata {
+func (c *Catalog) parse(d description) metadata.Metadata {
 	m := d.parse(c.TransposedShards)
 	if m.Array != nil && c.Admit != nil {
 		if m.Err = c.Admit(m.Array); m.Err != nil {
@@ -184,10 +184,10 @@ func (c *Catalog) parse(d description) zarr.Metadata {
 	return m
 }
 
-func (d description) parse(layout zarr.ShardLayout) zarr.Metadata {
+func (d description) parse(layout metadata.ShardLayout) metadata.Metadata {
 	for _, doc := range d {
 		if doc.err != nil {
-			return zarr.Unreadable(d[0].Name, zarr.ErrTooLarge)
+			return metadata.Unreadable(d[0].Name, metadata.ErrTooLarge)
 		}
 	}
 	var attributes []byte
@@ -195,10 +195,10 @@ func (d description) parse(layout zarr.ShardLayout) zarr.Metadata {
 		attributes = d[1].Text
 	}
 	switch d[0].Name {
-	case zarr.ArrayV2:
-		return zarr.ParseArrayV2(d[0].Text, attributes)
-	case zarr.GroupV2:
-		return zarr.ParseGroupV2(d[0].Text, attributes)
+	case metadata.ArrayV2:
+		return metadata.ParseArrayV2(d[0].Text, attributes)
+	case metadata.GroupV2:
+		return metadata.ParseGroupV2(d[0].Text, attributes)
 	}
-	return zarr.ParseV3As(d[0].Text, layout)
+	return metadata.ParseV3As(d[0].Text, layout)
 }

@@ -10,8 +10,8 @@ import (
 	"sync"
 
 	"github.com/zarrfs/zarrfs/internal/dtype"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // NewArray describes an array to create.
@@ -20,7 +20,7 @@ type NewArray struct {
 	Type  dtype.Type // its byte order is the stored one
 	// Fortran stores each chunk with its first axis fastest.
 	Fortran  bool
-	Template zarr.Template
+	Template metadata.Template
 }
 
 // Draft is an array that no reader of the store sees yet. Its chunks may be
@@ -29,8 +29,8 @@ type NewArray struct {
 type Draft struct {
 	Node *Node
 
-	docs   []zarr.Document // the one that makes it an array is first
-	groups []string        // see place
+	docs   []metadata.Document // the one that makes it an array is first
+	groups []string            // see place
 	weight int64
 	claim  *claim
 
@@ -91,7 +91,7 @@ func (c *Catalog) design(ctx context.Context, path string, spec NewArray) (*Draf
 	if err != nil {
 		return nil, fmt.Errorf("array %q: %w", path, err)
 	}
-	docs := append([]zarr.Document{doc}, t.Companions()...)
+	docs := append([]metadata.Document{doc}, t.Companions()...)
 	m := c.parse(descriptionOf(docs))
 	if m.Err != nil {
 		return nil, fmt.Errorf("array %q: %w", path, m.Err)

@@ -15,12 +15,12 @@ import (
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/dtype"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/stats"
 	"github.com/zarrfs/zarrfs/internal/store/locate"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/jsonl"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // fixture is a row of a manifest; testdata/README.md describes it.
@@ -43,7 +43,7 @@ func TestFixtures(t *testing.T) {
 				storetest.Must(t, err)
 				defer s.Close()
 				c, found := catalog.New(s, log), map[string]*catalog.Node{}
-				c.TransposedShards = zarr.SpecLayout
+				c.TransposedShards = metadata.SpecLayout
 				storetest.Must(t, c.Walk(t.Context(), "", func(n *catalog.Node) error {
 					found[n.Path] = n
 					return nil

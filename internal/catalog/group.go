@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 func exists(path string) error { return fmt.Errorf("%q %w", path, ErrExists) }
@@ -15,7 +15,7 @@ func exists(path string) error { return fmt.Errorf("%q %w", path, ErrExists) }
 // CreateGroup makes a group, and any that its store lacks above it. A format of
 // zero follows the store's, or is 3 in a new store. A plain directory becomes a group.
 func (c *Catalog) CreateGroup(ctx context.Context, path string, format int) (*Node, error) {
-	if err := (zarr.Template{Format: format}).Check(); err != nil {
+	if err := (metadata.Template{Format: format}).Check(); err != nil {
 		return nil, err
 	}
 	p, err := c.checkPlace(ctx, path, format)
@@ -72,13 +72,13 @@ func (c *Catalog) putGroup(ctx context.Context, path string, format int) error {
 	if err := c.clearStaleClaim(ctx, path); err != nil {
 		return err
 	}
-	doc := zarr.NewGroup(format)
+	doc := metadata.NewGroup(format)
 	if _, err := c.store.Put(ctx, store.Join(path, doc.Name), store.Absent, doc.Text); errors.Is(err, store.ErrChanged) {
 		return exists(path)
 	} else if err != nil {
 		return err
 	}
-	return c.consolidate(ctx, path, []zarr.Document{doc}, false)
+	return c.consolidate(ctx, path, []metadata.Document{doc}, false)
 }
 
 func (c *Catalog) clearStaleClaim(ctx context.Context, path string) error {

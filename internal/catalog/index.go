@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // index is what a group's metadata says of its descendants, for a store that has
@@ -65,7 +65,7 @@ func (c *Catalog) index(ctx context.Context, group string) (index, error) {
 }
 
 func (c *Catalog) loadIndex(ctx context.Context, group string, e *entry) error {
-	docs := c.getAll(ctx, group, []string{zarr.NodeV3, zarr.ConsolidatedV2, zarr.AttributesV2})
+	docs := c.getAll(ctx, group, []string{metadata.NodeV3, metadata.ConsolidatedV2, metadata.AttributesV2})
 	if err := c.requireAbsent(ctx, slices.DeleteFunc(slices.Clone(docs), document.exists)); err != nil {
 		return err
 	}
@@ -77,9 +77,9 @@ func (c *Catalog) loadIndex(ctx context.Context, group string, e *entry) error {
 		}
 	}
 	if v3, v2 := docs[0], docs[2]; v3.err == nil {
-		paths = append(paths, imagePaths(zarr.ParseV3(v3.Text).Attributes)...)
+		paths = append(paths, imagePaths(metadata.ParseV3(v3.Text).Attributes)...)
 	} else if v2.err == nil {
-		paths = append(paths, imagePaths(zarr.ParseGroupV2(nil, v2.Text).Attributes)...)
+		paths = append(paths, imagePaths(metadata.ParseGroupV2(nil, v2.Text).Attributes)...)
 	}
 	paths = slices.DeleteFunc(paths, func(p string) bool { return store.CheckKey(p) != nil })
 	slices.Sort(paths)
@@ -90,14 +90,14 @@ func (c *Catalog) loadIndex(ctx context.Context, group string, e *entry) error {
 
 // parseConsolidated returns nil if the document is absent, holds no copy, or
 // cannot be read, which it logs.
-func (c *Catalog) parseConsolidated(group string, d document) (*zarr.Consolidated, error) {
+func (c *Catalog) parseConsolidated(group string, d document) (*metadata.Consolidated, error) {
 	if !d.exists() {
 		return nil, nil
 	}
-	var copied *zarr.Consolidated
-	err := zarr.ErrTooLarge
+	var copied *metadata.Consolidated
+	err := metadata.ErrTooLarge
 	if d.err == nil {
-		copied, err = zarr.ParseConsolidated(d.Document)
+		copied, err = metadata.ParseConsolidated(d.Document)
 	}
 	if err != nil {
 		c.warnOnce(store.Join(group, d.Name), "consolidated metadata cannot be read", "error", err)
@@ -107,7 +107,7 @@ func (c *Catalog) parseConsolidated(group string, d document) (*zarr.Consolidate
 
 // imagePaths returns the descendants that OME-Zarr attributes name. Images are
 // mostly published on plain web servers, without consolidated metadata.
-func imagePaths(attributes zarr.Attributes) []string {
+func imagePaths(attributes metadata.Attributes) []string {
 	var paths []string
 	for _, route := range []string{"multiscales.datasets.path", "plate.wells.path", "well.images.path", "labels", "series"} {
 		paths = collect(paths, attributes, route)
@@ -130,7 +130,7 @@ func collect(found []string, v any, route string) []string {
 		for _, item := range v {
 			found = collect(found, item, route)
 		}
-	case zarr.Attributes:
+	case metadata.Attributes:
 		name, rest, _ := strings.Cut(route, ".")
 		member, _ := v.Get(name)
 		found = collect(found, member, rest)

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/zarrfs/zarrfs/internal/zarr"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 )
 
 // After a listing, "ls -l" looks up every file in it, one at a time. On a remote
@@ -33,7 +33,7 @@ func weigh(paths []string) (weight int64) {
 
 // listed returns the answer for path that a recent listing supports, or nil.
 func (c *Catalog) listed(path string) *entry {
-	l := c.cache.get(key{listingKey, zarr.Parent(path)})
+	l := c.cache.get(key{listingKey, metadata.Parent(path)})
 	if l == nil || c.now().Sub(l.asOf) > remoteLifetime+time.Duration(len(l.index.paths))*timePerChild {
 		return nil
 	}

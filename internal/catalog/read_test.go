@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 func TestHierarchy(t *testing.T) {
@@ -188,7 +188,7 @@ func TestAClosedDirectoryHindersNoOther(t *testing.T) {
 func TestAnOversizedDocument(t *testing.T) {
 	f := onDisk(t, objects{"a/.zarray": arrayV2, "a/.zattrs": "{}"})
 	must(t, os.Truncate(filepath.Join(f.backing.String(), "a/.zattrs"), 1<<40))
-	wantError(t, f.node("a").Err, zarr.ErrTooLarge)
+	wantError(t, f.node("a").Err, metadata.ErrTooLarge)
 }
 
 func TestLinks(t *testing.T) {

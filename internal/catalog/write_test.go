@@ -14,9 +14,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 
 func (f *fixture) wantCopy(key string, want ...string) {
 	f.t.Helper()
-	copied, err := zarr.ParseConsolidated(zarr.Document{Name: baseName(key), Text: []byte(f.content("")[key])})
+	copied, err := metadata.ParseConsolidated(metadata.Document{Name: baseName(key), Text: []byte(f.content("")[key])})
 	must(f.t, err)
 	slices.Sort(want)
 	if got := slices.Sorted(slices.Values(copied.Paths())); !slices.Equal(got, want) {
@@ -114,10 +114,10 @@ func TestACopyThatSpansAPlainDirectoryStaysTrue(t *testing.T) {
 }
 
 func TestACopyBeyondOurLimitsIsNotLeftStale(t *testing.T) {
-	deep := strings.Repeat("[", 2*zarr.MaxNesting) + strings.Repeat("]", 2*zarr.MaxNesting)
+	deep := strings.Repeat("[", 2*metadata.MaxNesting) + strings.Repeat("]", 2*metadata.MaxNesting)
 	f := inMemory(t, objects{".zgroup": groupV2, ".zmetadata": `{"metadata": {".zattrs": {"a": ` + deep + `}}}`, "a/.zarray": arrayV2})
-	f.wantRefusal("b", zarr.ErrLimit)
-	wantError(t, f.Delete(t.Context(), "a"), zarr.ErrLimit)
+	f.wantRefusal("b", metadata.ErrLimit)
+	wantError(t, f.Delete(t.Context(), "a"), metadata.ErrLimit)
 	f.wantKeys(".zgroup", ".zmetadata", "a/.zarray")
 }
 

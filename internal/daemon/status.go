@@ -1,7 +1,7 @@
 package daemon
 
 import (
-	"github.com/zarrfs/zarrfs/internal/gpu"
+	"github.com/zarrfs/zarrfs/internal/offload"
 	"github.com/zarrfs/zarrfs/internal/stats"
 )
 
@@ -23,10 +23,10 @@ type Status struct {
 	DirtyBudget int64 `json:"dirty_budget_bytes" help:"The value of --dirty."`
 	Goroutines  int64 `json:"goroutines" help:"Goroutines in the daemon."`
 
-	GPU      gpu.Status `json:"gpu"`
-	Errors   []string   `json:"errors"`
-	Unsaved  []string   `json:"unsaved"`
-	Warnings []string   `json:"warnings"`
+	GPU      offload.Status `json:"gpu"`
+	Errors   []string       `json:"errors"`
+	Unsaved  []string       `json:"unsaved"`
+	Warnings []string       `json:"warnings"`
 }
 
 // Counters is stats.Counters at one moment.

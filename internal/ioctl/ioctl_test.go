@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/zarrfs/zarrfs/internal/gpu"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/offload"
 )
 
 func box(originAndShape ...int64) grid.Box {
@@ -55,7 +55,7 @@ func TestLayoutIsTheDocumentedOne(t *testing.T) {
 	want := Request{
 		Operation: Write,
 		Boxes:     []grid.Box{box(1, 2, 3, 4)},
-		Buffer:    gpu.Foreign{Device: [16]byte{1, 15: 2}, Handle: [64]byte{3, 63: 4}, Offset: 8, Length: 4},
+		Buffer:    offload.Foreign{Device: [16]byte{1, 15: 2}, Handle: [64]byte{3, 63: 4}, Offset: 8, Length: 4},
 		Data:      []byte("data"),
 	}
 	got, err := Parse(documented())

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/zarrfs/zarrfs/internal/gpu"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/offload"
 )
 
 const (
@@ -63,7 +63,7 @@ type Request struct {
 	Boxes     []grid.Box
 	// Buffer is the range of GPU memory. Of a Write, only its Offset and Length
 	// count: they say which of the boxes' packed bytes Data is.
-	Buffer gpu.Foreign
+	Buffer offload.Foreign
 	Data   []byte // part of the parsed bytes
 }
 
@@ -100,7 +100,7 @@ func Parse(data []byte) (Request, error) {
 	r := Request{
 		Operation: h.Operation,
 		Boxes:     make([]grid.Box, h.Boxes),
-		Buffer:    gpu.Foreign{Handle: h.Handle, Device: h.Device, Offset: h.Offset, Length: h.Length},
+		Buffer:    offload.Foreign{Handle: h.Handle, Device: h.Device, Offset: h.Offset, Length: h.Length},
 	}
 	for i := range r.Boxes {
 		box := words[2*rank*i:][:2*rank]

@@ -10,10 +10,10 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/local"
 	"github.com/zarrfs/zarrfs/internal/vfs"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 func (r *rig) stat(name string) fuse.Attr {
@@ -112,7 +112,7 @@ func TestBadConfiguration(t *testing.T) {
 	_, unknownMode := Mount(r.fs, t.TempDir(), Options{IO: "fast"})
 	for part, err := range map[string]error{
 		"hdf4":  vfs.New(r.fs.Store(), vfs.Config{Views: []string{"raw", "hdf4"}}).Prepare(t.Context()),
-		"snail": vfs.New(r.fs.Store(), vfs.Config{Writable: true, Template: zarr.Template{Codec: "snail"}}).Prepare(t.Context()),
+		"snail": vfs.New(r.fs.Store(), vfs.Config{Writable: true, Template: metadata.Template{Codec: "snail"}}).Prepare(t.Context()),
 		"fast":  unknownMode,
 	} {
 		if err == nil || !strings.Contains(err.Error(), part) {

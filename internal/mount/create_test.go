@@ -9,12 +9,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store/memstore"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
-func template(t zarr.Template) option { return func(c *settings) { c.Template = t } }
+func template(t metadata.Template) option { return func(c *settings) { c.Template = t } }
 
 func TestToolsCreateAnArray(t *testing.T) {
 	for tool, run := range tools {
@@ -27,7 +27,7 @@ func TestToolsCreateAnArray(t *testing.T) {
 		} {
 			t.Run(tool+"/"+name, func(t *testing.T) {
 				d := newDisk(t)
-				r := d.mount(template(zarr.Template{Codec: "none", Chunks: []int64{4, 7}, Fill: c.fill}))
+				r := d.mount(template(metadata.Template{Codec: "none", Chunks: []int64{4, 7}, Fill: c.fill}))
 				content := toolContent(npyHeader(128, c.descr, c.fortran, 15, 20))
 				run(r, "new.npy", content, 128)
 				data := make([]byte, 600)
@@ -52,7 +52,7 @@ func TestToolsCreateAnArray(t *testing.T) {
 
 func TestEmptyDirectoryStartsAStore(t *testing.T) {
 	d := disk{memstore.New(), t}
-	r := d.mount(template(zarr.Template{Chunks: []int64{100}}))
+	r := d.mount(template(metadata.Template{Chunks: []int64{100}}))
 	if keys := d.keys(""); !slices.Equal(keys, []string{"zarr.json"}) {
 		t.Fatalf("the new store has %q", keys)
 	}
@@ -78,7 +78,7 @@ func TestEmptyDirectoryStartsAStore(t *testing.T) {
 
 func TestNewArrayIsHiddenUntilComplete(t *testing.T) {
 	d := newDisk(t)
-	r := d.mount(template(zarr.Template{Codec: "none", Chunks: []int64{1, 20}}))
+	r := d.mount(template(metadata.Template{Codec: "none", Chunks: []int64{1, 20}}))
 	other, content := d.mount(), toolContent(smallHeader)
 	f := r.open("new.npy", truncating)
 	f.write(content[:700], 0)
@@ -125,7 +125,7 @@ func TestUnfinishedArrayLeavesNothing(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := newDisk(t)
-			r := d.mount(template(zarr.Template{Codec: "none", Chunks: []int64{1, 20}}))
+			r := d.mount(template(metadata.Template{Codec: "none", Chunks: []int64{1, 20}}))
 			f := r.open("new.npy", truncating)
 			f.write(toolContent(smallHeader)[:700], 0)
 			for try := 0; d.get("new/0.0") == nil; try++ { // Whole chunks are stored in the background.

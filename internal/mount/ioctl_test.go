@@ -14,10 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
-	"github.com/zarrfs/zarrfs/internal/gpu"
-	"github.com/zarrfs/zarrfs/internal/gpu/gputest"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/ioctl"
+	"github.com/zarrfs/zarrfs/internal/offload"
+	"github.com/zarrfs/zarrfs/internal/offload/gputest"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -85,7 +85,7 @@ func unpackInto(data []byte, boxes []grid.Box, packed []byte) {
 
 // exportGuarded returns a GPU buffer that holds content, at an odd place in a
 // larger allocation, and that allocation.
-func exportGuarded(g *gputest.GPU, ordinal int, content []byte) (gpu.Foreign, []byte) {
+func exportGuarded(g *gputest.GPU, ordinal int, content []byte) (offload.Foreign, []byte) {
 	memory := guarded(content)
 	buffer := g.Export(memory, ordinal)
 	buffer.Offset, buffer.Length = 33, int64(len(content))
@@ -144,7 +144,7 @@ func TestIoctlWritesAreStoredAtClose(t *testing.T) {
 	f = r.open("a.raw", os.O_WRONLY|os.O_SYNC)
 	defer f.close()
 	part := randomBytes(seeded(2), 260)
-	f.request(ioctl.Request{Operation: ioctl.Write, Boxes: someRectangles, Buffer: gpu.Foreign{Offset: 46, Length: 260}, Data: part})
+	f.request(ioctl.Request{Operation: ioctl.Write, Boxes: someRectangles, Buffer: offload.Foreign{Offset: 46, Length: 260}, Data: part})
 	copy(packed[46:], part)
 	unpackInto(data, someRectangles, packed)
 	d.want("a", data)
@@ -166,7 +166,7 @@ func TestIoctlRefusalsSayWhyAndMoveNothing(t *testing.T) {
 		f.wantRefusal(ioctl.Request{Operation: op, Boxes: inside, Buffer: short}, syscall.EINVAL, "have 8 bytes")
 		f.wantRefusal(ioctl.Request{Operation: op, Boxes: []grid.Box{rectangle(14, 0, 2, 2)}, Buffer: good}, syscall.EINVAL, "outside the array")
 	}
-	for _, part := range []gpu.Foreign{{Offset: 1, Length: 2}, {Length: 3}, {Offset: 6, Length: 4}} {
+	for _, part := range []offload.Foreign{{Offset: 1, Length: 2}, {Length: 3}, {Offset: 6, Length: 4}} {
 		f.wantRefusal(ioctl.Request{Operation: ioctl.Write, Boxes: inside, Buffer: part}, syscall.EINVAL, "whole elements")
 	}
 	f.wantRefusal(ioctl.Request{Operation: 99}, syscall.EINVAL, "no operation 99")
@@ -213,7 +213,7 @@ func TestIoctlWithoutAGPU(t *testing.T) {
 	f := d.mount(readOnly).open("a.npy", os.O_RDONLY)
 	defer f.close()
 	one := []grid.Box{rectangle(0, 0, 1, 1)}
-	f.wantRefusal(ioctl.Request{Operation: ioctl.ReadGPU, Boxes: one, Buffer: gpu.Foreign{Length: 2}}, syscall.ENODEV, "--device cpu")
+	f.wantRefusal(ioctl.Request{Operation: ioctl.ReadGPU, Boxes: one, Buffer: offload.Foreign{Length: 2}}, syscall.ENODEV, "--device cpu")
 
 	var got struct {
 		Metadata      struct{ Shape []int64 }

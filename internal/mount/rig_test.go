@@ -18,6 +18,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/mount/mock"
 	"github.com/zarrfs/zarrfs/internal/stats"
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -26,7 +27,6 @@ import (
 	"github.com/zarrfs/zarrfs/internal/vfs"
 	"github.com/zarrfs/zarrfs/internal/view/kinds"
 	"github.com/zarrfs/zarrfs/internal/writeback"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // disk is a store that tests fill and check by themselves. They use
@@ -274,7 +274,7 @@ func (d disk) start(options ...option) *rig {
 	must(t, err)
 	pool := writeback.NewPool(writeback.Config{DirtyBytes: 4 << 20, Scratch: scratch, Log: log, Stats: counters})
 	r.store = arrays.Config{Catalog: catalog.New(r.faults, log), Engine: engine, Writes: pool, Scratch: scratch, Log: log, Stats: counters}
-	r.Config = vfs.Config{Views: kinds.Default, Writable: true, Template: zarr.Template{Format: 2, Codec: "none"}}
+	r.Config = vfs.Config{Views: kinds.Default, Writable: true, Template: metadata.Template{Format: 2, Codec: "none"}}
 	for _, change := range options {
 		change(&r.settings)
 	}

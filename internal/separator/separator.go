@@ -18,8 +18,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 var (
@@ -29,7 +29,7 @@ var (
 
 // Resolve returns a store in which the chunks of the array at path are under the
 // keys that meta gives. That is s itself if the metadata leaves no doubt.
-func Resolve(s store.Store, path string, meta *zarr.Array, log *slog.Logger) store.Store {
+func Resolve(s store.Store, path string, meta *metadata.Array, log *slog.Logger) store.Store {
 	if !meta.KeysMayBeNested() {
 		return s
 	}

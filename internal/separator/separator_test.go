@@ -8,14 +8,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/memstore"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 func resolve(s store.Store) store.Store {
-	meta := zarr.ParseArrayV2([]byte(`{"zarr_format":2,"shape":[40,40],"chunks":[2,2],"dtype":"|u1","order":"C"}`), nil)
+	meta := metadata.ParseArrayV2([]byte(`{"zarr_format":2,"shape":[40,40],"chunks":[2,2],"dtype":"|u1","order":"C"}`), nil)
 	return Resolve(s, "v1.0", meta.Array, slog.New(slog.DiscardHandler))
 }
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // maxUnlisted is the most chunks for which asking for each is no worse than a
@@ -73,7 +73,7 @@ func (p *plan) list(ctx context.Context, s store.Store, prefix string) error {
 
 // firstObjectAt takes the numbers in a key, or in the start of one, as leading
 // grid coordinates. The caller compares the key with the object's own.
-func firstObjectAt(meta *zarr.Array, key string) (object int64, ok bool) {
+func firstObjectAt(meta *metadata.Array, key string) (object int64, ok bool) {
 	counts := meta.Objects.Counts()
 	numbers := strings.FieldsFunc(key, func(r rune) bool { return r < '0' || r > '9' })
 	if len(numbers) > len(counts) {
@@ -117,7 +117,7 @@ func (p *plan) chunks() (n int64) {
 
 // span returns the grid coordinates of an object's first chunk, and how many of
 // its chunks lie inside the array along each axis.
-func span(meta *zarr.Array, object int64) (first, counts []int64) {
+func span(meta *metadata.Array, object int64) (first, counts []int64) {
 	box := meta.Objects.Clipped(object)
 	for axis, origin := range box.Origin {
 		first = append(first, meta.Chunks.Find(axis, origin))
@@ -126,7 +126,7 @@ func span(meta *zarr.Array, object int64) (first, counts []int64) {
 	return first, counts
 }
 
-func chunksOf(meta *zarr.Array, object int64) iter.Seq[int64] {
+func chunksOf(meta *metadata.Array, object int64) iter.Seq[int64] {
 	return func(yield func(int64) bool) {
 		first, counts := span(meta, object)
 		coords := make([]int64, len(first))

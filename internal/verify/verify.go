@@ -16,12 +16,12 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
-	"github.com/zarrfs/zarrfs/internal/codec/scratch"
+	"github.com/zarrfs/zarrfs/internal/chain/buffers"
 	"github.com/zarrfs/zarrfs/internal/cores"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/stats"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 const (
@@ -158,13 +158,13 @@ func check(ctx context.Context, node *catalog.Node, reader *arrayio.Reader, chun
 	return meta.Codec.Checksummed(encoded), nil
 }
 
-func decode(meta *zarr.Array, encoded []byte, shape []int64) error {
+func decode(meta *metadata.Array, encoded []byte, shape []int64) error {
 	if meta.Type.IsVariable() {
 		_, err := meta.Codec.DecodeValues(encoded, shape)
 		return err
 	}
 	// Large scratch takes memory only as it is written, whatever the metadata claims.
-	room := scratch.Get(int(grid.Volume(shape) * meta.Type.Size))
+	room := buffers.Get(int(grid.Volume(shape) * meta.Type.Size))
 	defer room.Release()
 	return meta.Codec.Decode(room.Bytes, encoded, shape)
 }

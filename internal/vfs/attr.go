@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
-	"github.com/zarrfs/zarrfs/internal/zarr"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 )
 
 const (
@@ -28,7 +28,7 @@ func (f *FS) modifiedAt(n *catalog.Node) time.Time {
 // blockSize returns st_blksize, which is how much Python and others read to get
 // one byte. It is large only where each chunk is one run of the file: elsewhere
 // a block can touch every chunk of the array.
-func blockSize(meta *zarr.Array) uint32 {
+func blockSize(meta *metadata.Array) uint32 {
 	chunk := meta.Chunks.Largest()
 	first := slices.IndexFunc(chunk, func(n int64) bool { return n > 1 })
 	for i := first + 1; first >= 0 && i < len(chunk); i++ {

@@ -8,9 +8,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // refreshWidth is how many nodes of a view are read again at once.
@@ -86,7 +86,7 @@ func (f *FS) build(ctx context.Context, e entry, path string, nodes []*catalog.N
 
 // fileName returns the name of one of an array's views.
 func (f *FS) fileName(ctx context.Context, array *catalog.Node, kind string) (string, error) {
-	group, err := f.catalog.Lookup(ctx, zarr.Parent(array.Path))
+	group, err := f.catalog.Lookup(ctx, metadata.Parent(array.Path))
 	if err != nil {
 		return "", err
 	}

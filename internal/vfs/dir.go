@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/vfs/edit"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/kinds"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // Dir is a group, a directory that leads to one, or a store that is one array.
@@ -99,7 +99,7 @@ func (d *Dir) displace(ctx context.Context, staged *file, name string) bool {
 
 // Dots returns the entries "." and "..".
 func (d *Dir) Dots() []Entry {
-	return []Entry{{".", inodeNumber(d.path, ""), true}, {"..", inodeNumber(zarr.Parent(d.path), ""), true}}
+	return []Entry{{".", inodeNumber(d.path, ""), true}, {"..", inodeNumber(metadata.Parent(d.path), ""), true}}
 }
 
 // List computes no size and builds no view. The caller closes the Listing.

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/arrays"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/rescue"
 	"github.com/zarrfs/zarrfs/internal/vfs/edit"
 	"github.com/zarrfs/zarrfs/internal/vfs/pages"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // How long after a close of a truncated file others wait for its release; see
@@ -105,7 +105,7 @@ func (f *file) Attr() Attr {
 	// read-only file by itself, and nothing would say why.
 	a := Attr{ID: f.id, Mode: 0o666, Size: status.Length, BlockSize: copySize, Modified: time.Now()}
 	if status.Phase != edit.Stored {
-		f.fs.restrict(&a, zarr.Parent(f.Path()))
+		f.fs.restrict(&a, metadata.Parent(f.Path()))
 		a.Mode, a.Owner = a.Mode&f.mode.Load()&0o044|0o600, f.creator
 		return a
 	}

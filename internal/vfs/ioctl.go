@@ -6,9 +6,9 @@ import (
 	"syscall"
 
 	"github.com/zarrfs/zarrfs/internal/arrays"
-	"github.com/zarrfs/zarrfs/internal/gpu"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/ioctl"
+	"github.com/zarrfs/zarrfs/internal/offload"
 )
 
 func (h *fileHandle) Ioctl(ctx context.Context, in, out []byte) error {
@@ -33,9 +33,9 @@ func explain(err error, reply []byte) error {
 	switch {
 	case refused:
 		return quietError(refusal.Errno)
-	case errors.Is(err, gpu.ErrBadBuffer):
+	case errors.Is(err, offload.ErrBadBuffer):
 		return quietError(syscall.EFAULT)
-	case errors.Is(err, gpu.ErrUnavailable):
+	case errors.Is(err, offload.ErrUnavailable):
 		return quietError(syscall.ENODEV)
 	}
 	return err

@@ -10,7 +10,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/ioctl"
-	"github.com/zarrfs/zarrfs/internal/zarr"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 )
 
 // maxChunksSearched bounds the search for an irregular axis's smallest chunk.
@@ -55,11 +55,11 @@ func (s textSelection) ReadAt(_ context.Context, p []byte, off int64) (int, erro
 
 // description is what a Describe request selects.
 type description struct {
-	Metadata      zarr.Summary `json:"metadata"`
-	Descr         string       `json:"descr"`
-	Extension     string       `json:"extension"`
-	SmallestChunk []int64      `json:"smallest_chunk"`
-	Offset        int64        `json:"offset"`
+	Metadata      metadata.Summary `json:"metadata"`
+	Descr         string           `json:"descr"`
+	Extension     string           `json:"extension"`
+	SmallestChunk []int64          `json:"smallest_chunk"`
+	Offset        int64            `json:"offset"`
 }
 
 func (h *fileHandle) describe(ctx context.Context, v *arrays.Version, reply []byte) error {

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 const (
@@ -203,5 +203,5 @@ func (n namer) nameOf(e entry) (string, error) {
 
 // displayName is how messages name the array at a path.
 func displayName(path string) string {
-	return store.Join(zarr.Parent(path), (&catalog.Node{Path: path, IsArray: true}).Name())
+	return store.Join(metadata.Parent(path), (&catalog.Node{Path: path, IsArray: true}).Name())
 }

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/vfs/edit"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // maxPendingFiles limits staged files and unfinished arrays, which each may
@@ -104,7 +104,7 @@ func (t *pendingTable) all() map[string]*file {
 func (t *pendingTable) in(dir string) map[string]*file {
 	files := map[string]*file{}
 	for path, f := range t.all() {
-		if zarr.Parent(path) == dir {
+		if metadata.Parent(path) == dir {
 			files[strings.TrimPrefix(path[len(dir):], "/")] = f
 		}
 	}

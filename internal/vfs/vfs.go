@@ -26,9 +26,9 @@ import (
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/locks"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/kinds"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 const (
@@ -45,7 +45,7 @@ type Config struct {
 
 	Writable    bool // if the store is
 	AllowDelete bool
-	Template    zarr.Template // of new arrays
+	Template    metadata.Template // of new arrays
 }
 
 // FS is one store as a file system. It is safe for concurrent use.

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/zarrfs/zarrfs/internal/zarr"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 )
 
-var metadataNames = []string{zarr.NodeV3, zarr.ArrayV2, zarr.GroupV2, zarr.AttributesV2, zarr.ConsolidatedV2}
+var metadataNames = []string{metadata.NodeV3, metadata.ArrayV2, metadata.GroupV2, metadata.AttributesV2, metadata.ConsolidatedV2}
 
 // checkNewName stops a Zarr library that is writing a store inside the mount. Its
 // files would be staged, and read back, and never become an array.

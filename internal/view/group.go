@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // Always is the Applies of a file that every directory has.
@@ -26,7 +26,7 @@ func Members(ctx context.Context, c *catalog.Catalog, dir *catalog.Node) ([]*cat
 
 // GroupAttributes returns a directory's attributes, or why they are unknown. The
 // one that stands for a root array has none: they are the array's.
-func GroupAttributes(dir *catalog.Node) (zarr.Attributes, error) {
+func GroupAttributes(dir *catalog.Node) (metadata.Attributes, error) {
 	switch {
 	case dir.IsArray:
 		return nil, nil
@@ -79,7 +79,7 @@ func displayPath(n *catalog.Node) string {
 // no type for it.
 func JSONText(value any) (string, error) {
 	// Attributes knows how to spell NaN, so the value borrows one's braces.
-	object, err := zarr.Attributes{{Value: value}}.MarshalJSON()
+	object, err := metadata.Attributes{{Value: value}}.MarshalJSON()
 	if err != nil {
 		return "", err
 	}

@@ -8,10 +8,10 @@ import (
 	"testing"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/memstore"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // line has four chunks of 10 bytes, the last with 5 of padding.
@@ -86,7 +86,7 @@ func TestOnlyTheExactFillValueIsRemoved(t *testing.T) {
 		{"another NaN", `"NaN"`, "\x01\x00\xc0\x7f", true},
 		{"null", "null", "\x00\x00\x00\x00", true},
 	} {
-		meta := parsed(t, zarr.ParseArrayV2([]byte(`{"zarr_format":2,"shape":[4],"chunks":[4],"dtype":"<f4",
+		meta := parsed(t, metadata.ParseArrayV2([]byte(`{"zarr_format":2,"shape":[4],"chunks":[4],"dtype":"<f4",
 			"order":"C","filters":null,"compressor":null,"fill_value":`+c.fill+`}`), nil))
 		r := attach(t, memstore.New(), meta, ample)
 		for _, element := range []string{"abcd", c.element} {

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
-	"github.com/zarrfs/zarrfs/internal/zarr"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 )
 
 // layout is the arithmetic of one array.
@@ -15,7 +15,7 @@ import (
 // encoded. So any range of the file is one span of each chunk, and a chunk is
 // complete when all of its bytes are written.
 type layout struct {
-	meta    *zarr.Array
+	meta    *metadata.Array
 	size    int64
 	item    int64
 	strides []int64
@@ -23,7 +23,7 @@ type layout struct {
 	tight func() grid.Grid
 }
 
-func newLayout(meta *zarr.Array) layout {
+func newLayout(meta *metadata.Array) layout {
 	return layout{
 		meta:    meta,
 		size:    meta.Size(),

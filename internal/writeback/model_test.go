@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store/memstore"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // randomSpec gives arrays of up to some 100 KB, whose chunks may span several pages.
@@ -149,7 +149,7 @@ func (m *model) run(steps int) {
 	}
 }
 
-func runModel(t *testing.T, rng *rand.Rand, meta *zarr.Array) {
+func runModel(t *testing.T, rng *rand.Rand, meta *metadata.Array) {
 	t.Helper()
 	s, want := memstore.New(), filled(meta)
 	for range 2 { // mounts
@@ -168,11 +168,11 @@ func TestAgreesWithByteSlice(t *testing.T) {
 }
 
 func TestOtherLayoutsAgreeWithByteSlice(t *testing.T) {
-	for name, meta := range map[string]zarr.Metadata{
-		"rectilinear": zarr.ParseV3([]byte(`{"zarr_format":3,"node_type":"array","shape":[50,90],"data_type":"uint16",
+	for name, meta := range map[string]metadata.Metadata{
+		"rectilinear": metadata.ParseV3([]byte(`{"zarr_format":3,"node_type":"array","shape":[50,90],"data_type":"uint16",
 			"chunk_grid":{"name":"rectilinear","configuration":{"kind":"inline","chunk_shapes":[[7,[20,2],9],[64,1,40]]}},
 			"chunk_key_encoding":{"name":"default"},"fill_value":3,"codecs":[{"name":"bytes","configuration":{"endian":"big"}}]}`)),
-		"fortran, null fill": zarr.ParseArrayV2([]byte(`{"zarr_format":2,"shape":[50,90],"chunks":[32,64],"dtype":">i4",
+		"fortran, null fill": metadata.ParseArrayV2([]byte(`{"zarr_format":2,"shape":[50,90],"chunks":[32,64],"dtype":">i4",
 			"order":"F","fill_value":null,"filters":null,"compressor":{"id":"zlib","level":1}}`), nil),
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // lostBytes is a Sink, by offset.
@@ -22,7 +22,7 @@ func (l lostBytes) WriteAt(p []byte, off int64) {
 
 func (l lostBytes) WriteZeros(off, n int64) { l.WriteAt(make([]byte, n), off) }
 
-func (r *rig) reshape(meta *zarr.Array, kept []int64) lostBytes {
+func (r *rig) reshape(meta *metadata.Array, kept []int64) lostBytes {
 	r.t.Helper()
 	r.settle()
 	r.current.Store(meta)

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/zarrfs/zarrfs/internal/codec"
+	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
@@ -196,7 +196,7 @@ func (r *rewrite) split(slots [][]byte, shard []byte) (err error) {
 		return err
 	}
 	for slot, e := range extents {
-		if e != codec.Missing {
+		if e != chain.Missing {
 			slots[slot] = shard[e.Offset : e.Offset+e.Length]
 		}
 	}

@@ -14,13 +14,13 @@ import (
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
-	"github.com/zarrfs/zarrfs/internal/codec"
+	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/stats"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/memstore"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 const ample = 256 << 20
@@ -44,7 +44,7 @@ func jsonList(v []int64) []byte {
 	return text
 }
 
-func (s spec) parse(t testing.TB) *zarr.Array {
+func (s spec) parse(t testing.TB) *metadata.Array {
 	t.Helper()
 	if s.dtype == "" {
 		s.dtype = "uint16"
@@ -60,12 +60,12 @@ func (s spec) parse(t testing.TB) *zarr.Array {
 		codecs = fmt.Sprintf(`{"name":"sharding_indexed","configuration":{"chunk_shape":%s,"codecs":[%s],
 			"index_codecs":[%s,{"name":"crc32c"}],"index_location":%q}}`, jsonList(s.chunks), codecs, little, location)
 	}
-	return parsed(t, zarr.ParseV3(fmt.Appendf(nil, `{"zarr_format":3,"node_type":"array","shape":%s,"data_type":%q,
+	return parsed(t, metadata.ParseV3(fmt.Appendf(nil, `{"zarr_format":3,"node_type":"array","shape":%s,"data_type":%q,
 		"chunk_grid":{"name":"regular","configuration":{"chunk_shape":%s}},"chunk_key_encoding":{"name":"default"},
 		"fill_value":%s,"codecs":[%s]}`, jsonList(s.shape), s.dtype, jsonList(objects), s.fill, codecs)))
 }
 
-func parsed(t testing.TB, m zarr.Metadata) *zarr.Array {
+func parsed(t testing.TB, m metadata.Metadata) *metadata.Array {
 	t.Helper()
 	must(t, m.Err)
 	return m.Array
@@ -80,7 +80,7 @@ type rig struct {
 	store   *storetest.Faulty
 	stats   *stats.Counters
 	log     lockedBuffer
-	current atomic.Pointer[zarr.Array]
+	current atomic.Pointer[metadata.Array]
 }
 
 type lockedBuffer struct {
@@ -100,7 +100,7 @@ func newRig(t testing.TB, s spec, budget int64) *rig {
 }
 
 // attach checks at the test's end that every buffer and slot was given back.
-func attach(t testing.TB, s store.Store, meta *zarr.Array, budget int64) *rig {
+func attach(t testing.TB, s store.Store, meta *metadata.Array, budget int64) *rig {
 	t.Helper()
 	r := &rig{t: t, store: &storetest.Faulty{Store: s}, stats: new(stats.Counters)}
 	log := slog.New(slog.NewTextHandler(&r.log, nil))
@@ -216,7 +216,7 @@ func (r *rig) storedChunk(chunk int64) []byte {
 	}
 	extents, err := sharding.DecodeIndex(index, counts, int64(len(data)))
 	must(r.t, err)
-	if extents[slot] == codec.Missing {
+	if extents[slot] == chain.Missing {
 		return nil
 	}
 	return data[extents[slot].Offset:][:extents[slot].Length]
@@ -251,7 +251,7 @@ func (r *rig) wantStored(want []byte) {
 }
 
 // eachElement gives the byte offsets of a box's elements; -1 is outside the array.
-func eachElement(meta *zarr.Array, box grid.Box, f func(inBox, inFile int64)) {
+func eachElement(meta *metadata.Array, box grid.Box, f func(inBox, inFile int64)) {
 	for n := range grid.Volume(box.Shape) {
 		rest, index, stride, inside := n, int64(0), int64(1), true
 		for i := len(box.Shape) - 1; i >= 0; i-- {
@@ -267,7 +267,9 @@ func eachElement(meta *zarr.Array, box grid.Box, f func(inBox, inFile int64)) {
 	}
 }
 
-func filled(meta *zarr.Array) []byte { return bytes.Repeat(meta.Fill, int(grid.Volume(meta.Shape))) }
+func filled(meta *metadata.Array) []byte {
+	return bytes.Repeat(meta.Fill, int(grid.Volume(meta.Shape)))
+}
 
 func noise(rng *rand.Rand, n int64) []byte {
 	p := make([]byte, n)

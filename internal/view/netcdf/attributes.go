@@ -12,9 +12,9 @@ import (
 	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/hdf5"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // MaxAttributes is the most attributes of one group or variable. It leaves room
@@ -30,15 +30,15 @@ var reserved = []string{
 
 // withoutBookkeeping drops the attributes in which xarray and NCZarr describe
 // the store's structure. xarray hides them too.
-func withoutBookkeeping(attributes zarr.Attributes) zarr.Attributes {
-	return slices.DeleteFunc(slices.Clone(attributes), func(a zarr.Attribute) bool {
+func withoutBookkeeping(attributes metadata.Attributes) metadata.Attributes {
+	return slices.DeleteFunc(slices.Clone(attributes), func(a metadata.Attribute) bool {
 		return a.Name == arrayDimensions || strings.HasPrefix(strings.ToLower(a.Name), "_nc")
 	})
 }
 
 // convertAttributes keeps the last attribute of each name, as JSON readers do.
-func (p *planner) convertAttributes(n *catalog.Node, attributes zarr.Attributes,
-	convert func(zarr.Attribute) (hdf5.Value, error),
+func (p *planner) convertAttributes(n *catalog.Node, attributes metadata.Attributes,
+	convert func(metadata.Attribute) (hdf5.Value, error),
 ) (converted []hdf5.Attribute) {
 	last := make(map[string]int, len(attributes))
 	for i, a := range attributes {
@@ -67,7 +67,7 @@ func (p *planner) convertAttributes(n *catalog.Node, attributes zarr.Attributes,
 
 // convertPlain gives an attribute the type that xarray would save it in. What
 // has none, such as an object or a mixed list, becomes JSON text.
-func convertPlain(a zarr.Attribute) (hdf5.Value, error) {
+func convertPlain(a metadata.Attribute) (hdf5.Value, error) {
 	if s, ok := a.Value.(string); ok {
 		return hdf5.Text(s), checkText(s)
 	}

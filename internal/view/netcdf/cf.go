@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/dtype"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/hdf5"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 const fillValue = "_FillValue"
@@ -37,7 +37,7 @@ func (p *planner) describe(v *variable) {
 	a := v.node.Array
 	isDefault := !canMask(a.Type) && len(bytes.Trim(a.Fill, "\x00")) == 0
 	if a.Format == 2 && !a.FillIsNull && !isDefault {
-		attributes = append(attributes, zarr.Attribute{Name: fillValue, Value: element(a.Fill)})
+		attributes = append(attributes, metadata.Attribute{Name: fillValue, Value: element(a.Fill)})
 	}
 	v.Attributes = p.convertAttributes(v.node, attributes, v.convertAttribute)
 }
@@ -47,7 +47,7 @@ func (p *planner) describe(v *variable) {
 func canMask(t dtype.Type) bool { return t.Kind != dtype.Bool && t.Kind != dtype.Unicode }
 
 // convertAttribute takes care of the attributes that readers act on.
-func (v *variable) convertAttribute(a zarr.Attribute) (hdf5.Value, error) {
+func (v *variable) convertAttribute(a metadata.Attribute) (hdf5.Value, error) {
 	t := v.node.Array.Type
 	switch {
 	case a.Name == fillValue:
@@ -99,7 +99,7 @@ func (v *variable) convertFill(value any) (hdf5.Value, error) {
 
 // convertMissing casts missing_value to the variable's type if it can, because
 // readers compare without rounding: 1e20 equals no float32.
-func (v *variable) convertMissing(a zarr.Attribute) (hdf5.Value, error) {
+func (v *variable) convertMissing(a metadata.Attribute) (hdf5.Value, error) {
 	t, items := v.node.Array.Type, asList(a.Value)
 	if _, isNumber := numberType(t); !isNumber || t.Kind == dtype.Bool {
 		return convertPlain(a)

@@ -12,9 +12,9 @@ import (
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/hdf5"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // Variable-length strings are the only elements that are decoded to build the
@@ -75,7 +75,7 @@ func (v *variable) asCharacters() error {
 	v.Type, v.elements = hdf5.Char(), view.Elements(v.node)
 	if t.Kind == dtype.Unicode {
 		v.elements = utf8Elements(v.node)
-		v.implied = zarr.Attributes{{Name: "_Encoding", Value: "utf-8"}}
+		v.implied = metadata.Attributes{{Name: "_Encoding", Value: "utf-8"}}
 	}
 	if t.Size != 1 { // single bytes are characters already, to xarray too
 		v.Shape = append(v.Shape, t.Size)

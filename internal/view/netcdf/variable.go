@@ -8,9 +8,9 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/dtype"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/hdf5"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 type variable struct {
@@ -20,7 +20,7 @@ type variable struct {
 	dimensions []*dimension
 	elements   view.File // nil if the Dataset holds them
 	// implied says what the Zarr type said and the netCDF type cannot.
-	implied zarr.Attributes
+	implied metadata.Attributes
 }
 
 func (v *variable) isCoordinate() bool {
@@ -106,17 +106,17 @@ func (v *variable) asNumbers() error {
 	unit, known := timeUnits[t.Unit]
 	switch {
 	case t.Kind == dtype.Bool:
-		v.implied = zarr.Attributes{{Name: "dtype", Value: "bool"}}
+		v.implied = metadata.Attributes{{Name: "dtype", Value: "bool"}}
 	case t.Kind != dtype.Datetime && t.Kind != dtype.Timedelta:
 	case !known:
 		return errors.New("netCDF has no time unit for " + t.String())
 	case t.Kind == dtype.Datetime:
-		v.implied = zarr.Attributes{
+		v.implied = metadata.Attributes{
 			{Name: "units", Value: unit.cf + " since 1970-01-01 00:00:00"},
 			{Name: "calendar", Value: "proleptic_gregorian"},
 		}
 	default:
-		v.implied = zarr.Attributes{
+		v.implied = metadata.Attributes{
 			{Name: "units", Value: unit.cf},
 			{Name: "dtype", Value: "timedelta64[" + unit.xarray + "]"},
 		}

@@ -12,11 +12,11 @@ import (
 	"unicode"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/ome"
 	"github.com/zarrfs/zarrfs/internal/view/raw"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // MaxRank is NRRD's limit on dimensions.
@@ -52,7 +52,7 @@ func checkUnmistakable(ctx context.Context, c *catalog.Catalog, n *catalog.Node)
 		return nil
 	}
 	for _, name := range []string{ascii, strings.TrimSpace(ascii)} {
-		other, err := c.Lookup(ctx, store.Join(zarr.Parent(n.Path), name))
+		other, err := c.Lookup(ctx, store.Join(metadata.Parent(n.Path), name))
 		if err == nil && other.IsArray {
 			return fmt.Errorf("pynrrd would read %q for %q, since it drops all but ASCII from a name", name, n.Name())
 		} else if err != nil && !errors.Is(err, store.ErrNotFound) {

@@ -13,9 +13,9 @@ import (
 	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view"
-	"github.com/zarrfs/zarrfs/internal/zarr"
 )
 
 // maxAncestors is how far above an array its image's group is looked for. It is
@@ -77,7 +77,7 @@ func Ancestors(ctx context.Context, c *catalog.Catalog, array *catalog.Node) (gr
 }
 
 // read reports whether a group's attributes list the array at a relative path.
-func (image *Image) read(attributes zarr.Attributes, relative string) bool {
+func (image *Image) read(attributes metadata.Attributes, relative string) bool {
 	var root any = attributes
 	if nested := field(root, "ome"); nested != nil { // since 0.5
 		root = nested
@@ -128,7 +128,7 @@ func (image *Image) applyScales(owner any) {
 }
 
 func field(object any, name string) any {
-	attributes, _ := object.(zarr.Attributes)
+	attributes, _ := object.(metadata.Attributes)
 	value, _ := attributes.Get(name)
 	return value
 }
