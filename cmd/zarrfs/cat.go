@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/view"
@@ -40,17 +39,14 @@ ARRAY is left out if the store is itself one array.`,
 }
 
 func (o *readOptions) cat(ctx context.Context, location, path string) error {
-	b, err := newBudgets(o.cache, 0, false)
-	if err != nil {
-		return err
-	}
 	log := terminalLog()
-	c, err := o.open(ctx, location, log)
+	opened, err := o.openStore(ctx, location, log)
 	if err != nil {
 		return err
 	}
-	defer c.Store().Close()
-	c.Admit = b.admit
+	defer opened.Close()
+	s := (*arrays.Store)(opened)
+	c := s.Catalog()
 	node, err := findNode(ctx, c, path)
 	kind := raw.Kind
 	switch {
@@ -66,12 +62,7 @@ func (o *readOptions) cat(ctx context.Context, location, path string) error {
 		return errors.New("not writing binary data to a terminal; redirect it, or pipe it to od")
 	}
 
-	engine, err := arrayio.NewEngine(o.engineConfig(b, log))
-	if err != nil {
-		return err
-	}
-	defer engine.Close()
-	array, err := arrays.New(arrays.Config{Catalog: c, Engine: engine, Log: log}).Get(ctx, node)
+	array, err := s.Get(ctx, node)
 	if err != nil {
 		return withCode(exitStore, err)
 	}

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/zarrfs/zarrfs/gpu"
 	"github.com/zarrfs/zarrfs/internal/daemon"
-	"github.com/zarrfs/zarrfs/internal/offload"
 )
 
 // Exit codes. Scripts depend on them: never renumber.
@@ -46,7 +46,7 @@ func exitCode(err error) int {
 		return coded.code
 	}
 	switch {
-	case errors.Is(err, offload.ErrUnavailable):
+	case errors.Is(err, gpu.ErrUnavailable):
 		return exitNoGPU
 	case errors.Is(err, daemon.ErrNotMounted), errors.Is(err, daemon.ErrDead):
 		return exitNotMounted

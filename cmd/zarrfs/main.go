@@ -14,16 +14,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/zarrfs/zarrfs/gpu"
 	"github.com/zarrfs/zarrfs/internal/addrspace"
 	"github.com/zarrfs/zarrfs/internal/daemon"
-	"github.com/zarrfs/zarrfs/internal/offload"
 )
 
 // version is set by the linker in release builds.
 var version string
 
 func main() {
-	offload.RunIfWorker()
+	gpu.RunIfWorker()
 	if err := addrspace.ShrinkThreads(); err != nil {
 		complain(err)
 		os.Exit(exitFailure)

@@ -26,8 +26,6 @@ type mountOptions struct {
 	foreground  bool
 	allowOther  bool
 	allowDelete bool
-	allowLossy  bool
-	dirty       sizeValue
 	io          mount.IOMode
 	views       []string
 	template    metadata.Template
@@ -70,8 +68,8 @@ func (o *mountOptions) addFlags(cmd *cobra.Command) {
 	flags.SortFlags = false
 	flags.BoolVarP(&o.foreground, "foreground", "f", false, "stay in the foreground, and log to standard error")
 	flags.BoolVar(&o.Writable, "rw", false, "allow writes")
-	flags.StringSliceVar(&o.views, "views", kinds.Default, "`LIST` of the views that a listing shows: "+strings.Join(viewNames(), ","))
-	complete(cmd, "views", viewNames())
+	flags.StringSliceVar(&o.views, "views", kinds.Default, "`LIST` of the views that a listing shows: "+strings.Join(kinds.Names(), ","))
+	complete(cmd, "views", kinds.Names())
 	flags.BoolVar(&o.allowOther, "allow-other", false, "let other users in, as far as file permissions allow")
 	o.readOptions.addFlags(cmd)
 	o.addWriteFlags(cmd)
@@ -79,26 +77,17 @@ func (o *mountOptions) addFlags(cmd *cobra.Command) {
 	addChoice(cmd, &o.io, "io", "whether reads bypass the page cache; auto chooses at each open", mount.IOAuto, mount.IODirect, mount.IOCached)
 	flags.Var(&o.dirty, "dirty", "budget for unsaved data (default: an eighth of RAM, at most 2G)")
 	flags.BoolVar(&o.allowDelete, "allow-delete", false, "let removing NAME.raw or NAME.npy delete the array")
-	flags.BoolVar(&o.allowLossy, "allow-lossy", false, "allow writes to arrays whose filters alter values")
+	flags.BoolVar(&o.AllowLossy, "allow-lossy", false, "allow writes to arrays whose filters alter values")
 	addTemplateFlags(cmd, &o.template, "new arrays: ")
 	o.logOptions.addFlags(cmd)
 	flags.StringVar(&o.metrics, "metrics", "", "serve Prometheus metrics on `[HOST:]PORT`; loopback unless HOST is given")
 }
 
-func viewNames() (names []string) {
-	for _, kind := range kinds.All() {
-		if !slices.Contains(names, kind.Name) {
-			names = append(names, kind.Name)
-		}
-	}
-	return names
-}
-
 // check finds the mistakes that the words alone show.
 func (o *mountOptions) check() error {
 	for _, name := range o.views {
-		if !slices.Contains(viewNames(), name) {
-			return fmt.Errorf("there is no view %q; choose from %s", name, strings.Join(viewNames(), ","))
+		if !slices.Contains(kinds.Names(), name) {
+			return fmt.Errorf("there is no view %q; choose from %s", name, strings.Join(kinds.Names(), ","))
 		}
 	}
 	return o.template.Check()

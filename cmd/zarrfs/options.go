@@ -6,42 +6,31 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/zarrfs/zarrfs/cache"
+	"github.com/zarrfs/zarrfs/gpu"
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrays"
+	"github.com/zarrfs/zarrfs/internal/budget"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/metadata"
-	"github.com/zarrfs/zarrfs/internal/offload"
-	"github.com/zarrfs/zarrfs/internal/stats"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/store/locate"
+	"github.com/zarrfs/zarrfs/zarr"
 )
 
 // This file holds the groups of flags that several commands share.
 
-// defaultScratch avoids /tmp, which is often in RAM.
-func defaultScratch() string {
-	const onDisk = "/var/tmp"
-	if _, err := os.Stat(onDisk); err != nil || os.Getenv("TMPDIR") != "" {
-		return os.TempDir()
-	}
-	return onDisk
-}
-
 // storeOptions say how to reach a store, and what it does not say of itself.
-type storeOptions struct {
-	locate.Options
-	transposedShards metadata.ShardLayout
-}
+type storeOptions struct{ arrays.Options }
 
 func (o *storeOptions) addFlags(cmd *cobra.Command) {
-	o.Scratch = defaultScratch()
+	o.Scratch = arrays.DefaultScratch()
 	cmd.Flags().BoolVar(&o.Anonymous, "anonymous", false, "s3: send no credentials")
 	cmd.Flags().StringVar(&o.Endpoint, "endpoint", "", "s3, gs: the `URL` of a server other than Amazon's or Google's")
-	addChoice(cmd, &o.transposedShards, "transposed-shards", "which layout an ambiguous transposition ahead of sharding has",
+	addChoice(cmd, &o.TransposedShards, "transposed-shards", "which layout an ambiguous transposition ahead of sharding has",
 		metadata.SpecLayout, metadata.TensorStoreLayout)
 }
 
@@ -50,15 +39,12 @@ func (o *storeOptions) addWriteFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.SingleWriter, "single-writer", false, "nothing else writes to the store: allow S3 without conditional writes, and exclusive locks anywhere")
 }
 
-// open returns the hierarchy at a location. The caller closes its store.
+// open returns the hierarchy at a location, for the commands that need no cache. The
+// caller closes its store.
 func (o *storeOptions) open(ctx context.Context, location string, log *slog.Logger) (*catalog.Catalog, error) {
-	s, err := locate.Open(ctx, location, o.Options)
-	if err != nil {
-		return nil, withCode(exitStore, err)
-	}
-	c := catalog.New(s, log)
-	c.TransposedShards = o.transposedShards
-	return c, nil
+	o.Log = log
+	c, err := arrays.OpenCatalog(ctx, location, o.Options)
+	return c, withCode(exitStore, err)
 }
 
 // localPath returns the path of a store that is on this machine.
@@ -125,6 +111,7 @@ type readOptions struct {
 	storeOptions
 	device    arrayio.Device
 	cache     sizeValue
+	dirty     sizeValue // a flag of mount alone
 	gpuMemory sizeValue
 	strict    bool
 }
@@ -143,16 +130,49 @@ func (o *readOptions) addFlags(cmd *cobra.Command) {
 	must(cmd.MarkFlagDirname("scratch"))
 }
 
-func (o *readOptions) engineConfig(b budgets, log *slog.Logger) arrayio.Config {
-	return arrayio.Config{
-		Device:     o.device,
-		CacheBytes: b.cache,
-		GPU:        offload.Config{Memory: int64(o.gpuMemory)},
-		Strict:     o.strict,
-		Scratch:    o.Scratch,
-		Log:        log,
-		Stats:      new(stats.Counters),
+// openStore returns the store at a location, which the caller closes.
+func (o *readOptions) openStore(ctx context.Context, location string, log *slog.Logger) (*zarr.Store, error) {
+	// Under a ulimit, the two budgets must be chosen together.
+	b, err := budget.Plan(budget.Wish{Cache: int64(o.cache), Dirty: int64(o.dirty), Writable: o.Writable})
+	if err != nil {
+		return nil, err
 	}
+	c, err := o.openCache(ctx, cache.Config{Budget: b.Cache, Scratch: o.Scratch, Log: log})
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close() // It lasts as long as the store.
+	options := []zarr.Option{
+		zarr.WithCache(c), zarr.WithDirtyBudget(b.Dirty), zarr.WithScratch(o.Scratch), zarr.WithLog(log), zarr.WithEndpoint(o.Endpoint),
+	}
+	add := func(chosen bool, option zarr.Option) {
+		if chosen {
+			options = append(options, option)
+		}
+	}
+	add(o.Writable, zarr.Writable())
+	add(o.Anonymous, zarr.Anonymous())
+	add(o.SingleWriter, zarr.SingleWriter())
+	add(o.AllowLossy, zarr.AllowLossy())
+	add(o.TransposedShards != "", zarr.WithTransposedShards(string(o.TransposedShards)))
+	s, err := zarr.Open(ctx, location, options...)
+	if why := (*arrayio.Engine)(c).MissingGPU(); err == nil && why != nil {
+		log.Warn("using the CPU", "reason", why)
+	}
+	return s, withCode(exitStore, err)
+}
+
+func (o *readOptions) openCache(ctx context.Context, cfg cache.Config) (*cache.Cache, error) {
+	if o.device == arrayio.CPU {
+		return cache.New(cfg)
+	}
+	device, err := gpu.Open(ctx, gpu.Config{
+		Cache: cfg, Memory: int64(o.gpuMemory), Strict: o.strict, Optional: o.device == arrayio.Auto, Always: o.device == arrayio.GPU,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("--device %s: %w", o.device, err)
+	}
+	return device.Cache(), nil
 }
 
 // addTemplateFlags adds the flags that say how new arrays are stored.

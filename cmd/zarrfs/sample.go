@@ -7,11 +7,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/zarrfs/zarrfs/internal/catalog"
-	"github.com/zarrfs/zarrfs/internal/dtype"
-	"github.com/zarrfs/zarrfs/internal/metadata"
-	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/store/locate"
+	"github.com/zarrfs/zarrfs/zarr"
 )
 
 // The demo's array counts the steps that each point takes to leave the
@@ -59,32 +55,15 @@ func writeSample(ctx context.Context, dir string, elements []byte) (err error) {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	s, err := locate.Open(ctx, dir, locate.Options{Writable: true})
+	s, err := zarr.Open(ctx, dir, zarr.Writable(), zarr.WithLog(terminalLog()))
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.Close()) }()
-	c := catalog.New(s, terminalLog())
-	chunkShape := []int64{sampleChunkRows, sampleColumns}
-	draft, err := c.Draft(ctx, sampleName, catalog.NewArray{
-		Shape:    []int64{sampleRows, sampleColumns},
-		Type:     dtype.Type{Kind: dtype.Uint, Size: sampleItemSize},
-		Template: metadata.Template{Chunks: chunkShape},
-	})
+	shape := []int64{sampleRows, sampleColumns}
+	array, err := s.CreateArray(ctx, sampleName, shape, "uint16", zarr.Layout{Chunks: []int64{sampleChunkRows, sampleColumns}})
 	if err != nil {
 		return err
 	}
-	const chunkSize = sampleChunkRows * sampleColumns * sampleItemSize
-	meta := draft.Node.Array
-	for chunk := range meta.Chunks.Len() {
-		encoded, err := meta.Codec.Encode(nil, elements[chunk*chunkSize:][:chunkSize], chunkShape)
-		if err != nil {
-			return err
-		}
-		if _, err := s.Put(ctx, store.Join(sampleName, meta.Key(chunk)), store.Any, encoded); err != nil {
-			return err
-		}
-	}
-	_, err = c.Publish(ctx, draft)
-	return err
+	return array.WriteBox(ctx, elements, []int64{0, 0}, shape)
 }

@@ -92,7 +92,7 @@ func (o *mountOptions) start(ctx context.Context, background bool, warnings *sta
 	}
 
 	s := &stack{options: o}
-	if err := s.mount(ctx, log); err != nil {
+	if err := s.start(ctx, log); err != nil {
 		return nil, errors.Join(err, s.Close(ctx, true))
 	}
 	d, err := daemon.New(o.dir, s, log)

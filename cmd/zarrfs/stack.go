@@ -11,37 +11,28 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/fs"
 	"github.com/zarrfs/zarrfs/internal/arrays"
-	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/daemon"
 	"github.com/zarrfs/zarrfs/internal/mount"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/store/locate"
-	"github.com/zarrfs/zarrfs/internal/vfs"
-	"github.com/zarrfs/zarrfs/internal/writeback"
+	"github.com/zarrfs/zarrfs/zarr"
 )
 
-// stack is every layer of one mount. It owns them all; those that mount did not
-// reach are nil.
+// stack is one mount, as its daemon needs it. It is made with the public packages,
+// and then looks inside them to report on it and to end it step by step. The parts
+// that start did not reach are nil.
 type stack struct {
 	options *mountOptions
-	reads   arrayio.Config
-	writes  writeback.Config
-
 	metrics *daemon.Metrics
-	catalog *catalog.Catalog
-	engine  *arrayio.Engine
-	pool    *writeback.Pool // nil without --rw
-	arrays  *arrays.Store
-	*vfs.FS
-	server interface{ Wait() }
+	store   *arrays.Store
+	mounted *mount.Mounted
 }
 
 var _ daemon.Mounted = (*stack)(nil)
 
-// mount builds the layers from the bottom. Close follows, even if it fails.
-func (s *stack) mount(ctx context.Context, log *slog.Logger) (err error) {
+// start opens the store and mounts it. Close follows, even if it fails.
+func (s *stack) start(ctx context.Context, log *slog.Logger) (err error) {
 	o := s.options
 	if err := unix.Access(o.Scratch+"/.", unix.W_OK); err != nil {
 		err = fmt.Errorf("cannot use the scratch directory %s (%w); choose one with --scratch", o.Scratch, err)
@@ -49,47 +40,32 @@ func (s *stack) mount(ctx context.Context, log *slog.Logger) (err error) {
 			return err
 		}
 		log.Warn(err.Error())
-		o.Scratch = ""
 	}
 	if o.metrics != "" {
 		if s.metrics, err = daemon.ListenMetrics(o.metrics); err != nil {
 			return err
 		}
 	}
-	b, err := newBudgets(o.cache, o.dirty, o.Writable)
+	opened, err := o.openStore(ctx, o.location, log)
 	if err != nil {
 		return err
 	}
-	if s.catalog, err = o.open(ctx, o.location, log); err != nil {
-		return err
-	}
-	s.catalog.Admit = b.admit
-	s.reads = o.engineConfig(b, log)
-	if s.engine, err = arrayio.NewEngine(s.reads); err != nil {
-		return err
-	}
-	if o.Writable {
-		s.writes = writeback.Config{DirtyBytes: b.dirty, AddressBytes: b.dirtyAddresses, Scratch: o.Scratch, Log: log, Stats: s.reads.Stats}
-		s.pool = writeback.NewPool(s.writes)
-	}
-	s.arrays = arrays.New(arrays.Config{
-		Catalog: s.catalog, Engine: s.engine, Writes: s.pool, Scratch: o.Scratch,
-		AllowLossy: o.allowLossy, SingleWriter: o.SingleWriter, Log: log, Stats: s.reads.Stats,
-	})
-	s.FS = vfs.New(s.arrays, vfs.Config{
-		Views: o.views, Shared: o.allowOther, Writable: true, AllowDelete: o.allowDelete, Template: o.template,
-	})
-	if err := s.Prepare(ctx); err != nil {
-		return withCode(exitStore, err)
-	}
+	s.store = (*arrays.Store)(opened)
 	if !o.Writable && s.looksEmpty(ctx) {
 		log.Warn("found nothing at the top of the store, so the mount looks empty; is the location right?")
 	}
-	s.server, err = mount.Mount(s.FS, o.dir, mount.Options{Source: locate.Redact(o.location), IO: o.io})
-	if err != nil {
+	t := o.template
+	mounted, err := fs.Mount(ctx, opened, o.dir, fs.MountConfig{
+		Views: append([]string{}, o.views...), IO: string(o.io), AllowOther: o.allowOther, AllowDelete: o.allowDelete,
+		NewArrays: zarr.Layout{Chunks: t.Chunks, Shards: t.Shards, Codec: t.Codec, Fill: t.Fill, Format: t.Format},
+	})
+	if _, refused := errors.AsType[mount.RefusedError](err); refused {
 		return withCode(exitMount, fmt.Errorf("cannot mount: %w", daemon.ExplainMountFailure(err)))
 	}
-	if s.metrics != nil {
+	if err != nil {
+		return withCode(exitStore, err)
+	}
+	if s.mounted = (*mount.Mounted)(mounted); s.metrics != nil {
 		s.metrics.Start(s.Status)
 	}
 	return nil
@@ -98,35 +74,38 @@ func (s *stack) mount(ctx context.Context, log *slog.Logger) (err error) {
 // looksEmpty is true of a mistyped URL, which cannot be refused: arrays below it
 // might still open by name.
 func (s *stack) looksEmpty(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, time.Second) // a long listing is not empty
-	defer cancel()
-	if root, err := s.catalog.Lookup(ctx, ""); err != nil || root.Format != 0 || root.IsArray {
+	c := s.store.Catalog()
+	if root, err := c.Lookup(ctx, ""); err != nil || root.Format != 0 || root.IsArray {
 		return false
 	}
-	entries, err := s.catalog.Store().List(ctx, "")
+	ctx, cancel := context.WithTimeout(ctx, time.Second) // a long listing is not empty
+	defer cancel()
+	entries, err := c.Store().List(ctx, "")
 	return errors.Is(err, store.ErrNoListing) || err == nil && len(entries) == 0
 }
 
-func (s *stack) Wait() { s.server.Wait() }
+func (s *stack) Wait()                     { s.mounted.AwaitRelease() }
+func (s *stack) Drain(ctx context.Context) { s.mounted.FS().Drain(ctx) }
+func (s *stack) Retryable() bool           { return s.mounted.FS().Retryable() }
+func (s *stack) Unsaved() []string         { return s.mounted.FS().Unsaved() }
 
 func (s *stack) Status() daemon.Status {
-	o := s.options
+	o, layers := s.options, s.store.Config()
 	status := daemon.Status{
-		Store: locate.Redact(o.location), MountPoint: o.dir, Writable: o.Writable,
+		Store: s.store.Location(), MountPoint: o.dir, Writable: o.Writable,
 		Version: buildName(), PID: os.Getpid(), Log: o.logFile,
-		Counters:    daemon.Snapshot(s.reads.Stats),
-		CacheBytes:  s.engine.CacheBytes(),
-		CacheBudget: s.reads.CacheBytes,
-		DirtyBudget: s.writes.DirtyBytes,
+		Counters:    daemon.Snapshot(layers.Stats),
+		CacheBytes:  layers.Engine.CacheBytes(),
+		CacheBudget: layers.Engine.Config().CacheBytes,
 		Goroutines:  int64(runtime.NumGoroutine()),
-		GPU:         s.engine.GPUStatus(),
-		Errors:      s.reads.Stats.Errors(),
+		GPU:         layers.Engine.GPUStatus(),
+		Errors:      layers.Stats.Errors(),
 		// In JSON these are lists, never null.
 		Unsaved:  append([]string{}, s.Unsaved()...),
-		Warnings: append([]string{}, s.Warnings()...),
+		Warnings: append([]string{}, s.mounted.FS().Warnings()...),
 	}
-	if s.pool != nil {
-		status.DirtyBytes = s.pool.DirtyBytes()
+	if layers.Writes != nil {
+		status.DirtyBytes, status.DirtyBudget = layers.Writes.DirtyBytes(), layers.Writes.Budget()
 	}
 	if s.metrics != nil {
 		status.Metrics = s.metrics.URL()
@@ -138,19 +117,11 @@ func (s *stack) Close(_ context.Context, idle bool) (err error) {
 	if s.metrics != nil {
 		s.metrics.Close()
 	}
-	if s.FS != nil {
-		err = s.FS.Close()
-		s.arrays.Close()
+	if s.mounted != nil {
+		err = s.mounted.FS().Close()
 	}
-	// A request in progress may be using their memory, which goes with the process.
-	if s.pool != nil && idle {
-		s.pool.Close()
-	}
-	if s.engine != nil && idle {
-		err = errors.Join(err, s.engine.Close())
-	}
-	if s.catalog != nil {
-		err = errors.Join(err, s.catalog.Store().Close())
+	if s.store != nil {
+		err = errors.Join(err, s.store.Stop(idle))
 	}
 	return err
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/term"
 
-	"github.com/zarrfs/zarrfs/internal/offload"
+	"github.com/zarrfs/zarrfs/gpu"
 )
 
 // printable escapes whatever could move the cursor, forge a line or reorder text.
@@ -64,7 +64,7 @@ func (h warningHandler) Handle(_ context.Context, record slog.Record) error {
 	record.AddAttrs(h.attrs...)
 	record.Attrs(func(attr slog.Attr) bool {
 		err, _ := attr.Value.Any().(error)
-		noGPU = noGPU || errors.Is(err, offload.ErrUnavailable)
+		noGPU = noGPU || errors.Is(err, gpu.ErrUnavailable)
 		facts = append(facts, attr.Key+": "+attr.Value.Resolve().String())
 		return true
 	})

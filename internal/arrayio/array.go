@@ -1,6 +1,7 @@
 package arrayio
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -120,6 +121,21 @@ func (a *Array) geometry(chunk int64) (shape []int64, size int64) {
 	return shape, grid.Volume(shape) * a.Meta.Type.Size
 }
 
+// ErrCorrupt means that stored bytes are not what the array's metadata says.
+var ErrCorrupt = errors.New("damaged data")
+
+// corruptError is ErrCorrupt in a cause's own words.
+type corruptError struct{ error }
+
+func (e corruptError) Unwrap() []error { return []error{e.error, ErrCorrupt} }
+
+func corrupt(err error) error {
+	if err == nil {
+		return nil
+	}
+	return corruptError{err}
+}
+
 // ChunkError is a failure to read one chunk.
 type ChunkError struct {
 	Array, Key string
@@ -145,6 +161,9 @@ func (a *Array) ChunkError(chunk int64, err error) *ChunkError {
 	object, slot := a.Meta.Locate(chunk)
 	if a.Meta.Sharding == nil {
 		slot = -1
+	}
+	if errors.Is(err, store.ErrTooLarge) || errors.Is(err, store.ErrRange) {
+		err = corrupt(err)
 	}
 	return &ChunkError{Array: a.Path, Key: a.key(object), Slot: slot, Err: err}
 }

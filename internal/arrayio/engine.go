@@ -16,6 +16,7 @@ package arrayio
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -50,7 +51,7 @@ type Config struct {
 	Stats      *stats.Counters
 }
 
-// Engine is the cache and the decoders that all arrays of a mount share.
+// Engine is the cache and the decoders that all arrays of one or more stores share.
 type Engine struct {
 	cfg     Config
 	cores   int
@@ -60,6 +61,8 @@ type Engine struct {
 	encoded encodedList
 	scratch scratchSpace
 	arrays  atomic.Uint64
+	users   atomic.Int64 // its maker, and each Hold
+	closed  atomic.Bool
 
 	gpu        *offload.Client // nil if there is none
 	gpuMissing error
@@ -102,11 +105,8 @@ func NewEngine(cfg Config) (*Engine, error) {
 	if cfg.Device == GPU || cfg.Device == Auto {
 		e.gpuMissing = e.startGPU()
 	}
-	switch {
-	case e.gpuMissing != nil && cfg.Device == GPU:
-		return nil, fmt.Errorf("--device gpu: %w", e.gpuMissing)
-	case e.gpuMissing != nil:
-		cfg.Log.Warn("using the CPU", "reason", e.gpuMissing)
+	if e.gpuMissing != nil && cfg.Device == GPU {
+		return nil, e.gpuMissing
 	}
 	if e.cache == nil {
 		arena, err := mem.NewArena(cfg.CacheBytes, false)
@@ -115,6 +115,7 @@ func NewEngine(cfg Config) (*Engine, error) {
 		}
 		e.cache = mem.New[content](arena)
 	}
+	e.users.Store(1)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	return e, nil
 }
@@ -140,14 +141,49 @@ func (e *Engine) startGPU() error {
 	return nil
 }
 
-// Close stops all work. No call may be in progress.
+// Hold keeps the engine working until Release, even if it is closed meanwhile.
+func (e *Engine) Hold() error {
+	for n := e.users.Load(); n > 0 && !e.closed.Load(); n = e.users.Load() {
+		if e.users.CompareAndSwap(n, n+1) {
+			return nil
+		}
+	}
+	return fmt.Errorf("the cache: %w", fs.ErrClosed)
+}
+
+// Close is its maker's Release.
 func (e *Engine) Close() error {
+	if e.closed.Swap(true) {
+		return nil
+	}
+	return e.Release()
+}
+
+// Release ends a Hold, of whose calls none may be in progress. The last stops all work.
+func (e *Engine) Release() error {
+	if e.users.Add(-1) > 0 {
+		return nil
+	}
 	e.cancel()
 	if e.gpu != nil {
 		e.gpu.Close()
 	}
 	e.loads.Wait()
 	return e.cache.Close()
+}
+
+// Config returns what the engine was set up with.
+func (e *Engine) Config() Config { return e.cfg }
+
+// MissingGPU returns why no worker could even be started, if one was wanted.
+func (e *Engine) MissingGPU() error { return e.gpuMissing }
+
+// AwaitGPU returns once the GPU is ready, or with the reason why it will not be.
+func (e *Engine) AwaitGPU(ctx context.Context) error {
+	if err := e.needGPU(); err != nil {
+		return err
+	}
+	return e.gpu.Wait(ctx)
 }
 
 // CacheBytes returns how much of the cache is in use.

@@ -141,5 +141,5 @@ func (a *Array) readIndex(x *shardIndex, object int64, counts []int64) error {
 	}
 	x.version = info.Version
 	x.extents, err = sharding.DecodeIndex(data, counts, info.Size)
-	return err
+	return corrupt(err)
 }

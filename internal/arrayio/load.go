@@ -180,7 +180,7 @@ func (a *Array) decodeOnCPU(l *load) error {
 		l.buf = e.cache.Alloc(room(l.size))
 	}
 	e.cfg.Stats.BytesDecodedCPU.Add(l.size)
-	return a.Meta.Codec.Decode(l.buf.Bytes[:l.size:l.size], l.data, l.shape)
+	return corrupt(a.Meta.Codec.Decode(l.buf.Bytes[:l.size:l.size], l.data, l.shape))
 }
 
 func startsAt(data, buf []byte) bool { return len(data) > 0 && &data[0] == &buf[0] }

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
@@ -47,6 +48,7 @@ type Array struct {
 	lostUpTo  int              // the latest Version that had unsaved bytes cut off
 
 	times times
+	boxes atomic.Int64 // counts calls of SaveBox
 }
 
 // Version is an array under one shape. Offsets count C-order bytes of that shape,

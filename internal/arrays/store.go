@@ -1,4 +1,4 @@
-// Package arrays is the table of a store's open arrays: what each one is, whether
+// Package arrays is an open store, and the table of its arrays: what each one is, whether
 // it still stands, and its one set of unsaved bytes.
 //
 // An array is its path and its layout. Its shape is versioned state: a Version
@@ -80,8 +80,10 @@ type Config struct {
 
 // Store finds the one Array of each path. It is safe for concurrent use.
 type Store struct {
-	cfg    Config
-	rescue *rescue.Dir
+	cfg      Config
+	rescue   *rescue.Dir
+	location string
+	life     life
 
 	mu sync.Mutex
 	// byPath has an array for as long as anything else does: a Version, its unsaved
@@ -92,7 +94,7 @@ type Store struct {
 	lost   map[*keeper]string
 }
 
-// New returns an empty Store.
+// New returns a Store over layers that the caller owns.
 func New(cfg Config) *Store {
 	cfg.Log, cfg.Stats = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), cmp.Or(cfg.Stats, new(stats.Counters))
 	recent, err := lru.New[string, *Array](maxIdle)

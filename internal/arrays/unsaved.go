@@ -92,9 +92,9 @@ func (s *Store) Drain(ctx context.Context) {
 	}
 }
 
-// Close keeps what is still unsaved, since the store would not take it. Nothing can
+// GiveUp keeps what is still unsaved, since the store would not take it. Nothing can
 // be read or written afterwards.
-func (s *Store) Close() {
+func (s *Store) GiveUp() {
 	for _, a := range s.all() {
 		a.mu.Lock()
 		if a.drafted {

@@ -88,6 +88,19 @@ func (v *Version) WriteBox(p []byte, box grid.Box) error {
 	})
 }
 
+// SaveBox is WriteBox for a writer that has no file, and then a commit of the box.
+func (v *Version) SaveBox(ctx context.Context, p []byte, box grid.Box) error {
+	v.boxes.Add(1)
+	if err := v.WriteBox(p, box); err != nil || len(p) == 0 {
+		return err
+	}
+	var first, last int64
+	for i, stride := range grid.Strides(v.Meta.Shape, v.Meta.Type.Size) {
+		first, last = first+box.Origin[i]*stride, last+(box.Origin[i]+box.Shape[i]-1)*stride
+	}
+	return v.Commit(ctx, first, last-first+v.Meta.Type.Size)
+}
+
 // Commit makes what was written to n bytes at off durable, and tries again whatever
 // has failed anywhere. For all of the Version, it commits all of the array. It fails
 // for good once bytes that this Version may have written have been given up.
@@ -118,11 +131,12 @@ func (v *Version) Commit(ctx context.Context, off, n int64) error {
 type Tail struct {
 	version *Version
 	since   *writeback.Mark
+	boxes   int64 // a Mark takes those for its own, as they share the unsaved bytes
 }
 
 // Hide returns the Tail from an offset on, as it is now.
 func (v *Version) Hide(ctx context.Context, off int64) (*Tail, error) {
-	t := &Tail{version: v}
+	t := &Tail{version: v, boxes: v.boxes.Load()}
 	return t, v.use(true, func(at access) (err error) {
 		to, _ := at.hull(off, v.Meta.Size()-off)
 		t.since, err = at.unsaved.Mark(ctx, to)
@@ -132,12 +146,20 @@ func (v *Version) Hide(ctx context.Context, off int64) (*Tail, error) {
 
 // WriteZeros zeroes a range, except in the objects that other writers store to
 // between the truncation and the commit.
-func (t *Tail) WriteZeros(off, n int64) error { return t.version.writeZeros(off, n, t.since) }
+func (t *Tail) WriteZeros(off, n int64) error {
+	if t.version.boxes.Load() != t.boxes {
+		return fmt.Errorf("%w since this file was truncated, so a gap cannot be zeroed", ErrStale)
+	}
+	return t.version.writeZeros(off, n, t.since)
+}
 
 // Changed reports whether another writer is seen to have stored to the tail from an
 // offset on.
 func (t *Tail) Changed(ctx context.Context, off int64) (changed bool) {
 	v := t.version
+	if v.boxes.Load() != t.boxes {
+		return true
+	}
 	_ = v.use(true, func(at access) error { // An array that is gone has no tail to speak of.
 		to, length := at.hull(off, v.Meta.Size()-off)
 		changed = length > 0 && at.unsaved.ChangedSince(ctx, t.since, to)

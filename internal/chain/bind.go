@@ -150,6 +150,9 @@ func lookUp(spelling string, v3 bool) (name string, d definition, ok bool) {
 	if v3 {
 		name, prefixed = strings.CutPrefix(spelling, "numcodecs.")
 	}
+	if d, ok = registered(spelling); ok {
+		return spelling, d, true
+	}
 	switch d, ok = known[name]; d.versions {
 	case onlyV3:
 		ok = v3 && !prefixed

@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -8,6 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -34,20 +38,71 @@ type Options struct {
 
 // Mounted is a file system that the kernel has.
 type Mounted struct {
-	server *fuse.Server
+	fs       *vfs.FS
+	dir      string
+	server   *fuse.Server
+	detach   func()
+	end      func() error
+	released atomic.Bool
 }
-
-// Wait returns when the kernel has let go and no request is in progress.
-func (m Mounted) Wait() { m.server.Wait() }
 
 // Mount attaches a file system, with type fuse.zarrfs, and returns once it serves.
 // Only other processes can use it.
-func Mount(fs *vfs.FS, dir string, opts Options) (Mounted, error) {
+func Mount(fs *vfs.FS, dir string, opts Options) (m *Mounted, err error) {
 	if !slices.Contains([]IOMode{"", IOAuto, IODirect, IOCached}, opts.IO) {
-		return Mounted{}, fmt.Errorf("there is no I/O mode named %q", opts.IO)
+		return nil, fmt.Errorf("there is no I/O mode named %q", opts.IO)
 	}
-	server, err := newServer(fs, opts.IO).mount(dir, opts.Source)
-	return Mounted{server}, err
+	m, s := &Mounted{fs: fs}, newServer(fs, opts.IO)
+	if m.detach, err = fs.Store().Attach(); err != nil {
+		return nil, err
+	}
+	if m.server, err = s.mount(dir, opts.Source); err != nil {
+		m.detach()
+		return nil, RefusedError{err}
+	}
+	m.dir, m.end = s.mountPoint, sync.OnceValue(m.finish)
+	return m, nil
+}
+
+// RefusedError is why the kernel, or its helper, would not mount.
+type RefusedError struct{ error }
+
+func (e RefusedError) Unwrap() error { return e.error }
+
+// FS returns what is mounted.
+func (m *Mounted) FS() *vfs.FS { return m.fs }
+
+// AwaitRelease returns when the kernel has let go and no request is in progress.
+func (m *Mounted) AwaitRelease() {
+	m.server.Wait()
+	m.released.Store(true)
+}
+
+// Wait is AwaitRelease that then commits and closes the file system. Its error lists
+// what could not be saved.
+func (m *Mounted) Wait() error { return m.end() }
+
+func (m *Mounted) finish() error {
+	m.AwaitRelease()
+	defer m.detach()
+	m.fs.Drain(context.Background())
+	err := m.fs.Close()
+	if unsaved := m.fs.Unsaved(); len(unsaved) > 0 {
+		err = errors.Join(errors.New(strings.Join(unsaved, "\n")), err)
+	}
+	return err
+}
+
+// Unmount asks the kernel to let go, which fails while a program uses the mount.
+func (m *Mounted) Unmount() error {
+	if m.released.Load() {
+		return nil // Whatever is there now is not ours.
+	}
+	err := unix.Unmount(m.dir, unix.UMOUNT_NOFOLLOW)
+	if errors.Is(err, unix.EPERM) {
+		return fusermount.Unmount(m.dir, false)
+	}
+	return os.NewSyscallError("umount", err)
 }
 
 func (s *server) mount(dir, source string) (*fuse.Server, error) {

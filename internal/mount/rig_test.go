@@ -284,7 +284,7 @@ func (d disk) start(options ...option) *rig {
 	r.unmount = sync.OnceFunc(func() {
 		r.faults.SetHook(nil)
 		must(t, r.fs.Close())
-		r.fs.Store().Close()
+		r.fs.Store().GiveUp()
 		pool.Close()
 		must(t, engine.Close())
 	})

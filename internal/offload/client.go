@@ -96,6 +96,9 @@ type Client struct {
 // GPU takes longer: see Wait. onFault is called when a worker has died, before
 // its jobs fail.
 func Start(cfg Config, arena *mem.Arena, log *slog.Logger, onFault func()) (*Client, error) {
+	if cfg.Launch == nil && !canReexec.Load() {
+		return nil, fmt.Errorf("%w: the program's main does not call gpu.RunIfWorker", ErrUnavailable)
+	}
 	if cfg.Launch == nil {
 		cfg.Launch = Reexec(workerVariable)
 	}

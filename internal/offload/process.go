@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -28,7 +29,14 @@ type Launcher func(files []*os.File) (Process, error)
 
 // RunIfWorker never returns if this process was started as a GPU worker. Every
 // main that uses a GPU calls it first.
-func RunIfWorker() { RunIfStartedBy(workerVariable, cuda.Load) }
+func RunIfWorker() {
+	canReexec.Store(true)
+	RunIfStartedBy(workerVariable, cuda.Load)
+}
+
+// canReexec says that this program, if started again, becomes a worker. Any other
+// would run its own main, which might start yet another.
+var canReexec atomic.Bool
 
 // RunIfStartedBy serves as a worker, and exits, if Reexec(variable) started
 // this process.

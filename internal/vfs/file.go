@@ -62,15 +62,15 @@ func (f *file) version() *arrays.Version {
 }
 
 // lastModified is the file's modification time, which an array's views share.
-func (f *file) lastModified(ctx context.Context) time.Time {
+func (f *file) lastModified(ctx context.Context) (_ time.Time, guessed bool) {
 	if f.Status().Phase != edit.Stored {
-		return time.Unix(0, f.modified.Load())
+		return time.Unix(0, f.modified.Load()), false
 	}
 	v := f.version()
 	if at, known := v.Modified(ctx); known {
-		return at
+		return at, false
 	}
-	return later(f.openers.guess(ctx), v.Written())
+	return later(f.openers.guess(ctx), v.Written()), true
 }
 
 func (f *file) setModified(ctx context.Context, at time.Time) {
@@ -116,9 +116,9 @@ func (f *file) Attr() Attr {
 }
 
 func (f *file) Stat(ctx context.Context) Attr {
-	modified := f.lastModified(ctx)
+	modified, guessed := f.lastModified(ctx)
 	a := f.Attr()
-	a.Modified = modified
+	a.Modified, a.Guessed = modified, guessed
 	return a
 }
 

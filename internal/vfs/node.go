@@ -26,6 +26,7 @@ type Attr struct {
 	Size      int64
 	BlockSize uint32
 	Modified  time.Time
+	Guessed   bool // Modified is only a time that hides no change
 }
 
 // Change is what chmod, truncate and utimes ask for. A nil field stays as it is.

@@ -143,7 +143,7 @@ func (d *Dir) moveArray(ctx context.Context, name string, to *Dir, newName strin
 	}
 	copied := d.fs.newFile(store.Join(to.path, newName), inodeNumber(arrayPath, npyKind))
 	copied.File = edit.Stage(copied.keep)
-	copied.modified.Store(maker.lastModified(ctx).UnixNano())
+	copied.modified.Store(maker.Stat(ctx).Modified.UnixNano())
 	copied.dated.Store(true)
 	copied.mode.Store(maker.mode.Load())
 	err = v.HandOver(func() error {

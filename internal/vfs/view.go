@@ -49,7 +49,7 @@ func (n *computed) Stat(ctx context.Context) Attr {
 		a.Modified, known = n.fs.arrays.Modified(ctx, b.nodes)
 	}
 	if !known {
-		a.Modified = n.openers.guess(ctx)
+		a.Modified, a.Guessed = n.openers.guess(ctx), true
 	}
 	return a
 }

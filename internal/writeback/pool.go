@@ -66,12 +66,13 @@ type Config struct {
 
 // Pool is the budget and the committers that all arrays of a mount share.
 type Pool struct {
-	log     *slog.Logger
-	stats   *stats.Counters
-	budget  *budget
-	arena   *arena
-	scratch *scratch
-	unsaved atomic.Int64
+	log        *slog.Logger
+	stats      *stats.Counters
+	budget     *budget
+	arena      *arena
+	scratch    *scratch
+	unsaved    atomic.Int64
+	dirtyBytes int64
 
 	work      *semaphore.Weighted // bytes of commit buffers
 	workLimit int64
@@ -87,11 +88,12 @@ type Pool struct {
 // NewPool returns an idle Pool.
 func NewPool(cfg Config) *Pool {
 	p := &Pool{
-		log:       cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
-		stats:     cmp.Or(cfg.Stats, new(stats.Counters)),
-		budget:    newBudget(max(cfg.DirtyBytes-cfg.DirtyBytes/workShare, 1)),
-		workLimit: max(cfg.DirtyBytes/workShare, minWork),
-		arrays:    map[*Array]struct{}{},
+		dirtyBytes: cfg.DirtyBytes,
+		log:        cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
+		stats:      cmp.Or(cfg.Stats, new(stats.Counters)),
+		budget:     newBudget(max(cfg.DirtyBytes-cfg.DirtyBytes/workShare, 1)),
+		workLimit:  max(cfg.DirtyBytes/workShare, minWork),
+		arrays:     map[*Array]struct{}{},
 	}
 	p.arena = newArena(p.budget.limit + p.workLimit)
 	p.arena.addresses = cfg.AddressBytes
@@ -100,6 +102,9 @@ func NewPool(cfg Config) *Pool {
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	return p
 }
+
+// Budget returns Config.DirtyBytes.
+func (p *Pool) Budget() int64 { return p.dirtyBytes }
 
 // DirtyBytes returns how much is unsaved, in memory and in scratch.
 func (p *Pool) DirtyBytes() int64 { return p.unsaved.Load() }

@@ -34,6 +34,16 @@ func All() []view.Kind {
 	}
 }
 
+// Names returns the words that --views takes.
+func Names() (names []string) {
+	for _, kind := range All() {
+		if !slices.Contains(names, kind.Name) {
+			names = append(names, kind.Name)
+		}
+	}
+	return names
+}
+
 // Listed reports whether a listing shows a kind, given the names in --views.
 // jsonl stands in for raw and npy, so it is shown whenever either is.
 func Listed(views []string, kind string) bool {

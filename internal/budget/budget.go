@@ -1,10 +1,14 @@
-package main
+// Package budget divides a process's memory, within its control group and its ulimits.
+package budget
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/zarrfs/zarrfs/internal/addrspace"
-	"github.com/zarrfs/zarrfs/internal/daemon"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/writeback"
@@ -22,46 +26,61 @@ const (
 	smallChunk = 16 << 20
 )
 
-// budgets divide a process's memory.
-type budgets struct {
-	cache, dirty int64
+// Budgets are sizes in bytes.
+type Budgets struct {
+	Cache, Dirty int64
 	// These are zero unless a ulimit applies, which cause then names.
-	dirtyAddresses, maxChunk int64
+	DirtyAddresses, maxChunk int64
 	cause                    string
 }
 
-// newBudgets fills in the defaults, or refuses what a ulimit has no room for.
-func newBudgets(cache, dirty sizeValue, writable bool) (budgets, error) {
+// Wish is what a user has asked for. Zero chooses a default.
+type Wish struct {
+	Cache, Dirty int64
+	Writable     bool
+	CacheExists  bool // and so has taken its addresses already
+}
+
+// Plan fills in the defaults, or refuses what a ulimit has no room for.
+func Plan(w Wish) (Budgets, error) {
+	if w.Cache < 0 || w.Dirty < 0 {
+		return Budgets{}, errors.New("a memory budget is negative")
+	}
 	room, cause := addrspace.Room()
-	if writable {
+	if w.CacheExists && cause != "" {
+		room += w.Cache
+	}
+	if w.Writable {
 		room -= writeback.AddressOverhead
 	}
-	usable := min(daemon.UsableRAM(), max(room, minRoom))
-	b := budgets{cache: cache.or(min(usable/4, maxDefaultCache)), cause: cause}
-	if writable {
-		b.dirty = dirty.or(min(usable/8, maxDefaultDirty))
+	usable := min(usableRAM(), max(room, minRoom))
+	b := Budgets{Cache: cmp.Or(w.Cache, min(usable/4, maxDefaultCache)), cause: cause}
+	if w.Writable {
+		b.Dirty = cmp.Or(w.Dirty, min(usable/8, maxDefaultDirty))
 	}
 	if cause == "" {
 		return b, nil
 	}
-	spare := room - b.cache - b.dirty
+	spare := room - b.Cache - b.Dirty
 	if short := max(minRoom-room, -spare); short > 0 {
 		return b, fmt.Errorf("`%s` is %s too low for zarrfs with %s of --cache and --dirty",
-			cause, byteSize(short), byteSize(b.cache+b.dirty))
+			cause, byteSize(short), byteSize(b.Cache+b.Dirty))
 	}
-	if writable {
+	if w.Writable {
 		// Freed buffers keep their addresses, for others of the same size.
 		spare /= 2
-		b.dirtyAddresses = writeback.AddressOverhead + b.dirty + spare
+		b.DirtyAddresses = writeback.AddressOverhead + b.Dirty + spare
 	}
 	b.maxChunk = max(spare/chunkCopies, smallChunk)
 	return b, nil
 }
 
-// admit refuses an array whose chunks would exhaust a ulimit.
-func (b budgets) admit(a *metadata.Array) error {
+// Admit refuses an array whose chunks would exhaust a ulimit.
+func (b Budgets) Admit(a *metadata.Array) error {
 	if size := grid.Volume(a.Chunks.Largest()) * a.Type.Size; b.maxChunk > 0 && size > b.maxChunk {
 		return fmt.Errorf("its chunks are %s, and `%s` leaves room for chunks of %s", byteSize(size), b.cause, byteSize(b.maxChunk))
 	}
 	return nil
 }
+
+func byteSize(n int64) string { return humanize.IBytes(uint64(n)) }

@@ -1,0 +1,117 @@
+// Package fs shows a Zarr store as plain files: each group is a directory, and each array
+// a set of views such as NAME.npy, NAME.raw and group.nc. A view is computed as it is
+// read, from only the chunks that the read touches.
+//
+// New gives them to this program, as an io/fs.FS. That needs no FUSE:
+//
+//	files := fs.New(store)
+//	header, err := files.Open("temp.npy")   // an io.ReaderAt and an io.Seeker too
+//	http.Handle("/", http.FileServerFS(files))
+//
+// Mount gives them to every other program, through the kernel, and takes writes if the
+// store is writable.
+package fs
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"strings"
+
+	"github.com/zarrfs/zarrfs/internal/arrays"
+	"github.com/zarrfs/zarrfs/internal/vfs"
+	"github.com/zarrfs/zarrfs/internal/view/kinds"
+	"github.com/zarrfs/zarrfs/zarr"
+)
+
+// openTries is how often a file may change between its lookup and its open.
+const openTries = 8
+
+// FS is a store as a read-only io/fs.FS, and is safe for concurrent use. It lists every
+// view. Opening a file sees all that was stored before, and fixes its size.
+//
+// A file's ModTime is that of its last change, or zero where finding out would cost too
+// much, as in a remote store.
+type FS struct {
+	files *vfs.FS
+}
+
+var _ fs.StatFS = (*FS)(nil)
+
+// New returns the files of a store, which work until that is closed.
+func New(store *zarr.Store) *FS {
+	return &FS{vfs.New((*arrays.Store)(store), vfs.Config{Views: kinds.Names()})}
+}
+
+// call runs an operation on a path while the store is open.
+func (f *FS) call(op, name string, do func(context.Context) error) error {
+	err := f.files.Store().Begin()
+	if err == nil {
+		defer f.files.Store().End()
+		err = do(context.Background())
+	}
+	if err != nil {
+		return &fs.PathError{Op: op, Path: name, Err: err}
+	}
+	return nil
+}
+
+func (f *FS) find(ctx context.Context, name string) (node vfs.Node, err error) {
+	if !fs.ValidPath(name) {
+		return nil, fs.ErrInvalid
+	}
+	if node = f.files.Root(); name == "." {
+		return node, nil
+	}
+	for part := range strings.SplitSeq(name, "/") {
+		dir, ok := node.(*vfs.Dir)
+		if !ok {
+			return nil, fs.ErrNotExist
+		}
+		if node, err = dir.Lookup(ctx, part); err != nil {
+			return nil, err
+		}
+	}
+	return node, nil
+}
+
+// Stat implements io/fs.StatFS.
+func (f *FS) Stat(name string) (info fs.FileInfo, err error) {
+	err = f.call("stat", name, func(ctx context.Context) error {
+		node, err := f.find(ctx, name)
+		if err == nil {
+			info = fileInfo{name, node.Stat(ctx)}
+		}
+		return err
+	})
+	return info, err
+}
+
+// Open implements io/fs.FS. A file is also an io.ReaderAt and an io.Seeker, and a
+// directory an io/fs.ReadDirFile.
+func (f *FS) Open(name string) (file fs.File, err error) {
+	err = f.call("open", name, func(ctx context.Context) (err error) {
+		for range openTries {
+			if file, err = f.open(ctx, name); !errors.Is(err, vfs.ErrOutdated) && !errors.Is(err, arrays.ErrStale) {
+				break
+			}
+		}
+		return err
+	})
+	return file, err
+}
+
+func (f *FS) open(ctx context.Context, name string) (fs.File, error) {
+	node, err := f.find(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if dir, ok := node.(*vfs.Dir); ok {
+		return &openDir{opened: opened{fs: f, name: name, node: node}, dir: dir}, nil
+	}
+	handle, err := node.(vfs.File).Open(ctx, 0)
+	if err != nil {
+		return nil, err
+	}
+	return newOpenFile(f, name, node, handle), nil
+}

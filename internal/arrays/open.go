@@ -1,0 +1,162 @@
+package arrays
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/budget"
+	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/store/locate"
+	"github.com/zarrfs/zarrfs/internal/writeback"
+)
+
+// Options are a user's choices about a store.
+type Options struct {
+	locate.Options
+	TransposedShards metadata.ShardLayout
+	AllowLossy       bool
+	DirtyBytes       int64           // zero chooses a default
+	Engine           *arrayio.Engine // nil for one of the Store's own
+	Log              *slog.Logger
+}
+
+// DefaultScratch avoids /tmp, which is often in RAM.
+func DefaultScratch() string {
+	const onDisk = "/var/tmp"
+	if _, err := os.Stat(onDisk); err != nil || os.Getenv("TMPDIR") != "" {
+		return os.TempDir()
+	}
+	return onDisk
+}
+
+// OpenCatalog returns the hierarchy at a location, for work on metadata alone. The
+// caller closes its store.
+func OpenCatalog(ctx context.Context, location string, o Options) (*catalog.Catalog, error) {
+	s, err := locate.Open(ctx, location, o.Options)
+	if err != nil {
+		return nil, err
+	}
+	c := catalog.New(s, o.Log)
+	c.TransposedShards = o.TransposedShards
+	return c, nil
+}
+
+// Open returns the Store at a location, which then owns every layer under it.
+func Open(ctx context.Context, location string, o Options) (_ *Store, err error) {
+	wish := budget.Wish{Dirty: o.DirtyBytes, Writable: o.Writable, CacheExists: o.Engine != nil}
+	if wish.CacheExists {
+		wish.Cache = o.Engine.Config().CacheBytes
+	}
+	b, err := budget.Plan(wish)
+	if err != nil {
+		return nil, err
+	}
+	if o.Engine == nil {
+		if o.Engine, err = arrayio.NewEngine(arrayio.Config{Device: arrayio.CPU, CacheBytes: b.Cache, Scratch: o.Scratch, Log: o.Log}); err != nil {
+			return nil, err
+		}
+		defer o.Engine.Close() // The Store's hold outlasts this.
+	}
+	if err := o.Engine.Hold(); err != nil {
+		return nil, err
+	}
+	c, err := OpenCatalog(ctx, location, o)
+	if err != nil {
+		return nil, errors.Join(err, o.Engine.Release())
+	}
+	c.Admit = b.Admit
+	cfg := Config{
+		Catalog: c, Engine: o.Engine, Scratch: o.Scratch, AllowLossy: o.AllowLossy, SingleWriter: o.SingleWriter,
+		Log: o.Log, Stats: o.Engine.Config().Stats,
+	}
+	if o.Writable {
+		cfg.Writes = writeback.NewPool(writeback.Config{
+			DirtyBytes: b.Dirty, AddressBytes: b.DirtyAddresses, Scratch: o.Scratch, Log: o.Log, Stats: cfg.Stats,
+		})
+	}
+	s := New(cfg)
+	s.location = locate.Redact(location)
+	return s, nil
+}
+
+// Location returns what the Store was opened with, without credentials.
+func (s *Store) Location() string { return s.location }
+
+// life lets a Store that was opened be closed under its users.
+type life struct {
+	mu     sync.Mutex
+	calls  sync.WaitGroup
+	mounts int
+	closed bool
+}
+
+// Begin precedes a call that touches the Store's memory, and End follows it.
+func (s *Store) Begin() error {
+	s.life.mu.Lock()
+	defer s.life.mu.Unlock()
+	if s.life.closed {
+		return fmt.Errorf("the store: %w", fs.ErrClosed)
+	}
+	s.life.calls.Add(1)
+	return nil
+}
+
+// End follows Begin.
+func (s *Store) End() { s.life.calls.Done() }
+
+// Attach is Begin for a mount, which Close would wait for in vain. Detach ends it.
+func (s *Store) Attach() (detach func(), err error) {
+	if err := s.Begin(); err != nil {
+		return nil, err
+	}
+	count := func(n int) {
+		s.life.mu.Lock()
+		defer s.life.mu.Unlock()
+		s.life.mounts += n
+	}
+	count(1)
+	return sync.OnceFunc(func() { count(-1); s.End() }), nil
+}
+
+// Close waits for the calls in progress, commits, and ends every layer of a Store
+// that was opened. Its error lists what could not be saved.
+func (s *Store) Close() error {
+	s.life.mu.Lock()
+	mounted, again := s.life.mounts > 0, s.life.closed
+	s.life.closed = !mounted
+	s.life.mu.Unlock()
+	switch {
+	case mounted:
+		return errors.New("the store is still mounted")
+	case again:
+		return nil
+	}
+	s.life.calls.Wait()
+	s.Drain(context.Background())
+	err := s.Stop(true)
+	if lost := s.Lost(); len(lost) > 0 {
+		err = errors.Join(errors.New(strings.Join(lost, "\n")), err)
+	}
+	return err
+}
+
+// Stop is the end of Close, with no commit. Unless the Store is idle, calls may still
+// be using its memory, which then goes with the process.
+func (s *Store) Stop(idle bool) (err error) {
+	s.GiveUp()
+	if idle && s.cfg.Writes != nil {
+		s.cfg.Writes.Close()
+	}
+	if idle {
+		err = s.cfg.Engine.Release()
+	}
+	return errors.Join(err, s.cfg.Catalog.Store().Close())
+}
