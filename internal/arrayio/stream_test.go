@@ -189,7 +189,7 @@ func TestASilentStreamLosesItsShare(t *testing.T) {
 	const cacheBytes = 64
 	var c census
 	a := &Array{slabs: slabs{bytes: 2 * cacheBytes}}
-	first, second := &stream{array: a, reader: a.NewReader()}, &stream{array: a, reader: a.NewReader()}
+	first, second := &stream{array: a, reader: new(Reader)}, &stream{array: a, reader: new(Reader)}
 	c.report(first, sighting{slab: slabID{a, 0}}, cacheBytes)
 	shared := c.report(second, sighting{slab: slabID{a, 1}}, cacheBytes)
 	first.lastRead.Store(int64(-idleAfter))
