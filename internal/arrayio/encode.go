@@ -14,7 +14,7 @@ const gpuEncodeBytes = 512 << 20
 var errNoRoom = errors.New("no room in the cache")
 
 // encodesOnGPU is false under Auto: with its result verified on the CPU, the GPU
-// was not faster in the benchmark's rows 5 and 6.
+// was not faster for the benchmark's one writer, nor for its twelve.
 func (a *Array) encodesOnGPU() bool {
 	_, offloadable := a.Meta.Codec.Offloadable()
 	return offloadable && a.engine.cfg.Device == GPU && a.engine.gpuReady()

@@ -9,7 +9,7 @@ import (
 
 // A reader that sends one request at a time waits for its bytes to be gathered from
 // short runs, and then for the kernel to copy them. While cores are idle, another one
-// gathers the next request's meanwhile (row 4 of the benchmark).
+// gathers the next request's meanwhile (the benchmark's twelve readers of volume).
 const (
 	// minGathered is the shortest read that is worth waking a core for.
 	minGathered = 128 << 10

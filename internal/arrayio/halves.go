@@ -5,8 +5,8 @@ var largeSlab int64 = 256 << 20
 
 // halvable reports whether large slabs are better kept in halves even if they fit
 // the cache. The first row then comes in half the time, as does a page that crosses
-// many chunks (rows 2 and 7 of the benchmark). That must cost no decoding, so each
-// half of a chunk has to be whole blocks.
+// many chunks (the benchmark's dd and cold element). That must cost no decoding, so
+// each half of a chunk has to be whole blocks.
 func (a *Array) halvable() bool {
 	if a.remote || a.slabs.bytes <= largeSlab || a.slabs.height%2 != 0 {
 		return false

@@ -8,7 +8,7 @@ import (
 
 // A GPU batch takes tens of milliseconds, and a core decodes one chunk sooner.
 // So Auto gives the GPU only work whose latency is hidden or would be worse on
-// the CPU. Rows 1 to 4, 7 and 9 of the benchmark test these rules.
+// the CPU. The benchmark's scans and cold elements test these rules on each device.
 const (
 	// gpuLead is how far ahead of its reader, in the file, a chunk is far enough,
 	// also for the first batches, which wait for their memory to be pinned.

@@ -29,10 +29,10 @@ const (
 	scanGrowth = 8
 	minWindow  = 32 << 20
 	// farWindow covers a GPU batch's latency, or a remote store's, at the rate
-	// of one reader (rows 1 and 2 of the benchmark).
+	// of one reader (the benchmark's np.load, dd and mmap).
 	farWindow = 256 << 20
-	// farWindows does that for all of a GPU's readers together (rows 3 and 4). More
-	// would only be more memory to touch and pin.
+	// farWindows does that for all of a GPU's readers together (the benchmark's
+	// twelve). More would only be more memory to touch and pin.
 	farWindows = 400 << 20
 	// cpuRefill is the longest refill that need not make a batch. A burst takes every
 	// core, and then leaves them idle.

@@ -76,7 +76,7 @@ func (s *stream) passed() int64 {
 // recycle gives up the bands that a scan has left behind, if the array exceeds the
 // cache. The LRU would push out everything else to keep them, and still lose them
 // before the next scan. It would also touch and pin all of the cache, which costs
-// about as much as decoding (rows 3 and 4 of the benchmark). What is read a second
+// about as much as decoding (the benchmark's twelve readers). What is read a second
 // time stays, and so does whatever had to be downloaded.
 func (s *stream) recycle(behind int64) {
 	a, slabs := s.array, s.array.slabs

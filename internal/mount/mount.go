@@ -25,7 +25,7 @@ const (
 	maxRequestSize = 1 << 20
 	maxBackground  = 64
 	// readAheadKiB lets one cached reader or mapping keep several requests in flight.
-	// In the benchmark's rows 1 and 2 it beats 32 MiB by a tenth, and it is also what
+	// For the benchmark's one reader it beats 32 MiB by a tenth, and it is also what
 	// the kernel reads around each page fault.
 	readAheadKiB = 4096
 )
