@@ -133,7 +133,7 @@ func (s *session) nextBatch() (batch []*task) {
 	s.forming.Lock()
 	defer s.forming.Unlock()
 	var enough <-chan time.Time
-	room := s.hello.LaneBytes / expansion
+	room := s.hello.BatchBytes / expansion
 	for s.dying.Err() == nil && !s.extend(&batch, &room) {
 		if enough == nil && len(batch) > 0 {
 			enough = time.After(linger)

@@ -32,7 +32,9 @@ func compileScreens(t *testing.T) func(chain.Format, []byte, kernels.Screen) boo
 	if err == nil {
 		said, err = exec.Command(program, "sizes").CombinedOutput()
 	}
-	if want := fmt.Sprint(kernels.Team, kernels.Group, unsafe.Sizeof(kernels.Screen{}), kernels.NoteSize); err != nil || string(said) != want {
+	want := fmt.Sprint(kernels.ZstdTeam, kernels.LZ4Team, kernels.DeflateTeam, kernels.Group, kernels.Margin,
+		unsafe.Sizeof(kernels.Screen{}), kernels.NoteSize)
+	if err != nil || string(said) != want {
 		t.Fatalf("want the sizes %s, got %v: %s", want, err, said)
 	}
 

@@ -1,6 +1,7 @@
 package gputest
 
 import (
+	"cmp"
 	"fmt"
 	"hash/adler32"
 	"hash/crc32"
@@ -18,7 +19,7 @@ func (s *stream) Launch(kernel string, x, y, threads int, a, b cuda.Ptr) error {
 	}[kernel]
 	size := kernels.Threads
 	if run == nil {
-		run, size = s.screenKernel(kernel), kernels.Team
+		run, size = s.screenKernel(kernel), cmp.Or(teams[kernel], kernels.ZstdTeam)
 	}
 	if run == nil || x < 1 || y < 1 || y > 65535 || threads != size {
 		return fmt.Errorf("invalid launch of %q on %d x %d blocks of %d", kernel, x, y, threads)

@@ -12,6 +12,8 @@ const (
 	sequencesNoted
 )
 
+var teams = map[string]int{kernels.ScreenLZ4Kernel: kernels.LZ4Team, kernels.ScreenDeflateKernel: kernels.DeflateTeam}
+
 // screenKernel returns nil if the kernel is none of the screens.
 func (d *driver) screenKernel(kernel string) func(ops, other cuda.Ptr, count int64) {
 	switch kernel {

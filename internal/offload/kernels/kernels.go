@@ -24,7 +24,9 @@ var PTX string
 // The sizes of blocks.
 const (
 	Threads = 256
-	Team    = 32 // for the screens
+
+	// The screens have their own.
+	ZstdTeam, LZ4Team, DeflateTeam = 32, 64, 128
 )
 
 // The kernels, and their two parameters.

@@ -5,12 +5,14 @@
 
 namespace deflate {
 
+// Blocks can only be found one after another, so each is shared among many threads.
+constexpr int TEAM = 128;
 constexpr int MAX_BITS = 15, QUICK_BITS = 10;
 constexpr int END_OF_BLOCK = 256, LENGTH_SYMBOLS = 286, DISTANCE_SYMBOLS = 30, HEADER_SYMBOLS = 19;
 // The fixed codes have two more symbols each, which no stream may use.
 constexpr int FIXED_LENGTHS = 288, FIXED_DISTANCES = 32;
 // A block's end is known only by reaching it, so it is walked this many bits at a time.
-constexpr int STRIDE = TEAM * 4 * Relay<1>::GRAIN - 1;
+constexpr int STRIDE = TEAM * Relay<TEAM>::GRAIN - 1;
 
 enum { STORED, FIXED, DYNAMIC };
 
@@ -63,7 +65,7 @@ struct Code {
 };
 
 struct Shared {
-  Relay<1> relay;
+  Relay<TEAM> relay;
   Code lengths, distances;
   u8 bits[FIXED_LENGTHS + FIXED_DISTANCES];  // of each symbol's code
 };

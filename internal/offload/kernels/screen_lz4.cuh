@@ -5,6 +5,7 @@
 
 namespace lz4 {
 
+constexpr int TEAM = 64;
 constexpr u32 MIN_MATCH = 4, LONG = 15;  // a length that goes on in further bytes
 
 // A walk takes one field of a sequence at a time, so that a long one holds up no other thread.
@@ -43,7 +44,7 @@ __device__ Walk walk(const u8 *src, int size, u32 decoded, Window &window, int a
   return {at, made, int(reach), GOES_ON};
 }
 
-__device__ bool screen(Relay<1> &relay, const Screen &op) {
+__device__ bool screen(Relay<TEAM> &relay, const Screen &op) {
   const u8 *src = reinterpret_cast<const u8 *>(op.src);
   if (op.size > MAX_SCREENED) return false;
   once([&] { return relay.prepare(0, 0, op.size, op.decoded), true; });

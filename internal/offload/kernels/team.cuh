@@ -12,8 +12,6 @@ typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
-constexpr int TEAM = 32;
-
 // As in kernels.go.
 struct Screen { u64 src, size, decoded, blocks, notes; };
 
@@ -33,10 +31,12 @@ __device__ bool any(Work work) {
 using std::max;
 using std::min;
 
+inline int team_size;
+
 template <typename Work>
 bool any(Work work) {
   bool found = false;
-  for (int t = 0; t < TEAM; t++) found |= work(t);
+  for (int t = 0; t < team_size; t++) found |= work(t);
   return found;
 }
 
@@ -122,7 +122,7 @@ struct Walk {
 // before ends elsewhere. A wrong guess soon falls into step with the true symbols, so
 // two rounds are usual. Each round settles at least one more piece, which makes the
 // result exact.
-template <int STREAMS>
+template <int TEAM, int STREAMS = 1>
 struct Relay {
   static constexpr int PIECES = TEAM / STREAMS;
   // If all codes have one length, no wrong guess falls into step. Most lengths divide this.

@@ -8,6 +8,7 @@
 
 namespace zstd {
 
+constexpr int TEAM = 32;
 constexpr u32 MAX_BLOCK = 128 << 10;
 
 enum { RAW, RLE, COMPRESSED, TREELESS };  // blocks and their literals

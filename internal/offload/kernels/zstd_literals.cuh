@@ -8,7 +8,7 @@ namespace zstd {
 constexpr int MAX_WEIGHTS = 255, STREAMS = 4;
 
 struct ForLiterals {
-  Relay<STREAMS> relay;
+  Relay<TEAM, STREAMS> relay;
   u64 tops[STREAMS];  // of each stream, as 8 times an address plus a bit
   Shares shares;
   State states[1 << 6];

@@ -19,8 +19,9 @@ import (
 const (
 	// Lanes is how many batches run at once, so that the uploads, kernels and
 	// downloads of different batches overlap. A batch takes about 10 ms whatever
-	// its size, so the benchmark's deliveries gain a quarter over four lanes.
-	Lanes = 12
+	// its size, so the benchmark's deliveries gain a quarter over four lanes, and
+	// another 4% over twelve.
+	Lanes = 24
 	// Files is how many descriptors a worker inherits.
 	Files = 2 + Lanes
 	// Segment is the unit in which the arena is pinned.
@@ -43,10 +44,10 @@ type Finding struct {
 
 // Hello reports a step of a worker's start. The worker ends if a Finding is not OK.
 type Hello struct {
-	Findings  []Finding
-	Name      string
-	Devices   [][16]byte // UUIDs, by ordinal
-	LaneBytes int64
+	Findings   []Finding
+	Name       string
+	Devices    [][16]byte // UUIDs, by ordinal
+	BatchBytes int64      // of device memory that one batch should keep to
 }
 
 // Op is what a Request asks for.

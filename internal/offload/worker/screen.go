@@ -9,10 +9,14 @@ import (
 const maxTeams = 256
 
 // screens has each format's kernel, and its stream of one zero byte.
-var screens = [len(formats{})]struct{ kernel, standIn string }{
-	chain.Zstd:    {kernels.ScreenZstdKernel, "\x28\xb5\x2f\xfd\x20\x01\x09\x00\x00\x00"},
-	chain.LZ4:     {kernels.ScreenLZ4Kernel, "\x10\x00"},
-	chain.Deflate: {kernels.ScreenDeflateKernel, "\x01\x01\x00\xfe\xff\x00"},
+var screens = [len(formats{})]struct {
+	kernel  string
+	team    int
+	standIn string
+}{
+	chain.Zstd:    {kernels.ScreenZstdKernel, kernels.ZstdTeam, "\x28\xb5\x2f\xfd\x20\x01\x09\x00\x00\x00"},
+	chain.LZ4:     {kernels.ScreenLZ4Kernel, kernels.LZ4Team, "\x10\x00"},
+	chain.Deflate: {kernels.ScreenDeflateKernel, kernels.DeflateTeam, "\x01\x01\x00\xfe\xff\x00"},
 }
 
 // screen queues the kernels that keep unsound streams from nvCOMP, which might report
@@ -36,17 +40,17 @@ func (p *program) screen(format chain.Format, s *streams, inputs section) (verdi
 		ops[i] = kernels.Screen{Src: s.inputs[i], Size: s.inputSizes[i], Decoded: s.capacities[i], Blocks: n, Notes: notesEnd}
 		notesEnd = notesEnd.Add(n * kernels.NoteSize)
 	}
-	opsAt := tabulate(p, ops)
+	opsAt, team := tabulate(p, ops), screens[format].team
 	if format == chain.Zstd {
 		p.then(func() error {
-			return p.stream.Launch(kernels.NoteLiteralsKernel, len(ops), int(min(longest, maxTeams)), kernels.Team, p.at(opsAt), 0)
+			return p.stream.Launch(kernels.NoteLiteralsKernel, len(ops), int(min(longest, maxTeams)), team, p.at(opsAt), 0)
 		})
 		p.then(func() error {
-			return p.stream.Launch(kernels.NoteSequencesKernel, int((blocks+kernels.Group-1)/kernels.Group), 1, kernels.Team, notes, notesEnd)
+			return p.stream.Launch(kernels.NoteSequencesKernel, int((blocks+kernels.Group-1)/kernels.Group), 1, team, notes, notesEnd)
 		})
 	}
 	p.then(func() error {
-		return p.stream.Launch(screens[format].kernel, len(ops), 1, kernels.Team, p.at(opsAt), p.at(inputs))
+		return p.stream.Launch(screens[format].kernel, len(ops), 1, team, p.at(opsAt), p.at(inputs))
 	})
 	return verdicts
 }

@@ -28,6 +28,10 @@ import (
 // leaves the rest to a training job.
 const maxDefaultMemory = 6 << 30
 
+// fullBatches fit in the budget. There are more lanes, because a burst begins with
+// small batches.
+const fullBatches = 12
+
 // refusal is a failure that leaves CUDA sound. Any other ends the worker.
 type refusal struct{ error }
 
@@ -107,7 +111,7 @@ func (w *worker) open(setup wire.Setup) wire.Hello {
 	detail := fmt.Sprintf("%s, %s; decodes zstd, LZ4 and deflate", device.Name, humanize.IBytes(uint64(device.Memory)))
 	return wire.Hello{
 		Findings: []wire.Finding{{Subject: "GPU", OK: true, Detail: detail}},
-		Name:     device.Name, Devices: device.UUIDs, LaneBytes: setup.Memory / wire.Lanes,
+		Name:     device.Name, Devices: device.UUIDs, BatchBytes: setup.Memory / fullBatches,
 	}
 }
 

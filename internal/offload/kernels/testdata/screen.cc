@@ -38,14 +38,15 @@ bool screen_zstd(Screen op) {
 }
 
 int main(int argc, char **) {
-  if (argc > 1) return printf("%d %d %zu %zu", TEAM, zstd::GROUP, sizeof(Screen), sizeof(zstd::Note)), 0;
+  if (argc > 1) return printf("%d %d %d %d %d %zu %zu", zstd::TEAM, lz4::TEAM, deflate::TEAM, zstd::GROUP, MARGIN, sizeof(Screen), sizeof(zstd::Note)), 0;
   for (u32 words[5]; fread(words, sizeof words, 1, stdin) == 1;) {
     const auto [format, size, decoded, blocks, offset] = words;
     std::vector<u8> memory(MARGIN + offset + size + MARGIN, 0xcd);
     if (fread(&memory[MARGIN + offset], 1, size, stdin) != size) return 1;
     const Screen op = {u64(&memory[MARGIN + offset]), size, decoded, blocks, 0};
-    auto relay = garbage<Relay<1>>();
+    auto relay = garbage<Relay<lz4::TEAM>>();
     auto shared = garbage<deflate::Shared>();
+    team_size = format == ZSTD ? zstd::TEAM : format == LZ4 ? lz4::TEAM : deflate::TEAM;
     putchar(format == ZSTD ? screen_zstd(op) : format == LZ4 ? lz4::screen(relay, op) : deflate::screen(shared, op));
     fflush(stdout);
   }
