@@ -1,8 +1,8 @@
 // Package offload runs batches of chunks through nvCOMP in a worker process.
 //
-// nvCOMP trusts its input, and after an illegal access CUDA stays broken until
-// the process ends. So the mount itself never calls CUDA. A worker, the same
-// binary started again, shares the cache's arena and nothing else. If it dies,
+// After an illegal access CUDA stays broken until the process ends. So the
+// mount itself never calls CUDA. A worker, the same binary started again,
+// shares the cache's arena and nothing else. If it dies,
 // reports a fault or misses a deadline, it is killed and reaped before any of
 // its buffers are used again, its jobs fail, and another takes its place.
 //

@@ -8,7 +8,7 @@ namespace lz4 {
 constexpr int TEAM = 64;
 constexpr u32 MIN_MATCH = 4, LONG = 15;  // a length that goes on in further bytes
 
-// A walk takes one field of a sequence at a time, so that a long one holds up no other thread.
+// A window can end anywhere in a sequence, so a walk remembers which field is next.
 enum Field { TOKEN, MORE_LITERALS, DISTANCE, MORE_MATCH };
 
 __device__ Walk walk(const u8 *src, int size, u32 decoded, Window &window, int at, int limit) {
