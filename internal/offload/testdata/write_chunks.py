@@ -10,7 +10,8 @@ import numpy as np
 
 rng = np.random.default_rng(1)
 wave = 300 * np.sin(np.arange(200_000) / 700)
-counts = (wave + 400 + (rng.random(len(wave)) < 0.02) * rng.integers(9, size=len(wave))).astype("<u2")
+spikes = (rng.random(len(wave)) < 0.02) * rng.integers(9, size=len(wave))
+counts = (wave + 400 + spikes).astype("<u2")
 noisy = (np.round(64 * wave[:10_000] / 12 + 6 * rng.standard_normal(10_000)) / 64).astype("<f4")
 CHUNKS = {
     "zstd-counts": (numcodecs.Zstd(3), counts),
