@@ -103,7 +103,8 @@ func parseHeader(src []byte, stored int) (Header, int, error) {
 	case length > stored:
 		return Header{}, 0, fmt.Errorf("is cut short: has %d of %d bytes", stored, length)
 	case h.verbatim || h.Size == 0:
-		h.verbatim, h.BlockSize = true, max(h.Size, 1)
+		// As in c-blosc, the format then means nothing, and may be none that we know.
+		h.verbatim, h.BlockSize, h.Format = true, max(h.Size, 1), BloscLZ
 	case flags&flagByteShuffle != 0 && h.TypeSize > 1:
 		h.Shuffle = ByteShuffle
 	case flags&flagBitShuffle != 0:

@@ -56,6 +56,23 @@ func TestDamagedFrames(t *testing.T) {
 	}
 }
 
+func TestAVerbatimFrameMayNameAnyFormat(t *testing.T) {
+	data := []byte("too short to compress")
+	stored, err := Encoder{Format: LZ4, Level: 5, TypeSize: 1}.Encode(nil, data)
+	if err != nil {
+		t.Fatal(err)
+	}
+	stored[2] |= 7 << formatShift
+	got := make([]byte, len(data))
+	frame, err := Parse(stored)
+	if err == nil {
+		err = frame.Decode(got)
+	}
+	if err != nil || !bytes.Equal(got, data) {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
 func TestEncodingStaysInABufferWithLittleSlack(t *testing.T) {
 	data := bytes.Repeat([]byte("0123456789"), 400_000)
 	room := make([]byte, 0, len(data)+len(data)/64)
