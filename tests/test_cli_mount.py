@@ -102,6 +102,22 @@ def test_without_a_gpu(store, point, mount, cli, tmp_path):
     assert mount(store, "--device", "cpu").stderr == ""
 
 
+def test_only_doctor_says_at_length_that_there_is_no_gpu(store, mount, cli):
+    def about_the_gpu(done):
+        lines = (done.stdout + done.stderr).splitlines()
+        return [line for line in lines if "GPU" in line and not line.startswith("Decoded")]
+
+    mounted = mount(store, "--device", "auto", env=NO_GPU)
+    while (gpu := mounted.status()["gpu"])["state"] == "starting":
+        time.sleep(0.02)
+    short = "GPU      unavailable: using the CPU (`zarrfs doctor` says why)"
+    assert about_the_gpu(cli("status", mounted.path)) == [short]
+    assert about_the_gpu(cli("demo", env=NO_GPU)) in ([short], ["GPU      starting"])
+    assert gpu["state"] == "unavailable"
+    assert "install NVIDIA's driver" in gpu["reason"]
+    assert "install NVIDIA's driver" in cli("doctor", env=NO_GPU).stdout
+
+
 def test_status_metrics_and_json_logs(store, mount):
     mounted = mount(store, "--metrics", "0", "--log-format", "json", "--cache", "1.5G")
     (mounted.path / "a.raw").read_bytes()

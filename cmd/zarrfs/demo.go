@@ -97,7 +97,8 @@ func (d demo) read(want []byte) error {
 	return d.zarrfs("status", "mnt")
 }
 
-// zarrfs shows and runs one command.
+// zarrfs shows and runs one command. Its warnings are shown only if it fails, since
+// status repeats the usual one, that there is no GPU.
 func (d demo) zarrfs(args ...string) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -108,8 +109,10 @@ func (d demo) zarrfs(args ...string) error {
 	cmd.Dir = d.dir
 	// In a group of its own and off the terminal, a step does not feel Ctrl-C.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Stdout, cmd.Stderr = struct{ io.Writer }{os.Stdout}, struct{ io.Writer }{os.Stderr}
+	var complaints strings.Builder
+	cmd.Stdout, cmd.Stderr = struct{ io.Writer }{os.Stdout}, &complaints
 	if err := cmd.Run(); err != nil {
+		fmt.Fprint(os.Stderr, complaints.String())
 		return withCode(max(cmd.ProcessState.ExitCode(), exitFailure), fmt.Errorf("the demo failed at `zarrfs %s`: %w", args[0], err))
 	}
 	return nil

@@ -12,6 +12,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/zarrfs/zarrfs/internal/offload"
 )
 
 // asProgram makes the test binary act as zarrfs, so that daemons are child
@@ -50,6 +52,10 @@ func zarrfs(t *testing.T, want int, args ...string) (stdout, stderr string) {
 		t.Fatalf("zarrfs %q: exit code %d (%v), want %d\n%s", args, got, err, want, &errs)
 	}
 	return out.String(), errs.String()
+}
+
+func TestStatusSaysWhyAGPUThatWorkedIsLost(t *testing.T) {
+	contains(t, describeGPU(offload.Status{State: offload.Unavailable, Device: "H100", Reason: "it crashed"}), "H100", "it crashed")
 }
 
 func check(t *testing.T, err error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zarrfs/zarrfs/internal/daemon"
+	"github.com/zarrfs/zarrfs/internal/offload"
 )
 
 func newStatus() *cobra.Command {
@@ -59,13 +60,7 @@ func printStatus(out io.Writer, s daemon.Status) error {
 	if s.Metrics != "" {
 		row("Metrics", "%s", s.Metrics)
 	}
-	gpu := s.GPU.State
-	for _, fact := range []string{s.GPU.Device, s.GPU.Reason} {
-		if fact != "" {
-			gpu += ": " + fact
-		}
-	}
-	row("GPU", "%s", gpu)
+	row("GPU", "%s", describeGPU(s.GPU))
 	if s.GPU.Fallbacks+s.GPU.Restarts > 0 {
 		row("", "batches redone on the CPU: %d; worker restarts: %d", s.GPU.Fallbacks, s.GPU.Restarts)
 	}
@@ -86,4 +81,19 @@ func printStatus(out io.Writer, s daemon.Status) error {
 	list("Warning", s.Warnings)
 	list("Error", s.Errors)
 	return table.Flush()
+}
+
+// describeGPU gives the reason only for a GPU that has worked. Most machines have
+// none, and what they lack runs to several lines.
+func describeGPU(s offload.Status) string {
+	if s.State == offload.Unavailable && s.Device == "" {
+		return s.State + ": using the CPU (`zarrfs doctor` says why)"
+	}
+	line := s.State
+	for _, fact := range []string{s.Device, s.Reason} {
+		if fact != "" {
+			line += ": " + fact
+		}
+	}
+	return line
 }
