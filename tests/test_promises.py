@@ -67,7 +67,8 @@ typedef struct zarrfs_request R;
 #define AT(field, byte) static_assert(offsetof(R, field) == byte, #field)
 AT(version, 0); AT(operation, 4); AT(rank, 8); AT(box_count, 12); AT(offset, 16); AT(length, 24);
 AT(device, 32); AT(handle, 48); AT(reserved, 112); AT(reason, 128); AT(payload, 512);
-static_assert(ZARRFS_IOCTL == 0xFF805AA0 && ZARRFS_VERSION == 1 && ZARRFS_PAYLOAD_WORDS == 1968, "");
+static_assert(ZARRFS_IOCTL == 0xFF805AA0 && ZARRFS_VERSION == 1, "");
+static_assert(ZARRFS_PAYLOAD_WORDS == 1968, "");
 static_assert(ZARRFS_DESCRIBE == 1 && ZARRFS_SELECT == 2 && ZARRFS_READ_GPU == 3, "");
 static_assert(ZARRFS_WRITE_GPU == 4 && ZARRFS_WRITE == 5 && ZARRFS_SELECTION == 1LL << 62, "");
 
