@@ -64,6 +64,7 @@ func (e *element) had(b byte, since int) bool {
 
 type sharedHandle struct {
 	id       int
+	name     string
 	writable bool
 	inode    string // equal for handles that certainly share pages
 	header   int64
@@ -145,7 +146,7 @@ func newSharedModel(t *testing.T, seed int, real, isS3 bool) *sharedModel {
 func (m *sharedModel) run() {
 	steps := []func(){
 		m.open, m.open, m.close, m.sync, m.write, m.write, m.write, m.store, m.store, m.store, m.read, m.read, m.load, m.load,
-		m.overwrite, m.overwrite, m.overwrite, m.grow, func() { m.late() },
+		m.overwrite, m.overwrite, m.overwrite, m.grow, m.view, func() { m.late() },
 	}
 	m.t.Cleanup(func() {
 		if m.t.Failed() {
@@ -215,7 +216,7 @@ func (m *sharedModel) openAs(name string, flags int) *sharedHandle {
 	if !ok {
 		return nil
 	}
-	h := &sharedHandle{id: c.Handle, writable: flags != os.O_RDONLY, inode: fmt.Sprint(name, m.shapes), opened: m.now, columns: m.columns}
+	h := &sharedHandle{id: c.Handle, name: name, writable: flags != os.O_RDONLY, inode: fmt.Sprint(name, m.shapes), opened: m.now, columns: m.columns}
 	if m.newestOpen[h.inode] = m.now; name == "a.npy" {
 		h.header = 128
 	}
@@ -274,6 +275,20 @@ func (m *sharedModel) read() {
 func (m *sharedModel) load() {
 	if h, off, elements := m.pick(false); h != nil {
 		m.loadRange(h, off, elements)
+	}
+}
+
+// view is a viewer that looks at all of its mapping before and after another program
+// has written the array and opened the file.
+func (m *sharedModel) view() {
+	if h, _, _ := m.pick(false); h != nil {
+		m.loadRange(h, 0, h.elements)
+		m.overwrite()
+		m.now++
+		if later := m.openAs(h.name, os.O_RDONLY); later != nil {
+			m.handles = append(m.handles, later)
+		}
+		m.loadRange(h, 0, h.elements)
 	}
 }
 
