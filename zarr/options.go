@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
+	"time"
 
 	"github.com/zarrfs/zarrfs/cache"
 	"github.com/zarrfs/zarrfs/gpu"
@@ -57,6 +59,38 @@ func Anonymous() Option { return func(s *settings) { s.Anonymous = true } }
 
 // WithEndpoint names the server of an s3 or gs URL, if it is not Amazon's or Google's.
 func WithEndpoint(url string) Option { return func(s *settings) { s.Endpoint = url } }
+
+// RequesterPays agrees to be charged for the requests to an S3 bucket.
+func RequesterPays() Option { return func(s *settings) { s.RequesterPays = true } }
+
+// VirtualHost names an S3 bucket in the endpoint's host name, not in its path.
+func VirtualHost() Option { return func(s *settings) { s.VirtualHost = true } }
+
+// WithRef names the branch, tag or snapshot of an Icechunk repository. The default is main.
+func WithRef(name string) Option { return func(s *settings) { s.Ref = name } }
+
+// AllowReferences names paths or URLs under which the chunks of Icechunk and kerchunk
+// references may lie. Without it, they must lie under what holds the references.
+func AllowReferences(prefixes ...string) Option {
+	return func(s *settings) { s.AllowReferences = append(s.AllowReferences, prefixes...) }
+}
+
+// Consolidated takes metadata from the consolidated copy, without asking each node. It
+// cannot be combined with Writable.
+func Consolidated() Option { return func(s *settings) { s.Consolidated = true } }
+
+// Forever is the longest time that WithTTL takes.
+const Forever time.Duration = math.MaxInt64
+
+// WithTTL has what the store said trusted for a time, in which other programs' changes may
+// go unseen. The default is zero. The Store's own writes are always seen.
+func WithTTL(d time.Duration) Option {
+	return func(s *settings) {
+		if s.TTL = d; d < 0 {
+			s.refuse("a time to live cannot be negative")
+		}
+	}
+}
 
 // SingleWriter promises that nothing else writes to the store. That allows S3 servers
 // without conditional writes, and a mount's exclusive locks on any store.

@@ -73,6 +73,7 @@ func (o *mountOptions) addFlags(cmd *cobra.Command) {
 	flags.BoolVar(&o.allowOther, "allow-other", false, "let other users in, as far as file permissions allow")
 	o.readOptions.addFlags(cmd)
 	o.addWriteFlags(cmd)
+	flags.Var((*ttlValue)(&o.TTL), "ttl", "trust what the store said for this long; with 0, an open sees all that was stored before it")
 	o.io = mount.IOAuto
 	addChoice(cmd, &o.io, "io", "whether reads bypass the page cache; auto chooses at each open", mount.IOAuto, mount.IODirect, mount.IOCached)
 	flags.Var(&o.dirty, "dirty", "budget for unsaved data (default: an eighth of RAM, at most 2G)")

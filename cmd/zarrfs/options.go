@@ -30,6 +30,11 @@ func (o *storeOptions) addFlags(cmd *cobra.Command) {
 	o.Scratch = arrays.DefaultScratch()
 	cmd.Flags().BoolVar(&o.Anonymous, "anonymous", false, "s3: send no credentials")
 	cmd.Flags().StringVar(&o.Endpoint, "endpoint", "", "s3, gs: the `URL` of a server other than Amazon's or Google's")
+	cmd.Flags().BoolVar(&o.RequesterPays, "requester-pays", false, "s3: agree to be charged for the requests")
+	cmd.Flags().BoolVar(&o.VirtualHost, "virtual-host", false, "s3: name the bucket in the host name of --endpoint, not in the path")
+	cmd.Flags().StringVar(&o.Ref, "ref", "", "Icechunk: the `NAME` of a branch, tag or snapshot (default: main)")
+	cmd.Flags().StringSliceVar(&o.AllowReferences, "allow-references", nil, "other paths or URLs under which referenced chunks may lie, as `PREFIX,...`")
+	cmd.Flags().BoolVar(&o.Consolidated, "consolidated", false, "take metadata from the consolidated copy, without asking each node")
 	addChoice(cmd, &o.TransposedShards, "transposed-shards", "which layout an ambiguous transposition ahead of sharding has",
 		metadata.SpecLayout, metadata.TensorStoreLayout)
 }
@@ -144,6 +149,7 @@ func (o *readOptions) openStore(ctx context.Context, location string, log *slog.
 	defer c.Close() // It lasts as long as the store.
 	options := []zarr.Option{
 		zarr.WithCache(c), zarr.WithDirtyBudget(b.Dirty), zarr.WithScratch(o.Scratch), zarr.WithLog(log), zarr.WithEndpoint(o.Endpoint),
+		zarr.WithRef(o.Ref), zarr.AllowReferences(o.AllowReferences...), zarr.WithTTL(o.TTL),
 	}
 	add := func(chosen bool, option zarr.Option) {
 		if chosen {
@@ -152,6 +158,9 @@ func (o *readOptions) openStore(ctx context.Context, location string, log *slog.
 	}
 	add(o.Writable, zarr.Writable())
 	add(o.Anonymous, zarr.Anonymous())
+	add(o.RequesterPays, zarr.RequesterPays())
+	add(o.VirtualHost, zarr.VirtualHost())
+	add(o.Consolidated, zarr.Consolidated())
 	add(o.SingleWriter, zarr.SingleWriter())
 	add(o.AllowLossy, zarr.AllowLossy())
 	add(o.TransposedShards != "", zarr.WithTransposedShards(string(o.TransposedShards)))

@@ -8,10 +8,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/zarr"
 )
 
 // sizeValue is a flag that counts bytes. Zero means that it was not given.
@@ -45,6 +47,24 @@ func (v *sizeValue) or(fallback int64) int64 {
 	}
 	return int64(*v)
 }
+
+// ttlValue is a flag such as 30s, 1h or forever.
+type ttlValue time.Duration
+
+func (v *ttlValue) Set(text string) error {
+	d, err := time.ParseDuration(text)
+	if text == "forever" {
+		d, err = zarr.Forever, nil
+	}
+	if err != nil || d < 0 {
+		return errors.New("expected a duration such as 30s or 1h, or forever")
+	}
+	*v = ttlValue(d)
+	return nil
+}
+
+func (v *ttlValue) String() string { return time.Duration(*v).String() }
+func (v *ttlValue) Type() string   { return "DURATION|forever" }
 
 // shapeValue is a flag such as 100,200. The empty text has no dimensions.
 type shapeValue []int64

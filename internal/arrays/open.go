@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/budget"
@@ -22,6 +23,8 @@ import (
 type Options struct {
 	locate.Options
 	TransposedShards metadata.ShardLayout
+	Consolidated     bool          // take metadata from the consolidated copy
+	TTL              time.Duration // for which the store's answers are trusted
 	AllowLossy       bool
 	DirtyBytes       int64           // zero chooses a default
 	Engine           *arrayio.Engine // nil for one of the Store's own

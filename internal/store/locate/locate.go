@@ -5,7 +5,6 @@
 package locate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +17,6 @@ import (
 	"github.com/zarrfs/zarrfs/internal/store/httpstore"
 	"github.com/zarrfs/zarrfs/internal/store/local"
 	"github.com/zarrfs/zarrfs/internal/store/remote"
-	"github.com/zarrfs/zarrfs/internal/store/s3store"
 	"github.com/zarrfs/zarrfs/internal/store/zipstore"
 )
 
@@ -29,11 +27,16 @@ type Options struct {
 	SingleWriter bool   // S3: allow writing to a server without conditional writes
 	Endpoint     string // s3 and gs: the URL of a server other than Amazon's or Google's
 	Scratch      string // zip: a directory for temporary data; "" is the system's
+
+	RequesterPays bool // s3: agree to be charged for requests
+	VirtualHost   bool // s3: name the bucket in the host, also with an Endpoint
+
+	Ref             string   // Icechunk: a branch, tag or snapshot; "" is main
+	AllowReferences []string // prefixes, beside the store's own, under which referenced bytes may lie
 }
 
 var (
 	schemePattern = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
-	bucketPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 	hostPattern   = regexp.MustCompile(`^(\[.*\]|[^:]*)(:[0-9]+)?$`)
 )
 
@@ -89,27 +92,6 @@ func openPath(path string, o Options) (store.Store, error) {
 	default:
 		return zipstore.Open(path, zipstore.Options{Writable: o.Writable, Scratch: o.Scratch})
 	}
-}
-
-// openBucket takes the path literally, with no percent-decoding, as the aws and
-// gcloud commands do.
-func openBucket(ctx context.Context, scheme, rest string, o Options) (store.Store, error) {
-	bucket, root, _ := strings.Cut(rest, "/")
-	root = strings.Trim(root, "/")
-	if !bucketPattern.MatchString(bucket) || store.CheckPrefix(root) != nil {
-		return nil, fmt.Errorf("expected %s://BUCKET/PATH, with no credentials in it", scheme)
-	}
-	endpoint, err := parseWeb(cmp.Or(o.Endpoint, httpstore.GoogleEndpoint))
-	if err != nil || endpoint.User != nil || endpoint.RawQuery != "" {
-		return nil, errors.New("--endpoint has the form https://HOST:PORT, with no credentials in it")
-	}
-	if scheme == "gs" {
-		return httpstore.NewGoogle(endpoint, bucket, root, remote.DefaultPolicy()), nil
-	}
-	return s3store.Open(ctx, s3store.Options{
-		Bucket: bucket, Root: root, Endpoint: o.Endpoint,
-		Anonymous: o.Anonymous, Writable: o.Writable, SingleWriter: o.SingleWriter, Policy: remote.DefaultPolicy(),
-	})
 }
 
 // parseWeb has its own error, because that of url.Parse quotes the input.
