@@ -1,7 +1,9 @@
 package mount
 
 import (
+	"cmp"
 	"context"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -17,7 +19,9 @@ type handle struct {
 	vfs.Handle
 	inode   *inode
 	io      ioChoice
-	cleared atomic.Uint64 // the inode's fills that the kernel is known to have forgotten
+	writing bool
+	commits sync.WaitGroup // may outlast their requests
+	cleared atomic.Uint64  // the inode's fills that the kernel is known to have forgotten
 }
 
 func (s *server) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -33,7 +37,7 @@ func (s *server) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 
 // opened is followed by the kernel's forgetting all of the inode's pages.
 func (s *server) opened(n *inode, opened vfs.Handle, flags uint32, out *fuse.OpenOut) {
-	h := &handle{Handle: opened, inode: n, io: s.chooseIO(flags, opened.Size(), opened.Computed())}
+	h := &handle{Handle: opened, inode: n, writing: flags&syscall.O_ACCMODE != syscall.O_RDONLY, io: s.chooseIO(flags, opened.Size(), opened.Computed())}
 	n.opens.Add(1)
 	h.cleared.Store(n.fills.Load())
 	out.Fh, out.OpenFlags = s.handles.add(h), h.io.flags
@@ -85,25 +89,29 @@ func (s *server) commit(in *fuse.InHeader, h *handle, do func() error) fuse.Stat
 }
 
 // Flush also ends the fcntl locks that the closing process has on the file.
-func (s *server) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
-	h := s.handles.get(in.Fh)
-	status := s.commit(&in.InHeader, h, h.Flush)
-	unlocked := s.endLocks(&in.InHeader, h, func(l locks.Lock) bool { return !l.Flock && l.Owner == in.LockOwner })
-	if status.Ok() {
-		return unlocked
+func (s *server) Flush(cancel <-chan struct{}, request *fuse.FlushIn) fuse.Status {
+	h, in := s.handles.get(request.Fh), *request
+	flush := func() fuse.Status {
+		status := s.commit(&in.InHeader, h, h.Flush)
+		unlocked := s.endLocks(&in.InHeader, h, func(l locks.Lock) bool { return !l.Flock && l.Owner == in.LockOwner })
+		return cmp.Or(status, unlocked)
 	}
-	return status
+	if !h.writing {
+		return flush()
+	}
+	return s.outlastKill(cancel, in.Pid, &h.commits, flush)
 }
 
-func (s *server) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
-	h := s.handles.get(in.Fh)
-	return s.commit(&in.InHeader, h, h.Sync)
+func (s *server) Fsync(cancel <-chan struct{}, request *fuse.FsyncIn) fuse.Status {
+	h, in := s.handles.get(request.Fh), request.InHeader
+	return s.outlastKill(cancel, in.Pid, &h.commits, func() fuse.Status { return s.commit(&in, h, h.Sync) })
 }
 
 // Release can only log a failure. It ends the locks that the open file owns, and
 // goes by the handle: the kernel may have given the owner's number to another.
 func (s *server) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	h := s.handles.remove(in.Fh)
+	h.commits.Wait()
 	s.endLocks(&in.InHeader, h, func(l locks.Lock) bool { return l.Handle == in.Fh })
 	s.endIO(h.io)
 	s.commit(&in.InHeader, h, h.Release)

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
 // killPoll is how often an interrupted request looks at its caller. The kernel
@@ -73,6 +75,30 @@ func (c *untilKilled) await(interrupted <-chan struct{}, thread uint32) {
 func (c *untilKilled) end() {
 	if c.watch.Do(func() {}); c.over != nil {
 		close(c.over)
+	}
+}
+
+// killGrace is how long a dying caller still waits for its commit, so that a script which
+// kills a writer usually finds the data stored. Tests change it.
+var killGrace = 2 * time.Second
+
+// outlastKill runs work that must reach its end, but does not keep a killed caller
+// waiting for that. The work must not use the request's memory.
+func (s *server) outlastKill(cancel <-chan struct{}, thread uint32, running *sync.WaitGroup, work func() fuse.Status) fuse.Status {
+	done := make(chan fuse.Status, 1)
+	running.Go(func() { done <- work() })
+	caller := &untilKilled{Context: &fuse.Context{Cancel: cancel}, thread: thread, isDying: s.isDying}
+	defer caller.end()
+	select {
+	case status := <-done:
+		return status
+	case <-caller.Done():
+	}
+	select {
+	case status := <-done:
+		return status
+	case <-time.After(killGrace):
+		return fuse.EINTR
 	}
 }
 

@@ -7,8 +7,11 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/zarrfs/zarrfs/internal/mount/mock"
 )
 
 func signalled() <-chan struct{} {
@@ -52,6 +55,27 @@ func TestOnlyAKillEndsARead(t *testing.T) {
 		f.close()
 		d.want("a", append([]byte("abc"), data[3:]...))
 		wantLines(t, r.store.Stats.Errors())
+	}
+}
+
+func TestAKilledWriterDoesNotWaitForItsCommit(t *testing.T) {
+	defer func(grace time.Duration) { killGrace = grace }(killGrace)
+	killGrace = 0
+	for _, commit := range []func(*mock.File) error{(*mock.File).Flush, (*mock.File).Sync} {
+		d := newDisk(t)
+		data := d.addArray("a", "|u1", []int64{10}, []int64{10})
+		r := d.mount()
+		r.server.isDying = after(func() bool { return true })
+		f := r.open("a.raw", os.O_RDWR)
+		f.write([]byte("abc"), 0)
+		stalled, revive := context.WithCancel(t.Context())
+		r.faults.SetHook(func(string, string) error { <-stalled.Done(); return nil })
+		f.Interrupt = signalled()
+		wantError(t, commit(f.File), syscall.EINTR)
+		d.want("a", data)
+		revive()
+		f.Release()
+		d.want("a", append([]byte("abc"), data[3:]...))
 	}
 }
 

@@ -76,7 +76,9 @@ func (a *Array) commitAll(ctx context.Context, s selection, asked time.Time) err
 		}
 		return failures.Load() < maxFailures
 	}
-	a.eachObject(s, start)
+	if !slices.ContainsFunc(s.objects, func(object int64) bool { return !start(object) }) {
+		a.eachZeroed(ctx, s.zeros, start)
+	}
 	if err := group.Wait(); err != nil {
 		return err
 	}
@@ -84,22 +86,6 @@ func (a *Array) commitAll(ctx context.Context, s selection, asked time.Time) err
 	defer a.mu.Unlock()
 	a.dropZeros(func(z *zeroed) bool { return slices.Contains(s.zeros, z) })
 	return nil
-}
-
-// eachObject may yield an object more than once.
-func (a *Array) eachObject(s selection, yield func(object int64) bool) {
-	for _, object := range s.objects {
-		if !yield(object) {
-			return
-		}
-	}
-	for _, z := range s.zeros {
-		for piece := range a.meta.Objects.Range(a.item, z.lo, z.hi-z.lo) {
-			if !yield(piece.Chunk) {
-				return
-			}
-		}
-	}
 }
 
 // sync makes finished commits durable, unless they already are.
