@@ -48,7 +48,7 @@ func OpenCatalog(ctx context.Context, location string, o Options) (*catalog.Cata
 		return nil, err
 	}
 	c := catalog.New(s, o.Log)
-	c.TransposedShards = o.TransposedShards
+	c.TransposedShards, c.TTL = o.TransposedShards, o.TTL
 	return c, nil
 }
 

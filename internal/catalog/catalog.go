@@ -83,6 +83,7 @@ type Catalog struct {
 	// These may be set before the first use.
 	TransposedShards metadata.ShardLayout
 	Admit            func(*metadata.Array) error // refuses an array, stored or new, that the caller cannot serve
+	TTL              time.Duration               // for which the store's answers are trusted
 
 	store  store.Store
 	remote bool
