@@ -13,6 +13,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import zarr
+from test_cli_mount import ending
 from writing import assert_stored, make, sample
 
 UNSAVED = 8  # exit code
@@ -66,8 +67,9 @@ def test_a_moved_file_survives_under_its_name(mount, store, scratch, tmp_path, e
         (tmp_path / name).write_bytes(content)
         subprocess.run(["mv", tmp_path / name, m.path / "g"], check=True)
     if end == "kill":
-        os.kill(m.pid, signal.SIGKILL)
-        m.discard()
+        with ending(m.pid):
+            os.kill(m.pid, signal.SIGKILL)
+        assert "dead" in m.unmount().stderr
     else:
         done = m.unmount(check=False)
         assert done.returncode == UNSAVED

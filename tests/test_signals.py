@@ -54,6 +54,7 @@ def test_harmless_signals_leave_a_read_whole(stalled_reader):
         for number in (signal.SIGCHLD, signal.SIGALRM, signal.SIGSTOP, signal.SIGCONT):
             reader.send_signal(number)
             time.sleep(0.4)  # a chance to give up
+        assert reader.poll() is None, "the read did not wait through the signals"
         server.resume.set()
         assert int(reader.communicate(timeout=60)[0]) == zlib.crc32(DATA)
 

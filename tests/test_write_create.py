@@ -9,7 +9,7 @@ import subprocess
 import numpy as np
 import pytest
 import zarr
-from writing import assert_no_leftovers, assert_stored, files, little, make, sample
+from writing import assert_no_leftovers, assert_stored, eventually, files, little, make, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 
@@ -111,10 +111,15 @@ def test_unfinished_copy_leaves_nothing(mount, tmp_path):
 
 
 def test_killed_copy_does_not_show_in_a_later_array(mount, tmp_path):
+    def assert_has_a_chunk():
+        assert (tmp_path / "x/c/0/0").exists()
+
     mounted = mount(tmp_path, "--rw", "--chunks", "10,200")
     (mounted.path / "x.npy").write_bytes(npy(DATA)[:-1])
+    eventually(assert_has_a_chunk)
     os.kill(mounted.pid, 9)
     mounted.discard()
+    assert_has_a_chunk()
     assert "x" not in zarr.open_group(tmp_path, mode="a")
     with mount(tmp_path, "--rw", "--chunks", "10,200") as mounted:
         np.save(mounted.path / "x.npy", np.zeros_like(DATA))

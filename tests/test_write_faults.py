@@ -68,6 +68,7 @@ def test_full_disk_makes_np_save_raise(small_disk, mount, name, dirty):
     mounted = mount(small_disk, "--rw", "--dirty", dirty)
     with pytest.raises(OSError):
         np.save(mounted.path / f"{name}.npy", new)
+    assert "no space left" in str(mounted.status()), "something other than the disk failed"
     assert mounted.unmount(check=False, force=True).returncode != 0
     assert not (small_disk / "new" / "zarr.json").exists()
     assert_no_leftovers(small_disk)

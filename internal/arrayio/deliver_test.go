@@ -95,8 +95,11 @@ func TestADeliverySurvivesTheGPUsFaults(t *testing.T) {
 			}
 			return gputest.None
 		}}
-		f := newFixture(t, square, nil)
-		deliver(t, fake, 0, f, f.open(t, newEngine(t, Config{Device: GPU, GPU: fake.Config()})), wholeSquare)
+		f, e := newFixture(t, square, nil), newEngine(t, Config{Device: GPU, GPU: fake.Config()})
+		deliver(t, fake, 0, f, f.open(t, e), wholeSquare)
+		if status := e.GPUStatus(); status.Fallbacks == 0 || (status.Restarts > 0) != (fault == gputest.Crash) {
+			t.Errorf("fault %d left no trace: %+v", fault, status)
+		}
 	}
 }
 

@@ -333,7 +333,8 @@ func TestTheGPUEncodes(t *testing.T) {
 }
 
 func TestAWrongEncodingIsNeverReturned(t *testing.T) {
-	faulty := &gputest.GPU{Fault: func(cuda.Batch) gputest.Fault { return gputest.WrongByte }}
+	spoiled := storetest.Expect(t, "a wrong encoding")
+	faulty := &gputest.GPU{Fault: func(cuda.Batch) gputest.Fault { spoiled(); return gputest.WrongByte }}
 	e := newEngine(t, Config{Device: GPU, GPU: faulty.Config()})
 	if encodeRows(t, newFixture(t, rowsOf(zstdBare), nil), e); e.cfg.Stats.BytesEncodedCPU.Load() == 0 {
 		t.Error("nothing was redone on the CPU")

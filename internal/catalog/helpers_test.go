@@ -227,6 +227,9 @@ func (f *fixture) failRequest(n int) (failed func() bool) {
 	})
 	return func() bool {
 		f.faults.SetHook(nil)
+		if count.Load() == 0 {
+			f.t.Error("there was no request to fail")
+		}
 		return count.Load() >= int64(n)
 	}
 }

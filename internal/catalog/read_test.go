@@ -114,9 +114,11 @@ func TestCandidatesAreFetchedTogether(t *testing.T) {
 	f := onServer(t, server{}, objects{".zgroup": groupV2})
 	var arrived sync.WaitGroup
 	arrived.Add(len(nodeDocuments))
+	met := storetest.Expect(t, "a meeting of the requests")
 	f.faults.SetHook(func(string, string) error {
 		arrived.Done()
 		arrived.Wait()
+		met()
 		return nil
 	})
 	if n := f.node(""); n.Format != 2 {
@@ -175,7 +177,7 @@ func TestAnUnreadableChildLeavesItsSiblings(t *testing.T) {
 
 func TestAClosedDirectoryHindersNoOther(t *testing.T) {
 	f := inMemory(t, objects{"lost+found/x": ""})
-	f.faults.SetHook(func(_, key string) error {
+	f.faults.Inject(t, func(_, key string) error {
 		if strings.Contains(key, "lost+found") {
 			return fs.ErrPermission
 		}

@@ -244,7 +244,7 @@ func TestDeleteARootArray(t *testing.T) {
 
 func TestDeleteOnAFullDisk(t *testing.T) {
 	f := inMemory(t, objects{"a/zarr.json": arrayV3, "a/c/0": ""})
-	f.faults.SetHook(func(op, _ string) error {
+	f.faults.Inject(t, func(op, _ string) error {
 		if op == storetest.OpPut {
 			return syscall.ENOSPC
 		}

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/zarrfs/zarrfs/internal/store/storetest"
 )
 
 func signalled() <-chan struct{} {
@@ -32,7 +34,9 @@ func TestOnlyAKillEndsARead(t *testing.T) {
 		f.Interrupt = signalled()
 		stalled, revive := context.WithCancel(t.Context())
 		r.faults.SetHook(func(string, string) error { <-stalled.Done(); return nil })
+		felt := storetest.Expect(t, "a signal during the read")
 		r.server.isDying = after(func() bool {
+			felt()
 			if !killed {
 				revive()
 			}

@@ -26,7 +26,8 @@ type model struct {
 	length  int
 	handles []*modelHandle
 	failing bool
-	short   bool // elements were written since the file last had its full length
+	failed  func() // notes that an injected failure reached a caller
+	short   bool   // elements were written since the file last had its full length
 }
 
 type modelHandle struct {
@@ -35,9 +36,11 @@ type modelHandle struct {
 }
 
 func TestEditsAgainstModel(t *testing.T) {
+	failed := storetest.Expect(t, "a failed fsync")
 	for seed := range 150 {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := newModel(t, seed)
+			m.failed = failed
 			steps := []func(){m.write, m.write, m.write, m.truncate, m.read, m.read, m.sync, m.open, m.close, m.setFaults}
 			for range 150 {
 				if len(m.handles) == 0 {
@@ -135,6 +138,8 @@ func (m *model) sync() {
 		m.disk.want("a", m.bytes[m.header:])
 	} else if !m.failing || !m.rig.fs.Retryable() {
 		m.t.Fatalf("fsync: %v; unsaved: %q", err, m.rig.fs.Unsaved())
+	} else {
+		m.failed()
 	}
 }
 

@@ -142,7 +142,7 @@ func TestLookupNeedsNoListingAndListingNoChunk(t *testing.T) {
 		d.addArray(fmt.Sprint("a", i), "|u1", []int64{1}, []int64{1})
 	}
 	r := d.mount(readOnly)
-	r.faults.SetHook(func(op, key string) error {
+	r.faults.Inject(t, func(op, key string) error {
 		if op == storetest.OpList && key == "" {
 			return store.ErrNoListing
 		}
@@ -191,7 +191,7 @@ func TestForbiddenMissingKeysHideNoArray(t *testing.T) {
 	d := newDisk(t)
 	data := d.addSmallArray("a")
 	r := d.mount(readOnly)
-	r.faults.SetHook(func(_, key string) error {
+	r.faults.Inject(t, func(_, key string) error {
 		if strings.HasPrefix(key, "a.raw") || strings.HasPrefix(key, "b") {
 			return errors.New("403 Forbidden")
 		}

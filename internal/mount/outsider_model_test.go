@@ -82,7 +82,7 @@ type sharedModel struct {
 	other  disk // the other program's way to the store
 	rig    *rig
 	client client
-	late   func() int // lets held writes arrive
+	late   func() // lets held writes arrive
 
 	trace         []string
 	now, shapes   int
@@ -95,26 +95,32 @@ type sharedModel struct {
 }
 
 func TestAgainstModelBesideAnotherWriter(t *testing.T) {
+	late := storetest.Expect(t, "a late write")
 	for _, kind := range []struct {
 		name       string
 		real, isS3 bool
 		seeds      int
 	}{{"mock/directory", false, false, 12}, {"mock/s3", false, true, 8}, {"kernel/directory", true, false, 8}, {"kernel/s3", true, true, 6}} {
 		for seed, start := 0, time.Now(); !t.Failed() && (seed < kind.seeds || time.Since(start) < *soak); seed++ {
-			t.Run(fmt.Sprint(kind.name, "/", seed), func(t *testing.T) { newSharedModel(t, seed, kind.real, kind.isS3).run() })
+			t.Run(fmt.Sprint(kind.name, "/", seed), func(t *testing.T) { newSharedModel(t, seed, kind.real, kind.isS3, late).run() })
 		}
 	}
 }
 
-func newSharedModel(t *testing.T, seed int, real, isS3 bool) *sharedModel {
+func newSharedModel(t *testing.T, seed int, real, isS3 bool, wasLate func()) *sharedModel {
 	t.Helper()
-	m := &sharedModel{t: t, random: seeded(seed), gone: map[*element]bool{}, newestOpen: map[string]int{}, late: func() int { return 0 }}
+	m := &sharedModel{t: t, random: seeded(seed), gone: map[*element]bool{}, newestOpen: map[string]int{}, late: func() {}}
 	var open func(string) (store.Store, error)
 	var ours, theirs string
 	if isS3 {
 		server := s3test.New([]s3test.Kind{s3test.Amazon, s3test.Ceph}[seed%2])
 		server.Put(".zgroup", []byte(`{"zarr_format": 2}`))
-		ours, theirs, m.late = s3test.Serve(t, server), s3test.Serve(t, server.Direct()), server.DeliverLate
+		ours, theirs = s3test.Serve(t, server), s3test.Serve(t, server.Direct())
+		m.late = func() {
+			if server.DeliverLate() > 0 {
+				wasLate()
+			}
+		}
 		open = func(endpoint string) (store.Store, error) {
 			return s3store.Open(t.Context(), s3store.Options{Bucket: s3test.Bucket, Endpoint: endpoint, Writable: true, Policy: storetest.QuickPolicy()})
 		}
@@ -146,7 +152,7 @@ func newSharedModel(t *testing.T, seed int, real, isS3 bool) *sharedModel {
 func (m *sharedModel) run() {
 	steps := []func(){
 		m.open, m.open, m.close, m.sync, m.write, m.write, m.write, m.store, m.store, m.store, m.read, m.read, m.load, m.load,
-		m.overwrite, m.overwrite, m.overwrite, m.grow, m.view, func() { m.late() },
+		m.overwrite, m.overwrite, m.overwrite, m.grow, m.view, m.late,
 	}
 	m.t.Cleanup(func() {
 		if m.t.Failed() {

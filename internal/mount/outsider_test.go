@@ -115,18 +115,22 @@ func TestAnArrayThatCannotBeSavedStopsNoOther(t *testing.T) {
 		d.putLine("a", "|u1", 1<<20, 2)
 		d.putLine("b", "|u1", 8<<20, 1<<20)
 		r := d.mount()
-		r.faults.SetHook(func(op, key string) error {
-			if op == storetest.OpPut && strings.HasPrefix(key, "a/") {
-				return syscall.EACCES
-			}
-			return nil
-		})
 		f := r.open("a.raw", os.O_WRONLY)
 		if removed {
 			d.remove("a")
+		} else {
+			r.faults.Inject(t, func(op, key string) error {
+				if op == storetest.OpPut && strings.HasPrefix(key, "a/") {
+					return syscall.EACCES
+				}
+				return nil
+			})
 		}
-		for off := int64(0); f.tryWrite([]byte{1}, off) == nil; off += 2 {
+		var refusal error
+		for off := int64(0); refusal == nil; off += 2 {
+			refusal = f.tryWrite([]byte{1}, off)
 		}
+		wantError(t, refusal, map[bool]syscall.Errno{true: syscall.ESTALE, false: syscall.EIO}[removed])
 		want := randomBytes(seeded(1), 8<<20)
 		must(t, r.WriteFile("b.raw", want))
 		for i := range 8 {
@@ -201,7 +205,9 @@ func TestRenamingOntoAnArrayThatIsBeingPublished(t *testing.T) {
 	var renaming sync.WaitGroup
 	var renameErr error
 	looked := make(chan struct{}, 1)
+	raced := storetest.Expect(t, "the rename during publication")
 	start := sync.OnceFunc(func() {
+		raced()
 		renaming.Go(func() { renameErr = r.Rename("x.tmp", "new.npy") })
 		<-looked
 	})

@@ -133,9 +133,13 @@ func TestOpenOfArrayThatKeepsChanging(t *testing.T) {
 	d := newDisk(t)
 	d.addArray("a", "|u1", []int64{10}, []int64{10})
 	r := d.mount(readOnly)
+	changed := storetest.Expect(t, "a change of shape")
 	r.faults.SetHook(func(op, key string) error {
 		if op == storetest.OpGet && key == "a/.zarray" {
-			d.put(key, strings.Replace(string(d.get(key)), `"shape":[1`, `"shape":[11`, 1))
+			if before, after, ok := strings.Cut(string(d.get(key)), `"shape":[1`); ok {
+				d.put(key, before+`"shape":[11`+after)
+				changed()
+			}
 		}
 		return nil
 	})

@@ -229,7 +229,7 @@ func TestLosingARaceMergesAgain(t *testing.T) {
 func TestFillIsStoredWhereDeletingIsUnsafe(t *testing.T) {
 	withAndWithoutShards(t, func(t *testing.T, s spec) {
 		r := newRig(t, s, ample)
-		r.store.SetHook(func(op, _ string) error {
+		r.store.Inject(t, func(op, _ string) error {
 			return map[string]error{storetest.OpDelete: store.ErrUnsafeDelete}[op]
 		})
 		for _, value := range []byte{1, 7} {

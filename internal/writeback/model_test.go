@@ -57,8 +57,9 @@ func randomBox(rng *rand.Rand, shape []int64) (b grid.Box) {
 // model keeps a byte slice in step with a rig.
 type model struct {
 	*rig
-	rng  *rand.Rand
-	want []byte
+	rng    *rand.Rand
+	want   []byte
+	failed func() // notes an injected failure
 }
 
 // change does one random write to both. After a failure it repeats the write
@@ -111,6 +112,7 @@ func (m *model) misbehave() {
 		mu.Lock()
 		defer mu.Unlock()
 		if op != storetest.OpGet && op != storetest.OpStat && rng.IntN(3) == 0 {
+			m.failed()
 			return errInjected
 		}
 		return nil
@@ -149,25 +151,27 @@ func (m *model) run(steps int) {
 	}
 }
 
-func runModel(t *testing.T, rng *rand.Rand, meta *metadata.Array) {
+func runModel(t *testing.T, rng *rand.Rand, meta *metadata.Array, failed func()) {
 	t.Helper()
 	s, want := memstore.New(), filled(meta)
 	for range 2 { // mounts
-		m := model{attach(t, s, meta, randomBudget(rng)), rng, want}
+		m := model{attach(t, s, meta, randomBudget(rng)), rng, want, failed}
 		m.run(40)
 	}
 }
 
 func TestAgreesWithByteSlice(t *testing.T) {
+	failed := storetest.Expect(t, "a failure of the store")
 	for seed := range 120 {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			rng := seeded(seed)
-			runModel(t, rng, randomSpec(rng).parse(t))
+			runModel(t, rng, randomSpec(rng).parse(t), failed)
 		})
 	}
 }
 
 func TestOtherLayoutsAgreeWithByteSlice(t *testing.T) {
+	failed := storetest.Expect(t, "a failure of the store")
 	for name, meta := range map[string]metadata.Metadata{
 		"rectilinear": metadata.ParseV3([]byte(`{"zarr_format":3,"node_type":"array","shape":[50,90],"data_type":"uint16",
 			"chunk_grid":{"name":"rectilinear","configuration":{"kind":"inline","chunk_shapes":[[7,[20,2],9],[64,1,40]]}},
@@ -177,7 +181,7 @@ func TestOtherLayoutsAgreeWithByteSlice(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := range 5 {
-				runModel(t, seeded(seed), parsed(t, meta))
+				runModel(t, seeded(seed), parsed(t, meta), failed)
 			}
 		})
 	}

@@ -100,11 +100,12 @@ func TestManyPartsAndShortWrites(t *testing.T) {
 	storetest.Must(t, put(t.Context(), path, parts...))
 	wantOnly(t, path, string(data))
 
-	interrupt := false
+	interrupt, cut := false, storetest.Expect(t, "a short write")
 	sys.write = func(fd int, parts [][]byte) (int, error) {
 		if interrupt = !interrupt; interrupt {
 			return -1, unix.EINTR
 		}
+		cut()
 		joined := bytes.Join(parts, nil)
 		return unix.Write(fd, joined[:min(len(joined), 100)])
 	}
@@ -154,7 +155,8 @@ func TestAWriterWithoutALockIsNoticed(t *testing.T) {
 func TestModeIsKeptAndTimeAdvancesOnACoarseClock(t *testing.T) {
 	path := target(t)
 	storetest.Must(t, os.Chmod(path, 0o464))
-	sys.setMtime = func(fd int, when time.Time) error { return setMtime(fd, when.Truncate(2*time.Second)) }
+	rounded := storetest.Expect(t, "a rounded time")
+	sys.setMtime = func(fd int, when time.Time) error { rounded(); return setMtime(fd, when.Truncate(2*time.Second)) }
 	var last time.Time
 	for range 5 {
 		storetest.Must(t, put(t.Context(), path, []byte("new")))

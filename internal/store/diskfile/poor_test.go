@@ -85,8 +85,9 @@ func TestAPoorFileSystemIsNamedAtOnce(t *testing.T) {
 
 func TestASaveNeedsNoModesTimesOrRenameOfAnOpenFile(t *testing.T) {
 	path, closed := target(t), false
-	sys.chmod = func(int, uint32) error { return unix.EPERM }
-	sys.setMtime = func(int, time.Time) error { return unix.ENOSYS }
+	chmod, setMtime := storetest.Expect(t, "a refused mode"), storetest.Expect(t, "a refused time")
+	sys.chmod = func(int, uint32) error { chmod(); return unix.EPERM }
+	sys.setMtime = func(int, time.Time) error { setMtime(); return unix.ENOSYS }
 	sys.close = func(f *os.File) error { closed = true; return f.Close() }
 	sys.rename = func(from, to string) error {
 		if !closed {

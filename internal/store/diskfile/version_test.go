@@ -29,7 +29,9 @@ func inOneTick(t *testing.T, test func(t *testing.T, path string)) {
 				path, tick := target(t), unix.NsecToTimespec(time.Now().Add(c.offset).UnixNano())
 				recent.Purge()
 				sys.isLocal = func(int) bool { return c.local }
+				faked := storetest.Expect(t, "a status with the same times")
 				sys.fstat = func(fd int, st *unix.Stat_t) error {
+					faked()
 					err := unix.Fstat(fd, st)
 					st.Ino, st.Mtim, st.Ctim = 1, tick, tick
 					return err

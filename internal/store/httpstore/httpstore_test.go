@@ -132,7 +132,8 @@ func TestContract(t *testing.T) {
 			runContract(t, func(o map[string][]byte) http.Handler { return files(o, send) })
 		})
 		t.Run(name+", unreliably", func(t *testing.T) {
-			runContract(t, func(o map[string][]byte) http.Handler { return storetest.Unreliable(files(o, send)) })
+			spoiled := storetest.Expect(t, "a failed request")
+			runContract(t, func(o map[string][]byte) http.Handler { return storetest.Unreliable(files(o, send), spoiled) })
 		})
 	}
 }
@@ -160,13 +161,14 @@ func google(objects map[string][]byte) http.Handler {
 }
 
 func TestGoogleContract(t *testing.T) {
+	spoiled := storetest.Expect(t, "a failed request")
 	for _, root := range []string{"", "my data+/x.zarr"} {
 		storetest.Run(t, func(t *testing.T, objects map[string][]byte) func() store.Store {
 			bucket := map[string][]byte{}
 			for key, data := range objects {
 				bucket[store.Join(root, key)] = data
 			}
-			s := NewGoogle(serve(t, storetest.Unreliable(google(bucket))), "root", root, storetest.QuickPolicy())
+			s := NewGoogle(serve(t, storetest.Unreliable(google(bucket), spoiled)), "root", root, storetest.QuickPolicy())
 			storetest.WantListing(t, s, "ab", "0")
 			return func() store.Store { return s }
 		})

@@ -49,6 +49,10 @@ func TestContract(t *testing.T) {
 		"read-only":              {frozen: true},
 	} {
 		t.Run(name, func(t *testing.T) {
+			var spoiled func()
+			if c.unreliable {
+				spoiled = storetest.Expect(t, "a failed request")
+			}
 			storetest.Run(t, func(t *testing.T, objects map[string][]byte) func() store.Store {
 				f := s3test.New(c.kind)
 				f.Put(store.Join(c.root, "a/"), nil) // as the web console marks a folder
@@ -57,7 +61,7 @@ func TestContract(t *testing.T) {
 				}
 				var handler http.Handler = f
 				if c.unreliable {
-					handler = storetest.Unreliable(f)
+					handler = storetest.Unreliable(f, spoiled)
 				}
 				o := serve(t, handler)
 				o.Root, o.Writable = c.root, !c.frozen
@@ -139,7 +143,7 @@ func TestWriteWhoseReplyWasLost(t *testing.T) {
 
 	version := store.Absent
 	for _, text := range []string{"created", "replaced"} {
-		meanwhile.Store(new(func() {}))
+		meanwhile.Store(new(storetest.Expect(t, "a lost reply")))
 		version = storetest.Put(t, s, "k", version, text)
 		if info := storetest.WantObject(t, s, "k", []byte(text)); info.Version != version {
 			t.Errorf("Put gave version %q, Get %q", version, info.Version)
@@ -148,7 +152,7 @@ func TestWriteWhoseReplyWasLost(t *testing.T) {
 	storetest.WantError(t, s.Delete(t.Context(), "k", version), store.ErrUnsafeDelete)
 	storetest.Must(t, s.Delete(t.Context(), "k", store.Any))
 	version = storetest.Put(t, s, "other", store.Absent, "answered")
-	meanwhile.Store(new(func() {}))
+	meanwhile.Store(new(storetest.Expect(t, "a lost reply")))
 	storetest.Must(t, s.Delete(t.Context(), "other", version))
 
 	meanwhile.Store(new(func() {

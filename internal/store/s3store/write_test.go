@@ -58,6 +58,9 @@ func TestServersAreToldApart(t *testing.T) {
 			}
 			storetest.WantListing(t, s, "", "k")
 		}
+		if f.Spoiled() == 0 {
+			t.Errorf("kind %d met no fault", kind)
+		}
 	}
 }
 
@@ -74,6 +77,9 @@ func TestAConflictIsRetriedAndIsNoChange(t *testing.T) {
 	s, f := openFake(t, s3test.Amazon)
 	f.SetFaults(s3test.Next(s3test.Conflict, s3test.None, s3test.Conflict))
 	storetest.Must(t, s.Delete(t.Context(), "k", storetest.Put(t, s, "k", store.Absent, "one")))
+	if f.Spoiled() != 2 {
+		t.Errorf("%d conflicts, want one for each write", f.Spoiled())
+	}
 	f.SetFaults(func(string, string) s3test.Fault { return s3test.Conflict })
 	if _, err := s.Put(t.Context(), "k", store.Absent); errors.Is(err, store.ErrChanged) || remote.Status(err) != http.StatusConflict {
 		t.Error(err)
@@ -126,6 +132,9 @@ func TestALateDeleteSparesTheSuccessor(t *testing.T) {
 				storetest.Put(t, s, "a/k", store.Absent, "same")
 				f.SetFaults(s3test.Next(fault))
 				storetest.Must(t, remove(s))
+				if f.Spoiled() != 1 {
+					t.Errorf("%s: fault %d never happened", name, fault)
+				}
 				storetest.WantMissing(t, s, "a/k")
 				_, err := s.Put(t.Context(), "a/k", store.Absent, []byte("same"))
 				f.DeliverLate()

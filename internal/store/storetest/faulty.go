@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
+	"testing"
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -38,6 +40,32 @@ func (f *Faulty) SetHook(hook func(op, key string) error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.hook = hook
+}
+
+// Inject sets a hook that must fail at least one operation before the test ends.
+func (f *Faulty) Inject(t testing.TB, hook func(op, key string) error) {
+	t.Helper()
+	happened := Expect(t, "the store's injected failure")
+	f.SetHook(func(op, key string) error {
+		err := hook(op, key)
+		if err != nil {
+			happened()
+		}
+		return err
+	})
+}
+
+// Expect fails the test unless the function that it returns is called before the
+// test ends. A test of surviving a fault proves nothing if the fault never comes.
+func Expect(t testing.TB, what string) (happened func()) {
+	t.Helper()
+	var seen atomic.Bool
+	t.Cleanup(func() {
+		if !seen.Load() && !t.Failed() && !t.Skipped() {
+			t.Errorf("%s never happened", what)
+		}
+	})
+	return func() { seen.Store(true) }
 }
 
 // Calls returns how often an operation has been attempted.

@@ -18,25 +18,28 @@ func QuickPolicy() remote.Policy {
 }
 
 // Unreliable spoils one request in eight, in the ways that a busy server or a bad
-// network does.
-func Unreliable(next http.Handler) http.Handler {
+// network does. It calls spoiled each time.
+func Unreliable(next http.Handler, spoiled func()) http.Handler {
 	var mu sync.Mutex
 	random := rand.New(rand.NewPCG(5, 6))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		mu.Lock()
 		luck := random.IntN(32)
 		mu.Unlock()
-		switch {
-		case luck == 0:
-			w.WriteHeader(http.StatusServiceUnavailable)
-		case luck == 1:
-			w.WriteHeader(http.StatusTooManyRequests)
-		case luck == 2:
-			panic(http.ErrAbortHandler)
-		case luck == 3 && r.Method == http.MethodGet:
-			cutReply(w, r, next)
-		default:
+		if luck > 3 || luck == 3 && r.Method != http.MethodGet {
 			next.ServeHTTP(w, r)
+			return
+		}
+		spoiled()
+		switch luck {
+		case 0:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		case 1:
+			w.WriteHeader(http.StatusTooManyRequests)
+		case 2:
+			panic(http.ErrAbortHandler)
+		default:
+			cutReply(w, r, next)
 		}
 	})
 }

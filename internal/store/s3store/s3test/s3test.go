@@ -78,6 +78,7 @@ type Server struct {
 	uploadsBegun int
 	faults       func(method, key string) Fault
 	held         []request
+	spoiled      int
 }
 
 type request struct {
@@ -121,6 +122,13 @@ func (s *Server) SetFaults(faults func(method, key string) Fault) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.faults = faults
+}
+
+// Spoiled returns how many writes have met a fault.
+func (s *Server) Spoiled() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.spoiled
 }
 
 // Seeded spoils about one write in n, but never three of a key in a row, so that
@@ -209,6 +217,9 @@ func (s *Server) serve(w http.ResponseWriter, raw *http.Request, faulty bool) {
 	fault := None
 	if faulty && s.faults != nil && r.Method != http.MethodGet && r.Method != http.MethodHead {
 		fault = s.faults(r.Method, key)
+	}
+	if fault != None {
+		s.spoiled++
 	}
 	switch fault {
 	case None:
