@@ -38,14 +38,6 @@ func (v *sizeValue) Set(text string) error {
 func (v *sizeValue) String() string { return strconv.FormatInt(int64(*v), 10) }
 func (v *sizeValue) Type() string   { return "SIZE" }
 
-// or returns the flag's value, or fallback if it was not given.
-func (v *sizeValue) or(fallback int64) int64 {
-	if *v == 0 {
-		return fallback
-	}
-	return int64(*v)
-}
-
 // shapeValue is a flag such as 100,200. The empty text has no dimensions.
 type shapeValue []int64
 
