@@ -60,6 +60,13 @@ func (s *server) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOu
 	})
 }
 
+// ListXAttr finds none. The other calls for extended attributes must stay ENOSYS: the
+// kernel then never sends them again, and after any other answer it would ask for
+// security.capability before every write.
+func (s *server) ListXAttr(<-chan struct{}, *fuse.InHeader, []byte) (uint32, fuse.Status) {
+	return 0, fuse.OK
+}
+
 // StatFs reports the space of a local store's disk. Programs refuse to write to a
 // file system that reports none.
 func (s *server) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {

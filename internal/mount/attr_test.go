@@ -55,6 +55,13 @@ func TestAttributes(t *testing.T) {
 	}
 }
 
+func TestKernelMayStopAskingForExtendedAttributes(t *testing.T) {
+	s := newServer(newDisk(t).mount().fs, IOAuto)
+	if _, status := s.GetXAttr(nil, &fuse.InHeader{NodeId: fuse.FUSE_ROOT_ID}, "security.capability", nil); status != fuse.ENOSYS {
+		t.Errorf("getxattr gives %v", status)
+	}
+}
+
 func TestModificationTime(t *testing.T) {
 	d := newDisk(t)
 	d.addSmallArray("a")

@@ -147,8 +147,6 @@ func (s *server) mountOptions(source string) fuse.MountOptions {
 		DisableSplice: true,
 		// It would look up, and so build, every view in a bare listing.
 		DisableReadDirPlus: true,
-		// Otherwise the kernel asks for security.capability before every write.
-		DisableXAttrs: true,
 		// Otherwise the kernel grants locks by itself, and each mount its own.
 		EnableLocks: true,
 		// Otherwise every write's new time would drop the pages of all readers.
