@@ -8,6 +8,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/diskfile"
 )
 
 const (
@@ -124,6 +125,22 @@ func (s *Store) Modified(ctx context.Context, nodes []*catalog.Node) (latest tim
 		latest = later(latest, later(stored, a.Written()))
 	}
 	return latest, !latest.IsZero()
+}
+
+// LastChange is Modified for telling whether anything changes between two calls. It
+// uses no earlier answer, and is zero if it is unknown or a change could leave it as it is.
+func (s *Store) LastChange(ctx context.Context, nodes []*catalog.Node) time.Time {
+	began := time.Now()
+	for _, n := range nodes[:min(len(nodes), maxDated+2)] {
+		if n != nil && n.Array != nil {
+			s.arrayOf(n).times.expire()
+		}
+	}
+	at, known := s.Modified(ctx, nodes)
+	if !known || began.Before(at.Add(diskfile.Tick(at))) {
+		return time.Time{}
+	}
+	return at
 }
 
 func later(a, b time.Time) time.Time {

@@ -64,6 +64,7 @@ type FS struct {
 	left      []string               // by earlier mounts
 	pending   pendingTable
 	removers  removerTable
+	aliases   aliasTable
 	locks     locks.Table
 	built     *lru.Cache[viewKey, *builtView]
 	logged    *lru.Cache[string, struct{}]

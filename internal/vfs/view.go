@@ -44,6 +44,7 @@ func (n *computed) Attr() Attr {
 
 func (n *computed) Stat(ctx context.Context) Attr {
 	a, b := n.Attr(), n.built
+	a.Inode = n.fs.aliases.shown(ctx, b.id)
 	known := !b.node.Modified.IsZero()
 	if a.Modified = b.node.Modified; b.kind.Name != jsonKind {
 		a.Modified, known = n.fs.arrays.Modified(ctx, b.nodes)
@@ -65,6 +66,10 @@ func (n *computed) Open(ctx context.Context, flags uint32) (Handle, error) {
 	if isWriting(flags) || flags&syscall.O_TRUNC != 0 {
 		return nil, errComputed
 	}
+	var changed time.Time
+	if n.built.kind.SharedByInode {
+		changed = n.fs.arrays.LastChange(ctx, n.built.nodes) // before anything is read
+	}
 	built, err := n.current(ctx)
 	if err != nil {
 		return nil, err
@@ -83,6 +88,9 @@ func (n *computed) Open(ctx context.Context, flags uint32) (Handle, error) {
 	var number int64
 	h.opener, number = n.openers.add(ctx)
 	h.source.opens.Store(number)
+	if built.kind.SharedByInode {
+		h.shared = n.fs.aliases.add(ctx, n.built.id, changed)
+	}
 	return h, nil
 }
 
@@ -111,6 +119,7 @@ type computedHandle struct {
 	node   *computed
 	built  *builtView
 	opener *opener
+	shared *sharedOpen // or nil
 	source source
 }
 
@@ -143,6 +152,7 @@ func (h *computedHandle) Ioctl(context.Context, []byte, []byte) error {
 
 // Release ends the handle's read-ahead.
 func (h *computedHandle) Release() error {
+	h.node.fs.aliases.remove(h.shared)
 	h.node.openers.remove(h.opener)
 	h.source.close()
 	return nil

@@ -47,6 +47,9 @@ type Kind struct {
 	OfGroup bool
 	// Writable kinds take writes. Their Build gives a *Plain.
 	Writable bool
+	// SharedByInode says that the format's library serves all opens of one inode number
+	// in a process from the first, as libhdf5 does.
+	SharedByInode bool
 	// Applies decides from the node alone, without I/O, whether the file exists.
 	Applies func(n *catalog.Node) bool
 	// Build computes the file. It runs at lookup and open, never for a listing.

@@ -122,10 +122,8 @@ func (f File) recentDigest() (_ string, err error) {
 // tickLeft returns for how long another write could leave the same status. A
 // server's clock cannot be read, but a tick that has begun ends within a tick.
 func (f File) tickLeft() time.Duration {
-	tick, age := fineTick, time.Since(time.Unix(0, f.status.ctime))
-	if f.status.ctime%int64(time.Second) == 0 {
-		tick = coarseTick
-	}
+	changed := time.Unix(0, f.status.ctime)
+	tick, age := Tick(changed), time.Since(changed)
 	switch {
 	case age >= tick+maxSkew:
 		return 0
@@ -134,6 +132,14 @@ func (f File) tickLeft() time.Duration {
 	default:
 		return tick
 	}
+}
+
+// Tick returns how long a file system's clock may go on giving a time that it gave.
+func Tick(at time.Time) time.Duration {
+	if at.Nanosecond() == 0 {
+		return coarseTick
+	}
+	return fineTick
 }
 
 func (f File) readDigest() (string, error) {

@@ -36,7 +36,7 @@ const (
 )
 
 // Kind is group.nc.
-var Kind = view.Kind{Name: extension, OfGroup: true, Applies: view.Always, Build: build, Inputs: inputs}
+var Kind = view.Kind{Name: extension, OfGroup: true, SharedByInode: true, Applies: view.Always, Build: build, Inputs: inputs}
 
 // planner turns nodes into groups, dimensions and variables.
 type planner struct {
