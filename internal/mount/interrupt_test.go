@@ -12,6 +12,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/zarrfs/zarrfs/internal/mount/mock"
+	"github.com/zarrfs/zarrfs/internal/store/storetest"
 )
 
 func signalled() <-chan struct{} {
@@ -35,7 +36,9 @@ func TestOnlyAKillEndsARead(t *testing.T) {
 		f.Interrupt = signalled()
 		stalled, revive := context.WithCancel(t.Context())
 		r.faults.SetHook(func(string, string) error { <-stalled.Done(); return nil })
+		felt := storetest.Expect(t, "a signal during the read")
 		r.server.isDying = after(func() bool {
+			felt()
 			if !killed {
 				revive()
 			}
