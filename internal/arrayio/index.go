@@ -7,9 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-
 	"github.com/zarrfs/zarrfs/internal/chain"
+	"github.com/zarrfs/zarrfs/internal/lru"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -56,20 +55,14 @@ type indexKey struct {
 
 // indexCache keeps the indexes of recently read shards, with one load for each.
 type indexCache struct {
-	mu    sync.Mutex
-	lru   *simplelru.LRU[indexKey, *shardIndex]
-	slots int64
+	mu  sync.Mutex
+	lru *lru.Cache[indexKey, *shardIndex]
 
 	reading budget // of slots, because decoding an index takes three times its size
 }
 
 func newIndexCache() *indexCache {
-	c := &indexCache{reading: newBudget(maxIndexSlots)}
-	var err error
-	if c.lru, err = simplelru.NewLRU(maxIndexes, func(_ indexKey, x *shardIndex) { c.slots -= x.slots }); err != nil {
-		panic(err)
-	}
-	return c
+	return &indexCache{lru: lru.New[indexKey, *shardIndex](maxIndexSlots, maxIndexes), reading: newBudget(maxIndexSlots)}
 }
 
 // getOrAdd returns an index that is current as of need, or else lists fresh.
@@ -79,12 +72,7 @@ func (c *indexCache) getOrAdd(key indexKey, need int64, fresh *shardIndex) *shar
 	if x, ok := c.lru.Get(key); ok && !x.staleFor(need) {
 		return x
 	}
-	c.lru.Remove(key) // Add would replace it without the callback
-	for c.slots+fresh.slots > maxIndexSlots && c.lru.Len() > 0 {
-		c.lru.RemoveOldest()
-	}
-	c.lru.Add(key, fresh)
-	c.slots += fresh.slots
+	c.lru.Add(key, fresh, fresh.slots)
 	return fresh
 }
 

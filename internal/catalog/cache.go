@@ -6,8 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-
+	"github.com/zarrfs/zarrfs/internal/lru"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -61,17 +60,12 @@ func (e *entry) answer(path string) (*Node, error) {
 
 // cache is an LRU of entries within a budget. The newest entry always stays.
 type cache struct {
-	mu           sync.Mutex
-	entries      *simplelru.LRU[key, *entry]
-	used, budget int64
+	mu      sync.Mutex
+	entries *lru.Cache[key, *entry]
 }
 
 func newCache(budget int64) *cache {
-	entries, err := simplelru.NewLRU[key, *entry](math.MaxInt, nil)
-	if err != nil {
-		panic(err) // the size is positive
-	}
-	return &cache{entries: entries, budget: budget}
+	return &cache{entries: lru.New[key, *entry](budget, math.MaxInt)}
 }
 
 func (c *cache) get(k key) *entry {
@@ -105,15 +99,4 @@ func (c *cache) set(k key, e entry) {
 	c.insert(k, &e)
 }
 
-func (c *cache) insert(k key, e *entry) {
-	if old, ok := c.entries.Peek(k); ok {
-		c.used -= cost(k, old)
-	}
-	c.entries.Add(k, e)
-	for c.used += cost(k, e); c.used > c.budget && c.entries.Len() > 1; {
-		oldKey, old, _ := c.entries.RemoveOldest()
-		c.used -= cost(oldKey, old)
-	}
-}
-
-func cost(k key, e *entry) int64 { return entryCost + int64(len(k.path)) + e.weight }
+func (c *cache) insert(k key, e *entry) { c.entries.Add(k, e, entryCost+int64(len(k.path))+e.weight) }

@@ -128,13 +128,14 @@ func TestCandidatesAreFetchedTogether(t *testing.T) {
 
 func TestTheCacheIsBounded(t *testing.T) {
 	f := onServer(t, server{}, nil)
-	f.cache.budget = 20 << 10
+	const budget = 20 << 10
+	f.cache = newCache(budget)
 	for i := range 200 {
 		f.put(objects{fmt.Sprint(i, "/zarr.json"): arrayV3}).node(fmt.Sprint(i))
 		f.wantError(fmt.Sprint("missing", i), store.ErrNotFound)
 	}
-	if f.cache.used > f.cache.budget || f.cache.entries.Len() > 40 {
-		t.Errorf("%d entries use %d bytes", f.cache.entries.Len(), f.cache.used)
+	if f.cache.entries.Weight() > budget || f.cache.entries.Len() > 40 {
+		t.Errorf("%d entries use %d bytes", f.cache.entries.Len(), f.cache.entries.Weight())
 	}
 }
 

@@ -115,7 +115,7 @@ func (c *Cache[V]) drop(b *Buffer) bool {
 		return false
 	}
 	if b.refs.Load() < 0 {
-		panic("cache: a buffer was freed twice")
+		panic("mem: a buffer was freed twice")
 	}
 	if b.outside != nil {
 		b.outside.Release()

@@ -1,5 +1,5 @@
-// Package mem is a byte-budgeted LRU over one arena. golang-lru keeps the
-// order; this package adds bytes, references and shared loads.
+// Package mem is a byte-budgeted LRU over one arena. Package lru keeps the
+// order; this one adds memory, references and shared loads.
 //
 // The budget is the arena itself, so it counts every live buffer and not only
 // those in the LRU. The cache holds one reference to each entry that it lists,
@@ -14,7 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"github.com/zarrfs/zarrfs/internal/lru"
 )
 
 // maxEntries bounds the heap that tiny and missing chunks can take, at about
@@ -68,7 +68,7 @@ type Cache[V any] struct {
 	spares spares
 
 	mu    sync.RWMutex
-	lru   *simplelru.LRU[Key, *Entry[V]]
+	lru   *lru.Cache[Key, *Entry[V]]
 	added int64
 	// oversize is the only entry whose buffer may be outside the arena. Keeping
 	// one lets a chunk larger than the arena be read in small pieces.
@@ -77,13 +77,8 @@ type Cache[V any] struct {
 
 // New returns an empty cache, which takes ownership of the arena.
 func New[V any](arena *Arena) *Cache[V] {
-	// No eviction callback: it would not be told of replacements. The one spare
-	// place keeps the library from ever evicting by itself.
-	lru, err := simplelru.NewLRU[Key, *Entry[V]](maxEntries+1, nil)
-	if err != nil {
-		panic(err)
-	}
-	return &Cache[V]{arena: arena, lru: lru}
+	// Entries weigh nothing: the arena says when to evict, and counts unlisted buffers too.
+	return &Cache[V]{arena: arena, lru: lru.New[Key, *Entry[V]](0, maxEntries)}
 }
 
 // Acquire sets entries[i] to the entry of keys[i], adding an unclaimed one where
@@ -142,14 +137,9 @@ func (c *Cache[V]) add(key Key, old *Entry[V]) *Entry[V] {
 		if c.oversize == old {
 			c.oversize = e
 		}
-		c.remove(old)
 	}
-	c.lru.Add(key, e)
+	c.release(c.lru.Add(key, e, 0))
 	c.added++
-	if c.lru.Len() > maxEntries {
-		_, oldest, _ := c.lru.GetOldest()
-		c.remove(oldest)
-	}
 	return e
 }
 
@@ -201,16 +191,30 @@ func (c *Cache[V]) remove(e *Entry[V]) {
 	c.unlist(e)
 }
 
+// release needs c.mu. It lets go of entries that have left the LRU.
+func (c *Cache[V]) release(unlisted []*Entry[V]) {
+	for _, e := range unlisted {
+		c.space.Lock()
+		c.letGo(e)
+		c.space.Unlock()
+	}
+}
+
 // unlist needs both locks. It unlists an entry if it is listed, and returns the
 // size of the free span that results.
 func (c *Cache[V]) unlist(e *Entry[V]) int64 {
-	if c.oversize == e {
-		c.oversize = nil
-	}
 	if listed, _ := c.lru.Peek(e.Key); listed != e {
 		return 0
 	}
 	c.lru.Remove(e.Key)
+	return c.letGo(e)
+}
+
+// letGo needs both locks. It drops the cache's own reference.
+func (c *Cache[V]) letGo(e *Entry[V]) int64 {
+	if c.oversize == e {
+		c.oversize = nil
+	}
 	if e.refs.Add(-1) > 0 || !c.drop(e.Buffer) {
 		return 0
 	}
@@ -220,7 +224,7 @@ func (c *Cache[V]) unlist(e *Entry[V]) int64 {
 // evict needs both locks. It removes the oldest idle entries until a span of the given size is free.
 func (c *Cache[V]) evict(size int64) bool {
 	for range c.lru.Len() {
-		key, e, _ := c.lru.GetOldest()
+		key, e, _ := c.lru.Oldest()
 		if e.refs.Load() > 1 || e == c.oversize {
 			c.lru.Get(key)
 		} else if c.unlist(e) >= size {
@@ -245,9 +249,8 @@ func (c *Cache[V]) Forget(keys []Key) {
 func (c *Cache[V]) Purge() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, e := range c.lru.Values() {
-		c.remove(e)
-	}
+	c.release(c.lru.Purge())
+	c.oversize = nil
 }
 
 // Used returns the bytes of the arena that are in live buffers.

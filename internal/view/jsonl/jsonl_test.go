@@ -71,8 +71,8 @@ func TestOnlyAFewPagesStayInMemory(t *testing.T) {
 		}
 	}
 	held := 0
-	for _, e := range rendered.entries {
-		held += len(e.text)
+	for _, text := range rendered.texts.Purge() {
+		held += len(text)
 	}
 	if held > cacheBytes {
 		t.Errorf("the cache holds %d bytes", held)

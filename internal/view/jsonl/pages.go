@@ -3,9 +3,9 @@ package jsonl
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 
+	"github.com/zarrfs/zarrfs/internal/lru"
 	"github.com/zarrfs/zarrfs/internal/view"
 )
 
@@ -16,21 +16,15 @@ const (
 	renderers = 2
 )
 
-var rendered = pageCache{slots: make(chan struct{}, renderers)}
+var rendered = pageCache{slots: make(chan struct{}, renderers), texts: lru.New[*page, []byte](cacheBytes, cachePages)}
 
 // pageCache keeps the pages that were read last. mu is never held while waiting
 // for a slot or rendering.
 type pageCache struct {
 	slots chan struct{}
 
-	mu      sync.Mutex
-	entries []entry // the most recently used is last
-	bytes   int
-}
-
-type entry struct {
-	page *page
-	text []byte
+	mu    sync.Mutex
+	texts *lru.Cache[*page, []byte]
 }
 
 func (c *pageCache) get(ctx context.Context, src view.Source, p *page) ([]byte, error) {
@@ -56,23 +50,14 @@ func (c *pageCache) get(ctx context.Context, src view.Source, p *page) ([]byte, 
 func (c *pageCache) find(p *page) []byte {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	i := slices.IndexFunc(c.entries, func(e entry) bool { return e.page == p })
-	if i < 0 {
-		return nil
-	}
-	e := c.entries[i]
-	c.entries = append(slices.Delete(c.entries, i, i+1), e)
-	return e.text
+	text, _ := c.texts.Get(p)
+	return text
 }
 
 func (c *pageCache) add(p *page, text []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.entries, c.bytes = append(c.entries, entry{p, text}), c.bytes+len(text)
-	for c.bytes > cacheBytes || len(c.entries) > cachePages {
-		c.bytes -= len(c.entries[0].text)
-		c.entries = slices.Delete(c.entries, 0, 1)
-	}
+	c.texts.Add(p, text, int64(len(text)))
 }
 
 // render returns the page's text. Lines arrive chunk by chunk, and are copied
