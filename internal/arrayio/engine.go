@@ -9,8 +9,8 @@
 // dies on is fetched again and decoded on the CPU.
 //
 // Locks are taken in this order: Reader, then the census or an Array's spills,
-// then the scratch space or the cache. Only a spill slot's lock is held while
-// chunks are read or written.
+// then those of package scratch or of package mem. Only a spill slot's lock is held
+// while chunks are read or written.
 package arrayio
 
 import (
@@ -59,7 +59,6 @@ type Engine struct {
 	indexes *indexCache
 	census  census
 	encoded encodedList
-	scratch scratchSpace
 	arrays  atomic.Uint64
 	users   atomic.Int64 // its maker, and each Hold
 	closed  atomic.Bool

@@ -4,11 +4,9 @@ import (
 	"errors"
 	"os"
 	"sync"
-	"sync/atomic"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/zarrfs/zarrfs/internal/mem"
+	"github.com/zarrfs/zarrfs/internal/scratch"
 )
 
 // maxSpillChunks bounds a spill's table of slots.
@@ -20,10 +18,9 @@ const maxSpillChunks = 1 << 20
 type spill struct {
 	array   *Array
 	slab    int64
-	file    *os.File
+	file    *scratch.Cache
 	slots   []spillSlot
 	streams int // guarded by spills.mu
-	written atomic.Int64
 	warned  sync.Once
 }
 
@@ -49,12 +46,12 @@ func (s *spills) acquire(a *Array, slab int64, create bool) *spill {
 		if !create || cfg.Scratch == "" || a.slabs.chunks > maxSpillChunks {
 			return nil
 		}
-		sp = &spill{array: a, slab: slab}
-		if err := a.engine.scratch.open(sp, cfg.Scratch); err != nil {
+		file, err := scratch.NewCache(cfg.Scratch, a.slabs.bytes)
+		if err != nil {
 			cfg.Log.Debug("cannot spill a slab", "array", a.Path, "error", err)
 			return nil
 		}
-		sp.slots = make([]spillSlot, a.slabs.chunks)
+		sp = &spill{array: a, slab: slab, file: file, slots: make([]spillSlot, a.slabs.chunks)}
 		if s.bySlab == nil {
 			s.bySlab = map[int64]*spill{}
 		}
@@ -72,54 +69,10 @@ func (s *spills) release(sp *spill) {
 	defer s.mu.Unlock()
 	if sp.streams--; sp.streams == 0 {
 		delete(s.bySlab, sp.slab)
-		e := sp.array.engine
-		e.scratch.forget(sp)
+		sp.file.Forgo()
 		// Freeing gigabytes takes too long for a read to wait.
-		e.loads.Go(func() { _ = sp.file.Close() })
+		sp.array.engine.loads.Go(sp.file.Close)
 	}
-}
-
-// scratchSpace keeps the spills of all arrays within half of the free space:
-// unsaved writes spill to the same directory, and they have nowhere else to go.
-type scratchSpace struct {
-	mu     sync.Mutex
-	spills map[*spill]bool
-}
-
-// open gives a spill its file.
-func (s *scratchSpace) open(sp *spill, dir string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var fs unix.Statfs_t
-	if err := unix.Statfs(dir, &fs); err != nil {
-		return err
-	}
-	// The files are sparse, so the free space says nothing of what they will take.
-	free, size := float64(fs.Bavail)*float64(fs.Bsize), float64(sp.array.slabs.bytes)
-	for other := range s.spills {
-		free, size = free+float64(other.written.Load()), size+float64(other.array.slabs.bytes)
-	}
-	if size > free/2 {
-		return unix.ENOSPC
-	}
-	file, err := os.CreateTemp(dir, "zarrfs-slab-")
-	if err != nil {
-		return err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return errors.Join(err, file.Close())
-	}
-	if s.spills == nil {
-		s.spills = map[*spill]bool{}
-	}
-	sp.file, s.spills[sp] = file, true
-	return nil
-}
-
-func (s *scratchSpace) forget(sp *spill) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.spills, sp)
 }
 
 func (s *spill) slot(chunk int64) (slot *spillSlot, off int64) {
@@ -133,9 +86,6 @@ func (s *spill) write(chunk int64, from stamp, decoded []byte) {
 	slot.Lock()
 	defer slot.Unlock()
 	n, err := s.file.WriteAt(decoded, off)
-	if slot.checked == 0 {
-		s.written.Add(int64(n))
-	}
 	slot.stamp = stamp{}
 	cfg.Stats.BytesSpilled.Add(int64(n))
 	switch {

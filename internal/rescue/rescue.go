@@ -21,6 +21,8 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
+
+	"github.com/zarrfs/zarrfs/internal/scratch"
 )
 
 const (
@@ -37,8 +39,8 @@ type Dir struct {
 }
 
 // New returns the directory of a new mount of a store. It makes nothing.
-func New(scratch, store string) *Dir {
-	d := &Dir{scratch: cmp.Or(scratch, os.TempDir()), prefix: fmt.Sprintf("zarrfs-unsaved-%08x-", uint32(xxhash.Sum64String(store)))}
+func New(scratchDir, store string) *Dir {
+	d := &Dir{scratch: cmp.Or(scratchDir, os.TempDir()), prefix: fmt.Sprintf("zarrfs-unsaved-%08x-", uint32(xxhash.Sum64String(store)))}
 	d.path = filepath.Join(d.scratch, d.prefix+rand.Text()[:10])
 	return d
 }
@@ -60,7 +62,15 @@ func (d *Dir) Create(name string) (*File, error) {
 	return d.create(name)
 }
 
-func (d *Dir) create(name string) (*File, error) {
+func (d *Dir) create(name string) (f *File, err error) {
+	err = scratch.WithRoom(d.scratch, func() (err error) {
+		f, err = d.createOnce(name)
+		return err
+	})
+	return f, err
+}
+
+func (d *Dir) createOnce(name string) (*File, error) {
 	if err := d.open(); err != nil {
 		return nil, fmt.Errorf("scratch directory: %w", err)
 	}
@@ -143,6 +153,25 @@ func isAbandoned(path string) bool {
 
 // Path returns where the file is.
 func (f *File) Path() string { return f.path }
+
+// WriteAt takes the room of the scratch directory's caches, if it must.
+func (f *File) WriteAt(p []byte, off int64) (n int, err error) {
+	err = scratch.WithRoom(f.dir.scratch, func() (err error) {
+		n, err = f.File.WriteAt(p, off)
+		return err
+	})
+	return n, err
+}
+
+// Write does too.
+func (f *File) Write(p []byte) (n int, err error) {
+	err = scratch.WithRoom(f.dir.scratch, func() error {
+		more, err := f.File.Write(p[n:])
+		n += more
+		return err
+	})
+	return n, err
+}
 
 // Reopen follows Close. Write then adds to the file's end.
 func (f *File) Reopen() (err error) {

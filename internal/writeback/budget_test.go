@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/zarrfs/zarrfs/internal/scratch"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/memstore"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
@@ -91,7 +92,7 @@ func TestFullScratchLosesNothing(t *testing.T) {
 	r := newRig(t, spec{shape: []int64{2000, 1000}, chunks: []int64{2000, 100}}, tight)
 	full, err := os.OpenFile("/dev/full", os.O_RDWR, 0)
 	must(t, err)
-	r.pool.scratch.file = full
+	r.pool.scratch.file = &scratch.File{OS: full}
 	want, data := filled(r.meta), noise(seeded(1), r.size)
 	const step = 20_000
 	var off int64

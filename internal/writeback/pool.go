@@ -21,7 +21,8 @@
 //   - Commits never wait for writers, and a writer that waits holds no lock.
 //
 // Lock order: Array.commits, object.commit, Pool.work, Array.encoders, chunk.mu
-// (an old Array's before its successor's), Array.mu, and last the locks of the Pool, its budget, arena and scratch file.
+// (an old Array's before its successor's), Array.mu, and last the locks of the Pool,
+// its budget, arena and slots.
 package writeback
 
 import (
@@ -70,7 +71,7 @@ type Pool struct {
 	stats      *stats.Counters
 	budget     *budget
 	arena      *arena
-	scratch    *scratch
+	scratch    *slots
 	unsaved    atomic.Int64
 	dirtyBytes int64
 
@@ -97,7 +98,7 @@ func NewPool(cfg Config) *Pool {
 	}
 	p.arena = newArena(p.budget.limit + p.workLimit)
 	p.arena.addresses = cfg.AddressBytes
-	p.scratch = &scratch{dir: cfg.Scratch, written: &p.stats.BytesSpilled}
+	p.scratch = &slots{dir: cfg.Scratch, written: &p.stats.BytesSpilled}
 	p.work = semaphore.NewWeighted(p.workLimit)
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	return p

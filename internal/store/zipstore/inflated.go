@@ -7,8 +7,10 @@ import (
 	"io"
 	"os"
 	"sync"
+	"syscall"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"github.com/zarrfs/zarrfs/internal/lru"
+	"github.com/zarrfs/zarrfs/internal/scratch"
 )
 
 const (
@@ -20,30 +22,24 @@ const (
 )
 
 // inflatedCache keeps deflated entries, inflated, in scratch files. A deflate
-// stream cannot be entered in the middle, so without it each inner chunk of a
+// stream cannot be entered in the middle, so without one each inner chunk of a
 // shard would cost the whole shard.
 type inflatedCache struct {
 	scratch string
 
 	mu    sync.Mutex
-	files *simplelru.LRU[*zip.File, *inflatedFile]
-	bytes int64
+	files *lru.Cache[*zip.File, *inflatedFile]
 }
 
 type inflatedFile struct {
 	load  sync.Once
-	file  *os.File
-	err   error
-	users int // the cache and each reader, under inflatedCache.mu; the last closes file
+	file  *scratch.Cache // nil if the entry is damaged, or the scratch directory failed
+	err   error          // the entry's own
+	users int            // the cache and each reader, under inflatedCache.mu; the last closes file
 }
 
-func newInflatedCache(scratch string) *inflatedCache {
-	c := &inflatedCache{scratch: scratch}
-	c.files, _ = simplelru.NewLRU(maxInflatedFiles, func(entry *zip.File, f *inflatedFile) { // the size is valid
-		c.bytes -= int64(entry.UncompressedSize64)
-		f.release()
-	})
-	return c
+func newInflatedCache(dir string) *inflatedCache {
+	return &inflatedCache{scratch: dir, files: lru.New[*zip.File, *inflatedFile](MaxInflated, maxInflatedFiles)}
 }
 
 func (c *inflatedCache) readAt(o object, p []byte, offset int64) error {
@@ -52,17 +48,22 @@ func (c *inflatedCache) readAt(o object, p []byte, offset int64) error {
 	}
 	f := c.acquire(o)
 	f.load.Do(func() { f.file, f.err = inflate(o, c.scratch) })
-	err := f.err
-	if err == nil {
-		_, err = f.file.ReadAt(p, offset)
+	answered := f.err != nil
+	if f.file != nil {
+		_, err := f.file.ReadAt(p, offset)
+		answered = err == nil
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if _, scratchFailed := errors.AsType[*os.PathError](err); scratchFailed {
-		c.files.Remove(o.File) // unlike damage to the entry, that may pass
+	c.release(o, f, answered)
+	if answered {
+		return f.err
 	}
-	f.release()
-	return err
+	return o.stream(func(r io.Reader) error {
+		if _, err := io.CopyN(io.Discard, r, offset); err != nil {
+			return err
+		}
+		_, err := io.ReadFull(r, p)
+		return err
+	})
 }
 
 func (c *inflatedCache) acquire(o object) *inflatedFile {
@@ -71,50 +72,55 @@ func (c *inflatedCache) acquire(o object) *inflatedFile {
 	f, ok := c.files.Get(o.File)
 	if !ok {
 		f = &inflatedFile{users: 1}
-		c.files.Add(o.File, f)
-		for c.bytes += o.info().Size; c.bytes > MaxInflated; {
-			c.files.RemoveOldest()
-		}
+		leave(c.files.Add(o.File, f, o.info().Size)...)
 	}
 	f.users++
 	return f
 }
 
-func (f *inflatedFile) release() {
-	if f.users--; f.users == 0 && f.file != nil {
-		_ = f.file.Close()
+// release follows acquire. A failure of the scratch directory may pass, unlike damage
+// to the entry, so it is not kept.
+func (c *inflatedCache) release(o object, f *inflatedFile, keep bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if listed, _ := c.files.Peek(o.File); listed == f && !keep {
+		c.files.Remove(o.File)
+		leave(f)
+	}
+	leave(f)
+}
+
+// leave takes one user from each file.
+func leave(files ...*inflatedFile) {
+	for _, f := range files {
+		if f.users--; f.users == 0 && f.file != nil {
+			f.file.Close()
+		}
 	}
 }
 
 func (c *inflatedCache) purge() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.files.Purge()
+	leave(c.files.Purge()...)
 }
 
-func inflate(o object, scratch string) (*os.File, error) {
-	file, err := scratchFile(scratch)
+// inflate returns neither a file nor an error if the scratch directory is at fault.
+func inflate(o object, dir string) (*scratch.Cache, error) {
+	file, err := scratch.NewCache(dir, o.info().Size)
 	if err != nil {
-		return nil, err
+		return nil, nil
 	}
 	err = o.stream(func(r io.Reader) error {
-		_, err := io.Copy(file, r)
+		_, err := io.Copy(io.NewOffsetWriter(file, 0), r)
 		return err
 	})
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
+	if err == nil {
+		return file, nil
 	}
-	return file, nil
-}
-
-// scratchFile returns a file with no name, which nothing can leave behind.
-func scratchFile(dir string) (*os.File, error) {
-	file, err := os.CreateTemp(dir, "zarrfs-zip-")
-	if err != nil {
-		return nil, err
+	file.Close()
+	if _, ofDisk := errors.AsType[*os.PathError](err); ofDisk || errors.Is(err, syscall.ENOSPC) || errors.Is(err, os.ErrClosed) {
+		return nil, nil
 	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
+	return nil, err
 }

@@ -7,18 +7,18 @@ import (
 	"hash/crc32"
 	"io"
 	"math"
-	"os"
 	"strings"
 	"time"
 	"unicode/utf8"
 
+	"github.com/zarrfs/zarrfs/internal/scratch"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
 // stage holds the changes since the last Sync. The zero value is empty.
 type stage struct {
 	changes map[string]change
-	file    *os.File // contents, appended; written under Store.writing alone
+	file    *scratch.File // contents, appended; written under Store.writing alone
 	size    int64
 	// conflict is set, for good, once another program has changed an object that
 	// a staged change was derived from.
@@ -73,7 +73,7 @@ func (st *stage) keysUnder(prefix string) (keys []string) {
 
 func (st *stage) reset() {
 	if st.file != nil {
-		_ = st.file.Close()
+		st.file.Close()
 	}
 	*st = stage{}
 }
@@ -86,7 +86,7 @@ func (s *Store) Put(ctx context.Context, key string, ifVersion store.Version, pa
 			return err
 		}
 		if s.stage.file == nil {
-			if s.stage.file, err = scratchFile(s.options.Scratch); err != nil {
+			if s.stage.file, err = scratch.Create(s.options.Scratch); err != nil {
 				return err
 			}
 		}

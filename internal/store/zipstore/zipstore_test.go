@@ -166,14 +166,16 @@ func TestInflatedEntriesAreBounded(t *testing.T) {
 	}
 	s := mustOpen(t, save(t, pack(t, zip.Deflate, entries...)))
 	s.inflated.scratch = filepath.Join(t.TempDir(), "later")
-	_ = storetest.WantFailure(t, s, "0", store.Request{Length: 1})
+	if got, _, err := s.Get(t.Context(), "0", store.Request{Offset: 1, Length: 1}); string(got) != "b" || err != nil || s.inflated.files.Len() > 0 {
+		t.Errorf("without a scratch directory: %q, %v", got, err)
+	}
 	storetest.Must(t, os.Mkdir(s.inflated.scratch, 0o700))
 	for i := range maxInflatedFiles + 10 {
 		_, _, err := s.Get(t.Context(), fmt.Sprint(i), store.Request{Length: 1})
 		storetest.Must(t, err)
 	}
-	if s.inflated.bytes != 2*maxInflatedFiles {
-		t.Errorf("%d bytes are kept", s.inflated.bytes)
+	if s.inflated.files.Weight() != 2*maxInflatedFiles {
+		t.Errorf("%d bytes are kept", s.inflated.files.Weight())
 	}
 }
 

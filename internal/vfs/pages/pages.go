@@ -6,7 +6,7 @@
 //
 // The kernel never says which pages it has dropped, so a copy of each could grow as
 // large as the file. Instead every page has a checksum in memory, and the copies
-// share a ring in a scratch file. A page whose copy is gone can still be told by the
+// share a scratch file of fixed size. A page whose copy is gone can still be told by the
 // file's present bytes, unless another writer has changed those.
 package pages
 
@@ -16,14 +16,15 @@ import (
 	"sync"
 
 	"github.com/cespare/xxhash/v2"
-	"golang.org/x/sys/unix"
+
+	"github.com/zarrfs/zarrfs/internal/scratch"
 )
 
 const (
-	// maxRing and ringShare, a part of the free space, bound one file's copies.
-	maxRing   = 4 << 30
-	ringShare = 4
-	blockSums = 128
+	// maxCopies and copiesShare, a part of the room for caches, bound one file's copies.
+	maxCopies   = 4 << 30
+	copiesShare = 2
+	blockSums   = 128
 )
 
 var (
@@ -42,29 +43,29 @@ func sum(page []byte) uint64 { return xxhash.Sum64(page) | 1 }
 // Given is the pages of one inode. It remembers only while it is held, and is safe
 // for concurrent use. The kernel has one request at a time for any page.
 type Given struct {
-	mu      sync.RWMutex // shared by those who use the ring
+	mu      sync.RWMutex // shared by those who use the copies
 	holders int
 
 	sumsMu sync.Mutex
 	sums   map[int64]*[blockSums]uint64
-	ring   func() *ring
+	copies func() *copies
 }
 
-// ring has the page at an offset at that offset modulo its size. Only a checksum
+// copies has each page at its offset modulo size. Only a checksum
 // says whether it is still there, so failures need no notice.
-type ring struct {
-	file *os.File // nil if there can be none
+type copies struct {
+	file *scratch.Cache // nil if there can be none
 	size int64
 }
 
 // Hold precedes an open that allows a writable mapping. That open drops the pages
 // which the kernel was given before.
-func (g *Given) Hold(scratch string) {
+func (g *Given) Hold(scratchDir string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.holders++; g.holders == 1 {
 		g.sums = map[int64]*[blockSums]uint64{}
-		g.ring = sync.OnceValue(func() *ring { return openRing(scratch) })
+		g.copies = sync.OnceValue(func() *copies { return openCopies(scratchDir) })
 	}
 }
 
@@ -75,10 +76,10 @@ func (g *Given) Release() {
 	if g.holders--; g.holders > 0 {
 		return
 	}
-	if len(g.sums) > 0 {
-		_ = g.ring().file.Close() // Its bytes are unwanted.
+	if len(g.sums) > 0 && g.copies().file != nil {
+		g.copies().file.Close()
 	}
-	g.sums, g.ring = nil, nil
+	g.sums, g.copies = nil, nil
 }
 
 // Held reports whether pages are being remembered.
@@ -88,23 +89,19 @@ func (g *Given) Held() bool {
 	return g.holders > 0
 }
 
-func openRing(scratch string) *ring {
-	file, err := os.CreateTemp(scratch, ".zarrfs-pages-")
+func openCopies(dir string) *copies {
+	file, err := scratch.NewCache(dir, 0)
 	if err != nil {
-		return &ring{size: maxRing}
+		return &copies{}
 	}
-	_ = os.Remove(file.Name())
-	var disk unix.Statfs_t
-	_ = unix.Fstatfs(int(file.Fd()), &disk)
-	room := min(float64(disk.Bavail)*float64(disk.Bsize)/ringShare, maxRing)
-	return &ring{file, max(1, int64(room)/Size) * Size}
+	return &copies{file, max(1, min(file.Limit()/copiesShare, maxCopies)/Size) * Size}
 }
 
-// each splits a range where the ring wraps.
-func (r *ring) each(p []byte, off int64, do func(*os.File, []byte, int64) (int, error)) {
-	for len(p) > 0 {
-		n := min(int64(len(p)), r.size-off%r.size)
-		_, _ = do(r.file, p[:n], off%r.size)
+// each splits a range where the file ends.
+func (c *copies) each(p []byte, off int64, do func(*scratch.Cache, []byte, int64) (int, error)) {
+	for c.file != nil && len(p) > 0 {
+		n := min(int64(len(p)), c.size-off%c.size)
+		_, _ = do(c.file, p[:n], off%c.size)
 		p, off = p[n:], off+n
 	}
 }
@@ -147,7 +144,7 @@ func (g *Given) record(p []byte, off int64) {
 		blank = blank && s == zeroSum
 	}
 	if !blank {
-		g.ring().each(p, off, (*os.File).WriteAt)
+		g.copies().each(p, off, (*scratch.Cache).WriteAt)
 	}
 }
 
@@ -163,7 +160,7 @@ func (g *Given) Recall(p []byte, off int64, present func(p []byte, off int64) er
 }
 
 func (g *Given) recall(p []byte, off int64, present func(p []byte, off int64) error) error {
-	g.ring().each(p, off, (*os.File).ReadAt)
+	g.copies().each(p, off, (*scratch.Cache).ReadAt)
 	var now []byte
 	for at := int64(0); at < int64(len(p)); at += Size {
 		page, want := p[at:][:Size], g.swapSum(off+at, false, 0)

@@ -51,7 +51,7 @@ func TestRecallsWhatWasGivenAndAmended(t *testing.T) {
 func TestAPageWithoutACopyIsToldByThePresentBytesOrNotAtAll(t *testing.T) {
 	for _, scratch := range []string{t.TempDir(), t.TempDir() + "/missing"} {
 		g, file := held(t, scratch), noise(1, 5)
-		g.ring().size = 3 * Size
+		g.copies().size = 3 * Size
 		g.Record(file, 0)
 		wantRecalled(t, g, file, 0, showing(file))
 		changed := bytes.Clone(file)
