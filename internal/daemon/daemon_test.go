@@ -186,13 +186,10 @@ func TestLogDirectoryMustBePrivate(t *testing.T) {
 
 func TestStatusHasEveryCounter(t *testing.T) {
 	counters := new(stats.Counters)
-	for field, value := range reflect.ValueOf(counters).Elem().Fields() {
-		if !field.IsExported() {
-			continue
-		}
-		mark := int64(field.Index[0] + 1)
-		value.Addr().Interface().(*atomic.Int64).Store(mark)
-		if got := reflect.ValueOf(Snapshot(counters)).FieldByName(field.Name); !got.IsValid() || got.Int() != mark {
+	for field := range reflect.TypeFor[stats.Snapshot]().Fields() {
+		count := int64(field.Index[0] + 1)
+		reflect.ValueOf(counters).Elem().FieldByName(field.Name).Addr().Interface().(*atomic.Int64).Store(count)
+		if got := reflect.ValueOf(Status{Snapshot: counters.Snapshot()}).FieldByName(field.Name); got.Int() != count {
 			t.Errorf("Snapshot does not copy %s", field.Name)
 		}
 	}
@@ -207,7 +204,7 @@ func TestMetrics(t *testing.T) {
 			t.Fatalf("%q listens on %s", address, m.URL())
 		}
 		m.Start(func() Status {
-			return Status{Counters: Counters{BytesServed: 7}, CacheBytes: 9, Unsaved: []string{"private"}}
+			return Status{Snapshot: stats.Snapshot{BytesServed: 7}, CacheBytes: 9, Unsaved: []string{"private"}}
 		})
 		response, err := http.Get(m.URL())
 		check(t, err)

@@ -63,7 +63,7 @@ func writeMetrics(w io.Writer, s Status) {
 			}
 		}
 	}
-	writeTagged("counter", s.Counters)
+	writeTagged("counter", s.Snapshot)
 	writeTagged("gauge", s)
 	var ready int64
 	if s.GPU.State == "ready" {

@@ -3,6 +3,7 @@
 package stats
 
 import (
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -10,23 +11,41 @@ import (
 
 const maxErrors = 100
 
+// list is every counter. The JSON names are status fields and, with the help texts,
+// metrics: both are a public interface. Bytes that are encoded count before encoding.
+type list[N any] struct {
+	BytesServed     N `json:"bytes_served" help:"Bytes that programs read."`
+	BytesFetched    N `json:"bytes_fetched" help:"Encoded bytes read from the store."`
+	BytesDecodedCPU N `json:"bytes_decoded_cpu" help:"Bytes that the CPU decoded."`
+	BytesDecodedGPU N `json:"bytes_decoded_gpu" help:"Bytes that the GPU decoded."`
+	BytesDownloaded N `json:"bytes_downloaded" help:"Decoded bytes copied from the GPU to the host."`
+	BytesUploaded   N `json:"bytes_uploaded" help:"Decoded bytes copied from the host to the GPU."`
+	BytesDelivered  N `json:"bytes_delivered" help:"Bytes placed in programs' GPU memory."`
+	BytesWritten    N `json:"bytes_written" help:"Bytes that programs wrote."`
+	BytesEncodedCPU N `json:"bytes_encoded_cpu" help:"Bytes that the CPU encoded."`
+	BytesEncodedGPU N `json:"bytes_encoded_gpu" help:"Bytes that the GPU encoded."`
+	BytesSpilled    N `json:"bytes_spilled" help:"Bytes written to the scratch directory."`
+	ErrorCount      N `json:"error_count" help:"Failures, repeats included."`
+}
+
+// Snapshot is the counters at one moment.
+type Snapshot list[int64]
+
 // Counters is shared by every layer of one mount. The zero value is ready.
 type Counters struct {
-	BytesServed     atomic.Int64 // read by programs
-	BytesFetched    atomic.Int64 // encoded, from the store
-	BytesDecodedCPU atomic.Int64
-	BytesDecodedGPU atomic.Int64
-	BytesDownloaded atomic.Int64 // decoded bytes copied from the GPU to the host
-	BytesUploaded   atomic.Int64 // decoded bytes copied from the host to the GPU
-	BytesDelivered  atomic.Int64 // placed in a program's GPU memory
-	BytesWritten    atomic.Int64 // written by programs
-	BytesEncodedCPU atomic.Int64 // counted before encoding
-	BytesEncodedGPU atomic.Int64
-	BytesSpilled    atomic.Int64 // written to the scratch directory
-	ErrorCount      atomic.Int64
+	list[atomic.Int64]
 
 	mu     sync.Mutex
 	errors []string
+}
+
+// Snapshot reads the counters.
+func (c *Counters) Snapshot() (s Snapshot) {
+	from, to := reflect.ValueOf(&c.list).Elem(), reflect.ValueOf(&s).Elem()
+	for i := range to.NumField() {
+		to.Field(i).SetInt(from.Field(i).Addr().Interface().(*atomic.Int64).Load())
+	}
+	return s
 }
 
 // Fail records an error and reports whether it is news. Callers log only news,
