@@ -15,6 +15,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/offload"
+	"github.com/zarrfs/zarrfs/internal/panics"
 )
 
 const (
@@ -135,7 +136,7 @@ func (d *delivery) round(ctx context.Context, byChunk map[int64][]part) error {
 			if err != nil {
 				return err
 			}
-			return contain(func() error { return d.deliver(ctx, chunks, byChunk) })
+			return panics.Run(func() error { return d.deliver(ctx, chunks, byChunk) })
 		})
 		if err != nil {
 			break
@@ -150,7 +151,7 @@ func (d *delivery) deliver(ctx context.Context, chunks []int64, byChunk map[int6
 	a, c := d.array, d.array.engine.cache
 	var placing errgroup.Group
 	defer placing.Wait() //nolint:errcheck // only a panic gets here with it running
-	spawn := func(place func() error) { placing.Go(func() error { return contain(place) }) }
+	spawn := func(place func() error) { placing.Go(func() error { return panics.Run(place) }) }
 	b := &batch{entries: make([]*entry, len(chunks))}
 	for _, chunk := range chunks {
 		if d.decodeOnGPU && (d.unsaved == nil || !d.unsaved.Touches(chunk)) {

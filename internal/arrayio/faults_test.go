@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/panics"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
 )
 
@@ -87,7 +88,7 @@ func TestAPanicInTheStoreFailsOnlyTheRead(t *testing.T) {
 func TestAPanicInAReadKeepsNothing(t *testing.T) {
 	f, e := newFixture(t, square, nil), newEngine(t, Config{})
 	r, whole := f.open(t, e), grid.Box{Origin: []int64{0, 0}, Shape: square.shape}
-	if contain(func() error { return r.ReadBox(t.Context(), nil, whole) }) == nil {
+	if panics.Run(func() error { return r.ReadBox(t.Context(), nil, whole) }) == nil {
 		t.Fatal("filled a buffer that has no room")
 	}
 	if !e.wanted.sem.TryAcquire(e.wanted.size) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/mem"
+	"github.com/zarrfs/zarrfs/internal/panics"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -207,7 +208,7 @@ func (a *Array) placeOf(chunk, need int64) (stamp, chain.Extent, error) {
 	}
 	now := a.clock.Load()
 	var info store.Info
-	err := contain(func() (err error) {
+	err := panics.Run(func() (err error) {
 		info, err = a.Store.Stat(a.engine.ctx, a.key(object))
 		return err
 	})

@@ -5,6 +5,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/mem"
+	"github.com/zarrfs/zarrfs/internal/panics"
 )
 
 // A reader that sends one request at a time waits for its bytes to be gathered from
@@ -65,7 +66,7 @@ func (r *Reader) startGathering(off int64, in band) gathered {
 	e.loads.Go(func() {
 		defer e.cache.Release(into)
 		buf := e.cache.TryAlloc(in.length)
-		if buf != nil && contain(func() error { return r.gather(e.ctx, buf.Bytes, a.pieces(off, in.length), in, nil) }) != nil {
+		if buf != nil && panics.Run(func() error { return r.gather(e.ctx, buf.Bytes, a.pieces(off, in.length), in, nil) }) != nil {
 			e.cache.Free(buf)
 			buf = nil
 		}

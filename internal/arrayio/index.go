@@ -9,6 +9,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/lru"
+	"github.com/zarrfs/zarrfs/internal/panics"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -97,7 +98,7 @@ func (a *Array) index(ctx context.Context, object, need int64) (*shardIndex, err
 		// Others may come to wait for it, so it must outlive ctx.
 		e.loads.Go(func() {
 			defer close(x.done)
-			if x.err = contain(func() error { return a.readIndex(x, object, counts) }); x.err != nil {
+			if x.err = panics.Run(func() error { return a.readIndex(x, object, counts) }); x.err != nil {
 				x.err, x.endedAt = fmt.Errorf("index: %w", x.err), time.Now()
 			}
 		})

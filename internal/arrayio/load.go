@@ -2,11 +2,11 @@ package arrayio
 
 import (
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/mem"
+	"github.com/zarrfs/zarrfs/internal/panics"
 )
 
 // failureMemory is how long a failed load answers for its chunk. After an EIO
@@ -69,7 +69,7 @@ func room(size int64) int64 { return size + size/128 + 64 }
 // run ends each of the loads, which share an object, or hands it to the GPU.
 func (a *Array) run(set []*load) {
 	loads := a.admit(set)
-	err := contain(func() error { a.fetchLoads(loads); return nil })
+	err := panics.Run(func() error { a.fetchLoads(loads); return nil })
 	for _, l := range loads {
 		if err != nil || l.err != nil || l.missing || l.entry.Key.Encoded {
 			a.publish(l, errors.Join(err, l.err))
@@ -164,7 +164,7 @@ func (a *Array) reuse(l *load) bool {
 }
 
 func (a *Array) publishFromCPU(l *load) {
-	if err := contain(func() error { return a.decodeOnCPU(l) }); err != nil && l.excerpt {
+	if err := panics.Run(func() error { return a.decodeOnCPU(l) }); err != nil && l.excerpt {
 		a.retryOnCPU(l)
 	} else {
 		a.publish(l, err)
@@ -222,15 +222,4 @@ func (a *Array) end(l *load) {
 	e.cache.Release(l.entry)
 	e.transit.give(l.transit)
 	e.loads.Done()
-}
-
-// contain turns a panic into an error. Loads run outside any request, where a
-// panic in a parser of stored bytes would end the mount.
-func contain(f func() error) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("internal error: %v", p)
-		}
-	}()
-	return f()
 }

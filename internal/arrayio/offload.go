@@ -4,6 +4,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/offload"
+	"github.com/zarrfs/zarrfs/internal/panics"
 )
 
 // A GPU batch takes tens of milliseconds, and a core decodes one chunk sooner.
@@ -124,7 +125,7 @@ func (a *Array) gpuJob(buf *mem.Buffer, data []byte, shape []int64) (job offload
 		return job, false
 	}
 	var plan chain.Plan
-	_ = contain(func() error { // a panic leaves ok false, and the CPU then reports the chunk
+	_ = panics.Run(func() error { // a panic leaves ok false, and the CPU then reports the chunk
 		if !a.engine.cfg.Strict || a.Meta.Codec.Checksummed(data) {
 			plan, ok = a.Meta.Codec.Plan(data, shape)
 		}

@@ -52,7 +52,7 @@ func (a *Array) Modified(ctx context.Context) (at time.Time, known bool) {
 	if !t.set.IsZero() && t.setOver.Equal(stored) && t.setAt.After(a.Written()) {
 		return t.set, !stored.IsZero()
 	}
-	return later(stored, a.Written()), !stored.IsZero()
+	return Later(stored, a.Written()), !stored.IsZero()
 }
 
 // lastStored needs times.mu.
@@ -112,7 +112,7 @@ func (s *Store) Modified(ctx context.Context, nodes []*catalog.Node) (latest tim
 		if n == nil {
 			continue
 		}
-		if latest = later(latest, n.Modified); n.Array == nil {
+		if latest = Later(latest, n.Modified); n.Array == nil {
 			continue
 		}
 		a := s.arrayOf(n)
@@ -122,7 +122,7 @@ func (s *Store) Modified(ctx context.Context, nodes []*catalog.Node) (latest tim
 		if stored.IsZero() || time.Since(began) > 2*datingTime {
 			return latest, false
 		}
-		latest = later(latest, later(stored, a.Written()))
+		latest = Later(latest, Later(stored, a.Written()))
 	}
 	return latest, !latest.IsZero()
 }
@@ -143,7 +143,8 @@ func (s *Store) LastChange(ctx context.Context, nodes []*catalog.Node) time.Time
 	return at
 }
 
-func later(a, b time.Time) time.Time {
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
 	if b.After(a) {
 		return b
 	}

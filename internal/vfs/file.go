@@ -70,7 +70,7 @@ func (f *file) lastModified(ctx context.Context) (_ time.Time, guessed bool) {
 	if at, known := v.Modified(ctx); known {
 		return at, false
 	}
-	return later(f.openers.guess(ctx), v.Written()), true
+	return arrays.Later(f.openers.guess(ctx), v.Written()), true
 }
 
 func (f *file) setModified(ctx context.Context, at time.Time) {

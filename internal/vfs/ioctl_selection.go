@@ -3,7 +3,6 @@ package vfs
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 
 	"github.com/zarrfs/zarrfs/internal/arrays"
@@ -11,6 +10,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/ioctl"
 	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/panics"
 )
 
 // maxChunksSearched bounds the search for an irregular axis's smallest chunk.
@@ -39,11 +39,7 @@ func (s *boxSelection) ReadAt(ctx context.Context, p []byte, off int64) (int, er
 
 // readBox runs on a goroutine of its own, beyond the request's recovery.
 func (s *boxSelection) readBox(ctx context.Context, p []byte, box grid.Box) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %v", cause)
-		}
-	}()
+	defer panics.Contain(&err)
 	return s.from.ReadBox(ctx, p, box)
 }
 

@@ -60,10 +60,3 @@ func (o *openers) guess(ctx context.Context) time.Time {
 	}
 	return time.Now()
 }
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}

@@ -1,10 +1,10 @@
 package writeback
 
 import (
-	"fmt"
 	"sync"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/panics"
 )
 
 // gate limits how many goroutines encode at once. The limit is given at each
@@ -35,14 +35,6 @@ func (g *gate) leave() {
 // does goes to the heap.
 func roomFor(n int64) int64 { return n + n/64 + 1024 }
 
-// contain turns a codec's panic into an error. Commits run on their own
-// goroutines, where it would end the process and lose everything unsaved.
-func contain(err *error) {
-	if r := recover(); r != nil {
-		*err = fmt.Errorf("a codec failed: %v", r)
-	}
-}
-
 // encode returns a decoded chunk's stored form, which is empty if it needs none.
 // The caller frees it.
 func (a *Array) encode(decoded []byte, f frame) (*blob, error) {
@@ -54,7 +46,7 @@ func (a *Array) encode(decoded []byte, f frame) (*blob, error) {
 		return nil, err
 	}
 	encoded, err := func() (_ []byte, err error) {
-		defer contain(&err)
+		defer panics.Contain(&err)
 		return a.base.Encode(room[:0], decoded, f.stored)
 	}()
 	if err != nil {
@@ -86,7 +78,7 @@ func (a *Array) decode(dst, stored []byte, f frame) (err error) {
 		grid.Repeat(dst, a.meta.Fill)
 		return nil
 	}
-	defer contain(&err)
+	defer panics.Contain(&err)
 	return a.meta.Codec.Decode(dst, stored, f.stored)
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/panics"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -182,7 +183,7 @@ func (r *rewrite) sizeLimit(slots int) int64 {
 
 // split finds a shard's chunks, and leaves them encoded.
 func (r *rewrite) split(slots [][]byte, shard []byte) (err error) {
-	defer contain(&err)
+	defer panics.Contain(&err)
 	sharding := r.meta.Sharding
 	size, indexSize := int64(len(shard)), sharding.IndexSize(r.counts)
 	if size < indexSize {
@@ -253,6 +254,6 @@ func (r *rewrite) announce(d *draft, parts ...[]byte) {
 }
 
 func (r *rewrite) encodeFill() (_ []byte, err error) {
-	defer contain(&err)
+	defer panics.Contain(&err)
 	return r.base.Encode(nil, bytes.Repeat(r.meta.Fill, int(grid.Volume(r.frame.stored))), r.frame.stored)
 }

@@ -1,4 +1,4 @@
-// Package checksum has the sums of numcodecs that the standard library lacks.
+// Package checksum has the sums of numcodecs and HDF5 that the standard library lacks.
 package checksum
 
 import (
@@ -30,7 +30,8 @@ func Fletcher32(data []byte) uint32 {
 	return high<<16 | low
 }
 
-// Lookup3 is Bob Jenkins's hashlittle.
+// Lookup3 is Bob Jenkins's hashlittle. With a seed of zero it is HDF5's checksum, and
+// its hash of names.
 func Lookup3(data []byte, seed uint32) uint32 {
 	a := 0xdeadbeef + uint32(len(data)) + seed
 	b, c := a, a

@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"github.com/zarrfs/zarrfs/internal/chain/checksum"
 )
 
 const (
@@ -82,7 +84,7 @@ func (w *Writer) nameIndex(entries []entry) Address {
 	const hugeID, attributeNames = 0x10, 8
 	order, hashes := make([]int, len(entries)), make([]uint32, len(entries))
 	for i, e := range entries {
-		order[i], hashes[i] = i, lookup3([]byte(e.name))
+		order[i], hashes[i] = i, checksum.Lookup3([]byte(e.name), 0)
 	}
 	slices.SortFunc(order, func(i, j int) int {
 		return cmp.Or(cmp.Compare(hashes[i], hashes[j]), strings.Compare(entries[i].name, entries[j].name))

@@ -6,7 +6,11 @@
 // that refers to it, and the root group last.
 package hdf5
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/zarrfs/zarrfs/internal/chain/checksum"
+)
 
 // MaxRank is the most dimensions of a dataset.
 const MaxRank = 32
@@ -42,7 +46,7 @@ func (e encoder) u64(n int64) encoder   { return binary.LittleEndian.AppendUint6
 func (e encoder) at(a Address) encoder  { return e.u64(int64(a)) }
 func (e encoder) text(s string) encoder { return append(e, s...) }
 func (e encoder) zeros(n int) encoder   { return append(e, make([]byte, n)...) }
-func (e encoder) summed() encoder       { return binary.LittleEndian.AppendUint32(e, lookup3(e)) }
+func (e encoder) summed() encoder       { return binary.LittleEndian.AppendUint32(e, checksum.Lookup3(e, 0)) }
 
 func (e encoder) message(kind byte, body []byte) encoder {
 	return e.u8(kind).u16(len(body)).u8(0).u8(body...)
