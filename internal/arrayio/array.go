@@ -28,7 +28,7 @@ type Array struct {
 
 	*history
 	engine *Engine
-	slabs  slabs
+	slabs  grid.Slabs
 	remote bool
 	queue  *queue
 
@@ -61,7 +61,7 @@ func (e *Engine) open(s store.Store, path string, meta *metadata.Array) *Array {
 	a := &Array{
 		Store: s, Path: path, Meta: meta,
 		history: &history{id: e.arrays.Add(1)}, engine: e, remote: s.Traits().Remote, queue: e.local,
-		slabs: newSlabs(meta.Chunks, meta.Type.Size),
+		slabs: grid.NewSlabs(meta.Chunks, meta.Type.Size),
 	}
 	if a.remote {
 		a.queue = e.remote
@@ -74,7 +74,7 @@ func (e *Engine) open(s store.Store, path string, meta *metadata.Array) *Array {
 // as after an append, chunks keep their numbers and so stay cached.
 func (a *Array) Reshaped(meta *metadata.Array) *Array {
 	next := a.engine.open(a.Store, a.Path, meta)
-	if len(meta.Shape) > 0 && slices.Equal(meta.Shape[1:], a.Meta.Shape[1:]) && next.slabs.axis == a.slabs.axis {
+	if len(meta.Shape) > 0 && slices.Equal(meta.Shape[1:], a.Meta.Shape[1:]) && next.slabs.Axis == a.slabs.Axis {
 		next.history = a.history
 	}
 	return next

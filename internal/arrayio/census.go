@@ -57,7 +57,7 @@ func (c *census) report(s *stream, seen sighting, cacheBytes int64) share {
 	// nothing it stays well short of its quarter: a cyclic scan that overflows an
 	// LRU at all misses every time.
 	mine.window = (cacheBytes/8 + left*3/4) / int64(len(sizes))
-	if s.array.slabs.bytes > mine.slab {
+	if s.array.slabs.Bytes > mine.slab {
 		mine.slab, mine.window = mine.slab/rivals, mine.window/rivals
 	}
 	return mine
@@ -90,7 +90,7 @@ func (c *census) count(s *stream, mine sighting) (sizes []int64, rivals int64) {
 		}
 	}
 	for id := range slabs {
-		sizes = append(sizes, id.array.slabs.bytes)
+		sizes = append(sizes, id.array.slabs.Bytes)
 	}
 	for _, sequential := range handles {
 		if !sequential {

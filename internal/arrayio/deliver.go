@@ -128,7 +128,7 @@ func (d *delivery) round(ctx context.Context, byChunk map[int64][]part) error {
 	tasks, ctx := errgroup.WithContext(ctx)
 	// Each task is a few chunks, which a remote shard can serve in one request.
 	inFlight := d.array.engine.delivering
-	weight := max(d.array.slabs.chunkBytes, deliveryBytes/maxPlacing)
+	weight := max(d.array.slabs.ChunkBytes, deliveryBytes/maxPlacing)
 	for chunks := range slices.Chunk(slices.Sorted(maps.Keys(byChunk)), int(max(1, inFlight.size/32/weight))) {
 		held, err := inFlight.take(ctx, weight*int64(len(chunks)))
 		tasks.Go(func() error {

@@ -26,7 +26,7 @@ func (a *Array) EncodeWidth() int {
 	if !a.encodesOnGPU() {
 		return e.cores
 	}
-	return max(e.cores, int(min(512, min(gpuEncodeBytes, e.transit.size)/a.slabs.chunkBytes)))
+	return max(e.cores, int(min(512, min(gpuEncodeBytes, e.transit.size)/a.slabs.ChunkBytes)))
 }
 
 // Encode appends the stored form of a decoded chunk to dst, using the CPU or

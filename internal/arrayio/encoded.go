@@ -3,6 +3,7 @@ package arrayio
 import (
 	"sync"
 
+	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
@@ -27,8 +28,8 @@ func (a *Array) roomFor(l *load) int64 {
 		return most
 	}
 	if from, at, err := a.placeOf(l.chunk, l.need); err == nil && from.version != store.Any && at.Length > 0 && at.Length < most {
-		step := ceilDiv(most, encodedSizes)
-		return ceilDiv(at.Length, step) * step
+		step := grid.CeilDiv(most, encodedSizes)
+		return grid.CeilDiv(at.Length, step) * step
 	}
 	return most
 }

@@ -223,7 +223,7 @@ func (a *Array) placeOf(chunk, need int64) (stamp, chain.Extent, error) {
 func groups[T any](a *Array, items []T, chunkOf func(T) int64) [][]T {
 	most := 1
 	if a.remote && a.Meta.Sharding != nil {
-		most = int(max(1, min(maxMerged, a.engine.transit.size/4)/a.slabs.chunkBytes))
+		most = int(max(1, min(maxMerged, a.engine.transit.size/4)/a.slabs.ChunkBytes))
 	}
 	var sets [][]T
 	open := map[int64]int{} // from an object to its latest set

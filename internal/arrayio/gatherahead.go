@@ -35,7 +35,7 @@ func (s *stream) gatherAhead(off int64, in band) (mine gathered) {
 		mine, s.next = s.next, gathered{}
 	}
 	s.dropGathered()
-	suits := in.length >= minGathered && a.slabs.run < minLentRun && s.inOrder >= serialAfter
+	suits := in.length >= minGathered && a.slabs.Run < minLentRun && s.inOrder >= serialAfter
 	affordable := 2*s.share.streams < a.engine.cores && 4*in.length <= s.share.window
 	if from := off + in.length; suits && affordable && from+in.length <= in.end {
 		s.next = s.reader.startGathering(from, in)

@@ -8,25 +8,25 @@ var largeSlab int64 = 256 << 20
 // many chunks (the benchmark's dd and cold element). That must cost no decoding, so
 // each half of a chunk has to be whole blocks.
 func (a *Array) halvable() bool {
-	if a.remote || a.slabs.bytes <= largeSlab || a.slabs.height%2 != 0 {
+	if a.remote || a.slabs.Bytes <= largeSlab || a.slabs.Height%2 != 0 {
 		return false
 	}
-	block := a.Meta.Codec.UsualBlock(a.slabs.chunkBytes)
-	return block > 0 && a.slabs.chunkBytes%(2*block) == 0
+	block := a.Meta.Codec.UsualBlock(a.slabs.ChunkBytes)
+	return block > 0 && a.slabs.ChunkBytes%(2*block) == 0
 }
 
 // tallest returns the height of bands that the cache does not limit.
 func (a *Array) tallest() int64 {
 	if a.halved.Load() {
-		return a.slabs.height / 2
+		return a.slabs.Height / 2
 	}
-	return a.slabs.height
+	return a.slabs.Height
 }
 
 // checkHalf ends the halving once a chunk proves to be stored in other blocks than
 // its codec's settings suggest.
 func (a *Array) checkHalf(l *load) {
-	if key := l.entry.Key; key.Hi-key.Lo == a.slabs.height/2 && l.size > l.keep {
+	if key := l.entry.Key; key.Hi-key.Lo == a.slabs.Height/2 && l.size > l.keep {
 		a.halved.Store(false)
 	}
 }

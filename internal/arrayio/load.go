@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/panics"
 )
@@ -116,7 +117,7 @@ func (a *Array) admit(set []*load) []*load {
 		l.shape, l.size = a.geometry(l.chunk)
 		l.excerpt, l.first, l.keep, l.transit = false, 0, l.size, l.size
 		if l.entry.Key.Hi > 0 {
-			l.skip, l.keep = a.slabs.bandOf(l.entry.Key, l.shape)
+			l.skip, l.keep = a.slabs.BandIn(grid.Rows{Lo: l.entry.Key.Lo, Hi: l.entry.Key.Hi}, l.shape)
 			l.transit *= 2 // the chunk takes room beside the band
 		}
 		wanted, total = append(wanted, l), total+l.transit

@@ -1,6 +1,7 @@
 package arrayio
 
 import (
+	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/mem"
 )
 
@@ -48,17 +49,17 @@ type window struct {
 }
 
 // step returns the number of a band's first step.
-func (s *stream) step(at place) int64 {
-	return (at.slab*s.passes() + at.row/s.height) * s.array.slabs.chunks
+func (s *stream) step(at grid.Place) int64 {
+	return (at.Slab*s.passes() + at.Row/s.height) * s.array.slabs.Chunks
 }
 
 func (s *stream) readAhead() {
 	a, e, slabs := s.array, s.array.engine, s.array.slabs
-	at := slabs.at(s.pos - 1)
+	at := slabs.At(s.pos - 1)
 	// Once a band's first row is behind, so are all of its steps.
-	needed := s.step(at) + slabs.chunks
-	if at.row%s.height == 0 {
-		needed = s.step(at) + slabs.chunkAt(s.pos-1)%slabs.chunks + 1
+	needed := s.step(at) + slabs.Chunks
+	if at.Row%s.height == 0 {
+		needed = s.step(at) + slabs.ChunkAt(s.pos-1)%slabs.Chunks + 1
 	}
 	s.needed = max(s.needed, needed)
 
@@ -69,7 +70,7 @@ func (s *stream) readAhead() {
 	from, to := max(s.queued, s.needed), min(s.needed+steps, a.Meta.Chunks.Len()*s.passes())
 	refill := steps / 4
 	if !a.remote && !s.offloads() {
-		refill = min(refill, cpuRefill/slabs.chunkBytes)
+		refill = min(refill, cpuRefill/slabs.ChunkBytes)
 	}
 	if due := to-from >= max(1, refill) || to > from && to < s.needed+steps; due && !a.queue.crowded() {
 		s.queued = s.queue(from, to)
@@ -78,9 +79,9 @@ func (s *stream) readAhead() {
 
 func (s *stream) windowSteps() int64 {
 	a, e := s.array, s.array.engine
-	stepBytes := a.slabs.entryBytes(a.slabs.bandAt(0, s.height))
+	stepBytes := a.slabs.BandBytes(a.slabs.BandAt(0, s.height))
 	streams := int64(max(1, s.share.streams))
-	enough := max(minWindow, 2*ceilDiv(int64(e.cores), streams)*stepBytes, min(a.slabs.bytes, e.cfg.CacheBytes))
+	enough := max(minWindow, 2*grid.CeilDiv(int64(e.cores), streams)*stepBytes, min(a.slabs.Bytes, e.cfg.CacheBytes))
 	read := min(s.consumed-s.threshold(), 1<<30)
 	earned := read * read / breakEven
 	switch {
@@ -97,14 +98,14 @@ func (s *stream) windowSteps() int64 {
 	switch {
 	case s.consumed <= sequentialAfter:
 	case a.remote:
-		earned = max(earned, a.slabs.touchedBy(s.consumed))
+		earned = max(earned, a.slabs.TouchedBy(s.consumed))
 	case s.opensSlab():
-		earned = max(earned, a.slabs.touchedBy(scanGrowth*min(s.consumed, 1<<30)))
+		earned = max(earned, a.slabs.TouchedBy(scanGrowth*min(s.consumed, 1<<30)))
 	}
-	steps := min(ceilDiv(earned, stepBytes), min(enough, s.share.window)/stepBytes, maxSteps)
+	steps := min(grid.CeilDiv(earned, stepBytes), min(enough, s.share.window)/stepBytes, maxSteps)
 	if s.passes() > 1 {
 		// Two bands of one chunk in flight would both decode it.
-		steps = min(steps, a.slabs.chunks)
+		steps = min(steps, a.slabs.Chunks)
 	}
 	return steps
 }
@@ -116,19 +117,19 @@ func (s *stream) queue(from, to int64) int64 {
 	var loads []*load
 	var keys []mem.Key
 	for ; from < to; from++ {
-		slab, row := from/slabs.chunks/s.passes(), from/slabs.chunks%s.passes()*s.height
-		first, height := slabs.extent(slab)
+		slab, row := from/slabs.Chunks/s.passes(), from/slabs.Chunks%s.passes()*s.height
+		first, height := slabs.Extent(slab)
 		if row >= height {
 			continue
 		}
-		if first += row * slabs.rowBytes; first >= limit {
+		if first += row * slabs.RowBytes; first >= limit {
 			break
 		}
 		l := &load{abandoned: &s.closed, route: s.routeFor(first - s.pos)}
-		l.chunk = slab*slabs.chunks + from%slabs.chunks
+		l.chunk = slab*slabs.Chunks + from%slabs.Chunks
 		l.need = s.reader.needed(l.chunk)
-		band := slabs.bandAt(row, s.height)
-		if band.hi > 0 {
+		band := slabs.BandAt(row, s.height)
+		if band.Hi > 0 {
 			l.spill = s.spillOf(slab)
 		}
 		loads, keys = append(loads, l), append(keys, a.keyOf(l.chunk, band))
@@ -152,8 +153,8 @@ func (s *stream) queue(from, to int64) int64 {
 func (s *stream) completeFirstSlab(length int64) {
 	const page = 4096
 	slabs := s.array.slabs
-	cheap := slabs.chunks <= int64(s.array.engine.cores) && slabs.bytes <= min(farWindow, s.share.slab)
-	if cheap && length >= max(page, slabs.rowBytes/4) {
-		s.queue(1, slabs.chunks)
+	cheap := slabs.Chunks <= int64(s.array.engine.cores) && slabs.Bytes <= min(farWindow, s.share.slab)
+	if cheap && length >= max(page, slabs.RowBytes/4) {
+		s.queue(1, slabs.Chunks)
 	}
 }

@@ -133,7 +133,7 @@ func (r *Reader) gather(ctx context.Context, p []byte, pieces iter.Seq[grid.Piec
 	defer batches.Put(b)
 	b.keep(0)
 	// A batch holds its chunks until the last has been copied.
-	most := int(min(maxBatch, max(1, a.engine.cfg.CacheBytes/8/a.slabs.entryBytes(in.rows))))
+	most := int(min(maxBatch, max(1, a.engine.cfg.CacheBytes/8/a.slabs.BandBytes(in.rows))))
 	use := func(piece grid.Piece, e *entry) {
 		r.used(e.Value.stamp)
 		a.handOver(p, piece, e, loan)
@@ -148,8 +148,8 @@ func (r *Reader) gather(ctx context.Context, p []byte, pieces iter.Seq[grid.Piec
 	return a.visit(ctx, b, in, use)
 }
 
-func (a *Array) keyOf(chunk int64, of rows) mem.Key {
-	return mem.Key{Array: a.id, Chunk: chunk, Lo: of.lo, Hi: of.hi}
+func (a *Array) keyOf(chunk int64, of grid.Rows) mem.Key {
+	return mem.Key{Array: a.id, Chunk: chunk, Lo: of.Lo, Hi: of.Hi}
 }
 
 // visit empties the batch, calling use with each piece and its loaded entry. A
@@ -215,7 +215,7 @@ func (a *Array) demand(ctx context.Context, b *batch, in band) (int64, error) {
 	if unclaimed == 0 {
 		return 0, nil
 	}
-	held, err := e.wanted.take(ctx, unclaimed*a.slabs.entryBytes(in.rows))
+	held, err := e.wanted.take(ctx, unclaimed*a.slabs.BandBytes(in.rows))
 	if err != nil {
 		return 0, err
 	}

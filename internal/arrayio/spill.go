@@ -43,15 +43,15 @@ func (s *spills) acquire(a *Array, slab int64, create bool) *spill {
 	sp := s.bySlab[slab]
 	if sp == nil {
 		cfg := a.engine.cfg
-		if !create || cfg.Scratch == "" || a.slabs.chunks > maxSpillChunks {
+		if !create || cfg.Scratch == "" || a.slabs.Chunks > maxSpillChunks {
 			return nil
 		}
-		file, err := scratch.NewCache(cfg.Scratch, a.slabs.bytes)
+		file, err := scratch.NewCache(cfg.Scratch, a.slabs.Bytes)
 		if err != nil {
 			cfg.Log.Debug("cannot spill a slab", "array", a.Path, "error", err)
 			return nil
 		}
-		sp = &spill{array: a, slab: slab, file: file, slots: make([]spillSlot, a.slabs.chunks)}
+		sp = &spill{array: a, slab: slab, file: file, slots: make([]spillSlot, a.slabs.Chunks)}
 		if s.bySlab == nil {
 			s.bySlab = map[int64]*spill{}
 		}
@@ -76,8 +76,8 @@ func (s *spills) release(sp *spill) {
 }
 
 func (s *spill) slot(chunk int64) (slot *spillSlot, off int64) {
-	i := chunk % s.array.slabs.chunks
-	return &s.slots[i], i * s.array.slabs.chunkBytes
+	i := chunk % s.array.slabs.Chunks
+	return &s.slots[i], i * s.array.slabs.ChunkBytes
 }
 
 func (s *spill) write(chunk int64, from stamp, decoded []byte) {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+
+	"github.com/zarrfs/zarrfs/internal/grid"
 )
 
 const (
@@ -59,7 +61,7 @@ type stream struct {
 
 // band says how one read is cached.
 type band struct {
-	rows   rows
+	rows   grid.Rows
 	spill  *spill
 	route  route
 	end    int64 // in the file
@@ -103,7 +105,7 @@ func (r *Reader) streamAt(off, length int64) *stream {
 	} else {
 		s = &stream{array: r.array, reader: r, start: off, pos: off, slab: -1}
 		s.share.slab = r.array.engine.cfg.CacheBytes / 2
-		s.share.demand = 2 * r.array.slabs.bytes
+		s.share.demand = 2 * r.array.slabs.Bytes
 		if len(r.streams) == maxStreams {
 			r.streams[0].close()
 			r.streams = slices.Delete(r.streams, 0, 1)
@@ -140,11 +142,11 @@ func (s *stream) sequential() bool { return s.consumed > s.threshold() }
 
 func (s *stream) advance(off, length int64) band {
 	a := s.array
-	at := a.slabs.at(off)
+	at := a.slabs.At(off)
 	s.lastRead.Store(int64(uptime()))
 	forward := off+length > s.pos
 	if forward {
-		s.prepare(at.slab, s.consumed+length)
+		s.prepare(at.Slab, s.consumed+length)
 	} else if off+length == s.last {
 		// A scan from back to front needs bands as much, but gets no read-ahead.
 		if s.back += length; s.back >= bandsAfter && s.height >= a.tallest() {
@@ -154,15 +156,15 @@ func (s *stream) advance(off, length int64) band {
 	if s.last = off; off != s.pos {
 		s.disordered, s.inOrder = true, 0
 	}
-	b := band{length: length, route: s.routeFor(0), rows: a.slabs.bandAt(at.row, s.height)}
-	first, height := a.slabs.extent(at.slab)
-	b.end = first + b.rows.end(height)*a.slabs.rowBytes
+	b := band{length: length, route: s.routeFor(0), rows: a.slabs.BandAt(at.Row, s.height)}
+	first, height := a.slabs.Extent(at.Slab)
+	b.end = first + b.rows.End(height)*a.slabs.RowBytes
 	// A scan that leaves one slab before it asks for the next can reuse its memory.
-	if b.rows.hi > 0 || s.sequential() && a.slabs.bytes >= minScan {
+	if b.rows.Hi > 0 || s.sequential() && a.slabs.Bytes >= minScan {
 		b.length = min(length, b.end-off)
 	}
-	if b.rows.hi > 0 {
-		b.spill = s.spillOf(at.slab)
+	if b.rows.Hi > 0 {
+		b.spill = s.spillOf(at.Slab)
 	}
 	s.inOrder += b.length
 	// Reading the same bytes again and again is not progress.
@@ -184,7 +186,7 @@ func (s *stream) prepare(slab, consumed int64) {
 	s.slab = slab
 	s.updateShare(consumed)
 	height := a.tallest()
-	if consumed >= bandsAfter || a.slabs.touchedBy(consumed) > e.cfg.CacheBytes/2 {
+	if consumed >= bandsAfter || a.slabs.TouchedBy(consumed) > e.cfg.CacheBytes/2 {
 		height = s.affordableHeight()
 	}
 	// Changing the height discards the band in the cache, so within a slab only
@@ -196,13 +198,13 @@ func (s *stream) prepare(slab, consumed int64) {
 			delete(s.spills, slab) // there may be room for it now
 		}
 	}
-	if s.height < a.tallest() && s.share.slab < a.slabs.bytes && s.sequential() {
+	if s.height < a.tallest() && s.share.slab < a.slabs.Bytes && s.sequential() {
 		a.advised.Do(s.advise)
 	}
 }
 
 func (s *stream) affordableHeight() int64 {
-	return min(s.array.tallest(), s.array.slabs.heightFor(s.share.slab))
+	return min(s.array.tallest(), s.array.slabs.HeightFor(s.share.slab))
 }
 
 func (s *stream) setHeight(height int64) {
@@ -234,15 +236,15 @@ func (s *stream) updateShare(consumed int64) {
 // opensLargeSlab is a sign of a scan that cannot wait for proof: by then its first
 // rows would have filled the cache with whole chunks.
 func (s *stream) opensLargeSlab() bool {
-	return s.array.slabs.bytes > s.array.engine.cfg.CacheBytes/maxStreams && s.opensSlab()
+	return s.array.slabs.Bytes > s.array.engine.cfg.CacheBytes/maxStreams && s.opensSlab()
 }
 
 func (s *stream) opensSlab() bool {
-	first, _ := s.array.slabs.extent(s.array.slabs.at(s.start).slab)
+	first, _ := s.array.slabs.Extent(s.array.slabs.At(s.start).Slab)
 	return s.start == first
 }
 
-func (s *stream) passes() int64 { return ceilDiv(s.array.slabs.height, s.height) }
+func (s *stream) passes() int64 { return grid.CeilDiv(s.array.slabs.Height, s.height) }
 
 func (s *stream) advise() {
 	a, how := s.array, "decoding each chunk once for each band"
@@ -251,7 +253,7 @@ func (s *stream) advise() {
 	}
 	a.engine.cfg.Log.Warn("the chunks that sequential reads need at once exceed half the cache: "+how,
 		"array", a.Path, "bands", s.passes(),
-		"avoid_with", fmt.Sprintf("--cache %dM", ceilDiv(s.share.demand, 1<<20)))
+		"avoid_with", fmt.Sprintf("--cache %dM", grid.CeilDiv(s.share.demand, 1<<20)))
 }
 
 // spillOf returns the spill of a slab that this stream is reading or about to,
@@ -264,7 +266,7 @@ func (s *stream) spillOf(slab int64) *spill {
 	if slab < s.slab {
 		return nil
 	}
-	first, _ := a.slabs.extent(slab)
+	first, _ := a.slabs.Extent(slab)
 	worthOne := (s.sequential() || s.start == first) && s.passes() > a.affordablePasses()
 	sp := a.spills.acquire(a, slab, worthOne)
 	if sp != nil || worthOne {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
 )
 
@@ -176,7 +177,7 @@ func TestSpillsShareHalfOfTheFreeSpace(t *testing.T) {
 	var fs unix.Statfs_t
 	storetest.Must(t, unix.Statfs(dir, &fs))
 	a := &Array{engine: newEngine(t, Config{Scratch: dir})}
-	a.slabs.bytes = int64(fs.Bavail) * fs.Bsize * 3 / 8
+	a.slabs.Bytes = int64(fs.Bavail) * fs.Bsize * 3 / 8
 	first, second := a.spills.acquire(a, 0, true), a.spills.acquire(a, 1, true)
 	a.spills.release(first)
 	third := a.spills.acquire(a, 1, true)
@@ -188,7 +189,7 @@ func TestSpillsShareHalfOfTheFreeSpace(t *testing.T) {
 func TestASilentStreamLosesItsShare(t *testing.T) {
 	const cacheBytes = 64
 	var c census
-	a := &Array{slabs: slabs{bytes: 2 * cacheBytes}}
+	a := &Array{slabs: grid.Slabs{Bytes: 2 * cacheBytes}}
 	first, second := &stream{array: a, reader: new(Reader)}, &stream{array: a, reader: new(Reader)}
 	c.report(first, sighting{slab: slabID{a, 0}}, cacheBytes)
 	shared := c.report(second, sighting{slab: slabID{a, 1}}, cacheBytes)

@@ -84,23 +84,23 @@ func (s *stream) recycle(behind int64) {
 		return
 	}
 	s.recycled = max(s.recycled, s.start)
-	if !s.alone || a.remote || a.Meta.Size() <= a.engine.cfg.CacheBytes || slabs.chunks > maxSteps {
+	if !s.alone || a.remote || a.Meta.Size() <= a.engine.cfg.CacheBytes || slabs.Chunks > maxSteps {
 		s.recycled = max(s.recycled, behind)
 		return
 	}
 	for s.recycled < behind {
-		at := slabs.at(s.recycled)
-		first, height := slabs.extent(at.slab)
-		band := slabs.bandAt(at.row, s.height)
-		end := first + band.end(height)*slabs.rowBytes
+		at := slabs.At(s.recycled)
+		first, height := slabs.Extent(at.Slab)
+		band := slabs.BandAt(at.Row, s.height)
+		end := first + band.End(height)*slabs.RowBytes
 		if end > behind {
 			return
 		}
 		// Another reader's part may end in the band where this one began.
-		if first+band.lo*slabs.rowBytes >= s.start {
-			keys := make([]mem.Key, slabs.chunks)
+		if first+band.Lo*slabs.RowBytes >= s.start {
+			keys := make([]mem.Key, slabs.Chunks)
 			for i := range keys {
-				keys[i] = a.keyOf(at.slab*slabs.chunks+int64(i), band)
+				keys[i] = a.keyOf(at.Slab*slabs.Chunks+int64(i), band)
 			}
 			a.engine.cache.Forget(keys)
 		}

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/zarrfs/zarrfs/internal/grid"
 )
 
 const (
@@ -167,7 +169,10 @@ func (a *Array) retryRefused() error {
 
 // advisedBudget holds a slab, and half as much again for the commits' share and
 // the next slab's start.
-func (l *layout) advisedBudget() int64 { return l.slabSize() / 2 * 3 }
+func (l *layout) advisedBudget() int64 {
+	slabs := grid.NewSlabs(l.meta.Objects, l.item)
+	return slabs.Height * slabs.RowBytes / 2 * 3
+}
 
 // noteSpill says, once, how to avoid spilling.
 func (a *Array) noteSpill() {

@@ -98,16 +98,6 @@ func (l *layout) chunksIn(object int64) int {
 	return int(n)
 }
 
-// slabSize returns the bytes of the objects that a sequential write has open at once.
-func (l *layout) slabSize() int64 {
-	for i, size := range l.meta.Objects.Largest() {
-		if size = min(size, l.meta.Shape[i]); size > 1 {
-			return size * l.strides[i]
-		}
-	}
-	return l.item
-}
-
 // isFill reports whether a decoded chunk need not be stored.
 func (l *layout) isFill(chunk []byte) bool {
 	return !l.meta.FillIsNull && bytes.HasPrefix(chunk, l.meta.Fill) && bytes.HasPrefix(chunk, chunk[l.item:])
