@@ -47,8 +47,9 @@ type entry struct {
 	node   *Node             // nil if there is none
 	digest [sha256.Size]byte // of the node's documents
 
-	index index
-	named bool // a group's arrays name their dimensions
+	index   index
+	listing listing
+	named   bool // a group's arrays name their dimensions
 }
 
 func (e *entry) answer(path string) (*Node, error) {

@@ -121,8 +121,8 @@ func (c *Catalog) Observe(observer func(path string, n *Node, asOf time.Time)) {
 // siblings. The answer may be a moment old. The root of an empty store is a
 // plain directory.
 func (c *Catalog) Lookup(ctx context.Context, path string) (*Node, error) {
-	if e := c.listed(path); e != nil {
-		return e.answer(path)
+	if n := c.listed(path); n != nil {
+		return n, nil
 	}
 	return c.lookup(ctx, path, 0)
 }

@@ -27,6 +27,9 @@ func (c *Catalog) Children(ctx context.Context, path string) ([]*Node, error) {
 	if errors.Is(err, store.ErrNoListing) {
 		entries, err = c.recall(ctx, append(ancestors(path), path), path)
 	}
+	if errors.Is(err, store.ErrNoListing) {
+		c.noteListing(path, nil, asOf)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -45,8 +48,9 @@ func (c *Catalog) Children(ctx context.Context, path string) ([]*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.noteListing(path, paths, asOf)
-	return slices.DeleteFunc(nodes, func(n *Node) bool { return n == nil }), nil
+	nodes = slices.DeleteFunc(nodes, func(n *Node) bool { return n == nil })
+	c.noteListing(path, nodes, asOf)
+	return nodes, nil
 }
 
 // IsPermanent reports whether an error is the fault of one path, which must not

@@ -2,26 +2,43 @@ package catalog
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/metadata"
 )
 
-// After a listing, "ls -l" looks up every file in it, one at a time. On a remote
-// store that would be two round trips a file: one to learn that temp.npy is no
-// directory, and one for temp. The listing has answered both, so Lookup trusts it
-// for about as long as such a command takes. Other names still go to the store,
-// so a new array is found at once.
+// After a listing, "ls -l" looks up every file in it, one at a time. That asks two
+// things about temp.npy: whether a group has that name, which is most of the cost even
+// on a local disk, and what temp is. The listing has answered both, so it is trusted
+// for about as long as such a command takes. Other names still go to the store, so a
+// new array is found at once.
 
-// timePerChild is a generous guess at what looking up one array's files takes.
-const timePerChild = 3 * time.Millisecond
+// These are generous guesses.
+const (
+	// What looking up one array's files takes.
+	remoteTimePerChild, localTimePerChild = 3 * time.Millisecond, 2 * time.Millisecond
+	// maxAbsence is the longest that a listing hides a group that another program makes.
+	maxAbsence = time.Minute
+)
 
-// noteListing remembers the sorted paths of a group's directories, as of some time.
-func (c *Catalog) noteListing(group string, paths []string, asOf time.Time) {
-	if c.remote {
-		c.cache.put(key{listingKey, group}, entry{asOf: asOf, index: index{paths: paths}, weight: weigh(paths)})
+// listing is what Children found in a group.
+type listing struct {
+	paths []string // sorted
+	ended time.Time
+}
+
+func (l listing) has(path string) bool {
+	_, found := slices.BinarySearch(l.paths, path)
+	return found
+}
+
+// noteListing remembers a group's children, which it began to look for at asOf.
+func (c *Catalog) noteListing(group string, children []*Node, asOf time.Time) {
+	l := listing{ended: c.now()}
+	for _, n := range children {
+		l.paths = append(l.paths, n.Path)
 	}
+	c.cache.put(key{listingKey, group}, entry{asOf: asOf, listing: l, weight: weigh(l.paths)})
 }
 
 func weigh(paths []string) (weight int64) {
@@ -31,26 +48,34 @@ func weigh(paths []string) (weight int64) {
 	return weight
 }
 
-// listed returns the answer for path that a recent listing supports, or nil.
-func (c *Catalog) listed(path string) *entry {
-	l := c.cache.get(key{listingKey, metadata.Parent(path)})
-	if l == nil || c.now().Sub(l.asOf) > remoteLifetime+time.Duration(len(l.index.paths))*timePerChild {
+// listed returns the node of a remote store that a recent listing supports, or nil.
+func (c *Catalog) listed(path string) *Node {
+	if !c.remote {
 		return nil
 	}
-	has := func(path string) bool {
-		_, found := slices.BinarySearch(l.index.paths, path)
-		return found
+	l, e := c.cache.get(key{listingKey, metadata.Parent(path)}), c.cache.get(key{nodeKey, path})
+	if l == nil || e == nil || !l.listing.has(path) || l.asOf.Sub(e.asOf) >= remoteLifetime ||
+		c.now().Sub(l.asOf) > remoteLifetime+time.Duration(len(l.listing.paths))*remoteTimePerChild {
+		return nil
+	}
+	return e.node
+}
+
+// RulesOutGroup reports whether a recent listing found no group or plain directory at
+// a path, and none has been seen there since. It does no I/O.
+func (c *Catalog) RulesOutGroup(path string) bool {
+	l, lifetime := c.cache.get(key{listingKey, metadata.Parent(path)}), maxAbsence
+	if l == nil {
+		return false
+	}
+	if !c.remote {
+		lifetime = min(lifetime, time.Duration(len(l.listing.paths))*localTimePerChild)
+	}
+	if c.now().Sub(l.listing.ended) >= lifetime {
+		return false
 	}
 	if e := c.cache.get(key{nodeKey, path}); e != nil && e.node != nil {
-		if has(path) && l.asOf.Sub(e.asOf) < remoteLifetime {
-			return e
-		}
-		return nil
+		return e.node.IsArray
 	}
-	for stem := path; !has(path) && strings.Contains(baseName(stem), "."); {
-		if stem = stem[:strings.LastIndexByte(stem, '.')]; has(stem) {
-			return &entry{}
-		}
-	}
-	return nil
+	return !l.listing.has(path)
 }

@@ -124,7 +124,6 @@ func (d *Dir) list(ctx context.Context) (map[string]Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.fs.rememberDirectories(d.path, children)
 	entries := d.fs.listedViews(nil, group, true)
 	for _, child := range children {
 		d.fs.logUnreadable(child)

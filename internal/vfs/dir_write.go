@@ -93,7 +93,6 @@ func (d *Dir) Mkdir(ctx context.Context, name string, mode uint32) (child *Dir, 
 		if err := d.checkVacant(ctx, path); err != nil {
 			return err
 		}
-		defer d.fs.listings.Remove(d.path)
 		group, err := d.fs.catalog.CreateGroup(ctx, path, d.fs.cfg.Template.Format)
 		if err != nil {
 			return err

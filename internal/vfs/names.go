@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"time"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/metadata"
@@ -56,40 +55,8 @@ type namer struct {
 	kinds []view.Kind
 	group *catalog.Node
 	child func(name string) (*catalog.Node, error) // nil if there is none
-	// recent spares the search for a directory that has a view's name.
-	recent recentListing
-}
-
-// How long after a listing a directory that another program gives a view's name
-// may take to displace that view: about as long as "ls -l" could take.
-const (
-	remoteListingLifetime = time.Minute
-	localLifetimePerChild = 2 * time.Millisecond
-)
-
-// recentListing is the directories that a listing found. A failed search for one
-// is most of what a lookup costs, and a long listing would make thousands.
-type recentListing struct {
-	until       time.Time
-	directories map[string]bool
-}
-
-func (l recentListing) lacks(name string) bool {
-	return time.Now().Before(l.until) && !l.directories[name]
-}
-
-func (f *FS) rememberDirectories(path string, children []*catalog.Node) {
-	lifetime := remoteListingLifetime
-	if !f.catalog.Store().Traits().Remote {
-		lifetime = min(lifetime, time.Duration(len(children))*localLifetimePerChild)
-	}
-	listing := recentListing{time.Now().Add(lifetime), map[string]bool{}}
-	for _, child := range children {
-		if !child.IsArray {
-			listing.directories[child.Name()] = true
-		}
-	}
-	f.listings.Add(path, listing)
+	// notDir spares the search for a directory that has a view's name.
+	notDir func(name string) bool // may be nil
 }
 
 // namer returns a namer that asks the catalog about each name.
@@ -97,8 +64,8 @@ func (f *FS) namer(ctx context.Context, group *catalog.Node, lookup func(context
 	if group.IsArray {
 		return f.namerOf(group, []*catalog.Node{group})
 	}
-	recent, _ := f.listings.Get(group.Path)
-	return namer{kinds: f.kinds, group: group, recent: recent, child: func(name string) (*catalog.Node, error) {
+	notDir := func(name string) bool { return f.catalog.RulesOutGroup(store.Join(group.Path, name)) }
+	return namer{kinds: f.kinds, group: group, notDir: notDir, child: func(name string) (*catalog.Node, error) {
 		if name == "" || name == "." || name == ".." {
 			return nil, nil
 		}
@@ -170,7 +137,7 @@ func (n namer) wishesFor(name string) ([]entry, error) {
 		}
 	}
 	views = append(views, groupFiles...)
-	if len(views) > 0 && n.recent.lacks(name) {
+	if len(views) > 0 && n.notDir != nil && n.notDir(name) {
 		return views, nil
 	}
 	dir, err := n.child(name)

@@ -32,8 +32,7 @@ import (
 )
 
 const (
-	maxBuiltViews = 1024 // remembered beyond those that callers hold
-	maxListings   = 64
+	maxBuiltViews = 1024  // remembered beyond those that callers hold
 	maxRemembered = 16384 // unreadable arrays that were logged; opens being retried
 )
 
@@ -69,7 +68,6 @@ type FS struct {
 	built     *lru.Cache[viewKey, *builtView]
 	logged    *lru.Cache[string, struct{}]
 	retries   *lru.Cache[retry, uint64] // the generation that was refused
-	listings  *lru.Cache[string, recentListing]
 
 	generation atomic.Uint64
 }
@@ -89,7 +87,6 @@ func New(s *arrays.Store, cfg Config) *FS {
 		narrowed:  narrowed{modes: map[string]uint32{}},
 		built:     newLRU[viewKey, *builtView](maxBuiltViews),
 		logged:    newLRU[string, struct{}](maxRemembered),
-		listings:  newLRU[string, recentListing](maxListings),
 		retries:   newLRU[retry, uint64](maxRemembered),
 	}
 	f.abandoned.Store(new([]loss))
