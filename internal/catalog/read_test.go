@@ -93,19 +93,22 @@ func TestAListingAnswersForItsFiles(t *testing.T) {
 	f := onServer(t, server{}, objects{"zarr.json": groupV3, "a.b/zarr.json": arrayV3, "a.b.json/zarr.json": groupV3})
 	_, err := f.Children(t.Context(), "")
 	must(t, err)
-	f.put(objects{"new.one/zarr.json": arrayV3, "a.b.later/zarr.json": arrayV3})
+	f.put(objects{"new.one/zarr.json": arrayV3, "a.b.later/zarr.json": groupV3})
 	finds := func(path string) bool {
 		n, _ := f.Lookup(t.Context(), path)
 		return n != nil
 	}
 	before := f.requests()
-	if finds("a.b.ome.tif") || !finds("a.b.json") || !finds("a.b") || f.requests() != before {
+	if !f.RulesOutGroup("a.b.ome.tif") || f.RulesOutGroup("a.b.json") || !finds("a.b.json") || !finds("a.b") || f.requests() != before {
 		t.Errorf("wrong answers, or %d requests", f.requests()-before)
 	}
 	if !finds("new.one") {
 		t.Error("the listing hid a new array")
 	}
-	if f.wait(2 * remoteLifetime); !finds("a.b.later") {
+	if !finds("a.b.later") || f.RulesOutGroup("a.b.later") {
+		t.Error("the listing hid a group that has been seen since")
+	}
+	if f.wait(maxAbsence); f.RulesOutGroup("a.b.ome.tif") {
 		t.Error("the listing did not expire")
 	}
 }
@@ -134,8 +137,14 @@ func TestTheCacheIsBounded(t *testing.T) {
 		f.put(objects{fmt.Sprint(i, "/zarr.json"): arrayV3}).node(fmt.Sprint(i))
 		f.wantError(fmt.Sprint("missing", i), store.ErrNotFound)
 	}
-	if f.cache.entries.Weight() > budget || f.cache.entries.Len() > 40 {
-		t.Errorf("%d entries use %d bytes", f.cache.entries.Len(), f.cache.entries.Weight())
+	count, used := f.cache.entries.Len(), int64(0)
+	for range count {
+		k, e, _ := f.cache.entries.Oldest()
+		f.cache.entries.Remove(k)
+		used += entryCost + int64(len(k.path)) + e.weight
+	}
+	if used > budget || count > 40 {
+		t.Errorf("%d entries use %d bytes", count, used)
 	}
 }
 

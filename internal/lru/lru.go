@@ -8,7 +8,7 @@ import (
 )
 
 // Cache is bounded in weight and in entries, but the newest entry always stays.
-// It has no lock: its owners all have more to guard. Peek, Len and Weight only read.
+// It has no lock: its owners all have more to guard. Peek, Oldest and Len only read.
 type Cache[K comparable, V any] struct {
 	order             *simplelru.LRU[K, weighed[V]]
 	weight, maxWeight int64
@@ -80,6 +80,3 @@ func (c *Cache[K, V]) Purge() (dropped []V) {
 
 // Len returns the number of entries.
 func (c *Cache[K, V]) Len() int { return c.order.Len() }
-
-// Weight returns the sum of their weights.
-func (c *Cache[K, V]) Weight() int64 { return c.weight }

@@ -45,11 +45,11 @@ func TestAgainstAList(t *testing.T) {
 				want, model = append(want, model[0].value), model[1:]
 			}
 		}
-		if !slices.Equal(got, want) || c.Len() != len(model) || c.Weight() != weight() {
-			t.Fatalf("step %d: got %v, want %v; %d entries weigh %d, want %v", step, got, want, c.Len(), c.Weight(), model)
+		if !slices.Equal(got, want) || c.Len() != len(model) || c.weight != weight() {
+			t.Fatalf("step %d: got %v, want %v; %d entries weigh %d, want %v", step, got, want, c.Len(), c.weight, model)
 		}
 	}
-	if dropped := c.Purge(); len(dropped) != len(model) || c.Len() != 0 || c.Weight() != 0 {
+	if dropped := c.Purge(); len(dropped) != len(model) || c.Len() != 0 || c.weight != 0 {
 		t.Errorf("Purge dropped %v of %v", dropped, model)
 	}
 }

@@ -174,8 +174,8 @@ func TestInflatedEntriesAreBounded(t *testing.T) {
 		_, _, err := s.Get(t.Context(), fmt.Sprint(i), store.Request{Length: 1})
 		storetest.Must(t, err)
 	}
-	if s.inflated.files.Weight() != 2*maxInflatedFiles {
-		t.Errorf("%d bytes are kept", s.inflated.files.Weight())
+	if kept := s.inflated.files.Len(); kept != maxInflatedFiles {
+		t.Errorf("%d entries are kept", kept)
 	}
 }
 
