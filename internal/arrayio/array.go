@@ -34,7 +34,7 @@ type Array struct {
 
 	halved atomic.Bool // see halvable
 
-	trails  trails
+	scans   scans
 	spills  spills
 	advised sync.Once
 }

@@ -40,7 +40,7 @@ type Unsaved interface {
 
 // Deliver places boxes in another process's GPU memory, each in C order and one
 // after another. Their total size must equal the buffer's Length. unsaved may
-// be nil. Errors include gpu.ErrUnavailable and offload.ErrBadBuffer.
+// be nil. Errors include offload.ErrUnavailable and offload.ErrBadBuffer.
 func (r *Reader) Deliver(ctx context.Context, dst offload.Foreign, boxes []grid.Box, unsaved Unsaved) error {
 	a, e := r.array, r.array.engine
 	var total int64

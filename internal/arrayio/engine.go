@@ -2,13 +2,13 @@
 // the GPU, caches them, and reads ahead.
 //
 // The cache is divided by agreement, not by walls: half for the slabs that
-// streams are reading, and up to a quarter each for their read-ahead and for
+// cursors are reading, and up to a quarter each for their read-ahead and for
 // chunks in transit.
 //
 // Only the CPU declares a chunk corrupt. Whatever the GPU refuses, doubts or
 // dies on is fetched again and decoded on the CPU.
 //
-// Locks are taken in this order: Reader, then the census or an Array's spills,
+// Locks are taken in this order: Reader, then the Engine's shares or an Array's spills,
 // then those of package scratch or of package mem. Only a spill slot's lock is held
 // while chunks are read or written.
 package arrayio
@@ -57,7 +57,7 @@ type Engine struct {
 	cores   int
 	cache   *mem.Cache[content]
 	indexes *indexCache
-	census  census
+	shares  shares
 	encoded encodedList
 	arrays  atomic.Uint64
 	users   atomic.Int64 // its maker, and each Hold

@@ -29,21 +29,21 @@ type gathered struct {
 
 // gatherAhead returns what was gathered for a read, and starts on the read that
 // should follow it. It stays within the band, so it decodes nothing in vain.
-func (s *stream) gatherAhead(off int64, in band) (mine gathered) {
+func (s *cursor) gatherAhead(off int64, in band) (mine gathered) {
 	a := s.array
 	if e := s.next.entry; e != nil && e.Key.Lo == off && e.Key.Hi == off+in.length {
 		mine, s.next = s.next, gathered{}
 	}
 	s.dropGathered()
 	suits := in.length >= minGathered && a.slabs.Run < minLentRun && s.inOrder >= serialAfter
-	affordable := 2*s.share.streams < a.engine.cores && 4*in.length <= s.share.window
+	affordable := 2*s.share.cursors < a.engine.cores && 4*in.length <= s.share.window
 	if from := off + in.length; suits && affordable && from+in.length <= in.end {
 		s.next = s.reader.startGathering(from, in)
 	}
 	return mine
 }
 
-func (s *stream) dropGathered() {
+func (s *cursor) dropGathered() {
 	if s.next.entry != nil {
 		s.array.engine.cache.Forget([]mem.Key{s.next.entry.Key})
 		s.next = gathered{}

@@ -112,13 +112,13 @@ func TestAutoLeavesOneReaderOfLZ4ToManyCores(t *testing.T) {
 		r := f.open(t, e)
 		storetest.Must(t, e.gpu.Wait(t.Context()))
 		for _, c := range []struct {
-			cores, streams int
+			cores, cursors int
 			want           bool
-		}{{lightCores, 1, !strings.Contains(name, "lz4")}, {lightCores - 1, 1, true}, {lightCores, gpuStreams, true}} {
+		}{{lightCores, 1, !strings.Contains(name, "lz4")}, {lightCores - 1, 1, true}, {lightCores, gpuCursors, true}} {
 			e.cores = c.cores
-			s := stream{array: r.array, share: share{streams: c.streams}}
+			s := cursor{array: r.array, share: share{cursors: c.cursors}}
 			if got := s.routeFor(gpuLead) == gpuIfSuited; got != c.want {
-				t.Errorf("%s, %d cores, %d streams: on the GPU is %v", name, c.cores, c.streams, got)
+				t.Errorf("%s, %d cores, %d cursors: on the GPU is %v", name, c.cores, c.cursors, got)
 			}
 		}
 	}

@@ -14,9 +14,9 @@ const (
 	// gpuLead is how far ahead of its reader, in the file, a chunk is far enough,
 	// also for the first batches, which wait for their memory to be pinned.
 	gpuLead = 112 << 20
-	// gpuStreams is how many sequential streams leave no core to spare.
-	gpuStreams = 3
-	// lightCores can decode LZ4 for fewer streams than that, and need no pinned memory.
+	// gpuCursors is how many sequential cursors leave no core to spare.
+	gpuCursors = 3
+	// lightCores can decode LZ4 for fewer cursors than that, and need no pinned memory.
 	lightCores = 8
 	// gpuBacklog is how many bytes, for each core, can be waiting before the CPU
 	// takes longer than a batch.
@@ -32,15 +32,15 @@ const (
 	cpuOnly // under any device
 )
 
-// offloads reports whether the stream's far read-ahead goes to the GPU.
-func (s *stream) offloads() bool {
+// offloads reports whether the cursor's far read-ahead goes to the GPU.
+func (s *cursor) offloads() bool {
 	a, e := s.array, s.array.engine
-	coresSuffice := e.cfg.Device == Auto && s.share.streams < gpuStreams && e.cores >= lightCores && a.Meta.Codec.Light()
+	coresSuffice := e.cfg.Device == Auto && s.share.cursors < gpuCursors && e.cores >= lightCores && a.Meta.Codec.Light()
 	return e.gpuReady() && a.Meta.Codec.Plannable() && !coresSuffice
 }
 
-func (s *stream) routeFor(lead int64) route {
-	if lead >= gpuLead && s.offloads() || s.share.streams >= gpuStreams {
+func (s *cursor) routeFor(lead int64) route {
+	if lead >= gpuLead && s.offloads() || s.share.cursors >= gpuCursors {
 		return gpuIfSuited
 	}
 	return cpuUnlessBusy

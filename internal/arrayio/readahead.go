@@ -6,13 +6,13 @@ import (
 )
 
 // Read-ahead works on steps: one chunk's part of one band. Steps are ordered as
-// a front-to-back read first needs them, and a stream keeps a window of them
+// a front-to-back read first needs them, and a cursor keeps a window of them
 // queued or cached beyond the furthest that it has needed.
 //
-//   - The window grows with the square of what the stream has read. A scan soon
+//   - The window grows with the square of what the cursor has read. A scan soon
 //     has all of it, while the few megabytes that the kernel reads around a page
 //     fault earn little. It stops at what hides the decoder's latency, or at
-//     the stream's share of the cache.
+//     the cursor's share of the cache.
 //   - It is refilled a quarter at a time, which makes the GPU's batches and lets
 //     remote requests be merged.
 //   - Read-ahead never blocks a reader. Its loads wait behind urgent ones, and a
@@ -25,7 +25,7 @@ const (
 	// remoteGrowth is the least ratio of window to bytes read where each step of
 	// growth costs a round trip.
 	remoteGrowth = 32
-	// scanGrowth is how much more than it has read a stream is expected to read, if
+	// scanGrowth is how much more than it has read a cursor is expected to read, if
 	// it began with a slab. A page fault's reads seldom do.
 	scanGrowth = 8
 	minWindow  = 32 << 20
@@ -42,18 +42,18 @@ const (
 	maxSteps = 4096
 )
 
-// window is a stream's read-ahead, in steps.
+// window is a cursor's read-ahead, in steps.
 type window struct {
 	needed, queued int64 // the steps before these
 	touchedAt      int64 // by the cache's churn
 }
 
 // step returns the number of a band's first step.
-func (s *stream) step(at grid.Place) int64 {
+func (s *cursor) step(at grid.Place) int64 {
 	return (at.Slab*s.passes() + at.Row/s.height) * s.array.slabs.Chunks
 }
 
-func (s *stream) readAhead() {
+func (s *cursor) readAhead() {
 	a, e, slabs := s.array, s.array.engine, s.array.slabs
 	at := slabs.At(s.pos - 1)
 	// Once a band's first row is behind, so are all of its steps.
@@ -77,11 +77,11 @@ func (s *stream) readAhead() {
 	}
 }
 
-func (s *stream) windowSteps() int64 {
+func (s *cursor) windowSteps() int64 {
 	a, e := s.array, s.array.engine
 	stepBytes := a.slabs.BandBytes(a.slabs.BandAt(0, s.height))
-	streams := int64(max(1, s.share.streams))
-	enough := max(minWindow, 2*grid.CeilDiv(int64(e.cores), streams)*stepBytes, min(a.slabs.Bytes, e.cfg.CacheBytes))
+	cursors := int64(max(1, s.share.cursors))
+	enough := max(minWindow, 2*grid.CeilDiv(int64(e.cores), cursors)*stepBytes, min(a.slabs.Bytes, e.cfg.CacheBytes))
 	read := min(s.consumed-s.threshold(), 1<<30)
 	earned := read * read / breakEven
 	switch {
@@ -89,10 +89,10 @@ func (s *stream) windowSteps() int64 {
 		enough = max(enough, farWindow)
 		earned = max(earned, remoteGrowth*min(s.consumed, 1<<30))
 	case s.offloads():
-		enough = max(enough, min(farWindow, farWindows/streams))
-	case streams >= int64(e.cores):
+		enough = max(enough, min(farWindow, farWindows/cursors))
+	case cursors >= int64(e.cores):
 		// The readers' own loads keep every core busy.
-		enough = max(stepBytes, minWindow/streams)
+		enough = max(stepBytes, minWindow/cursors)
 	}
 	// Across thin chunks a few reads need a whole slab, long before they earn it.
 	switch {
@@ -111,9 +111,9 @@ func (s *stream) windowSteps() int64 {
 }
 
 // queue starts the loads of a range of steps, and returns where it stopped.
-func (s *stream) queue(from, to int64) int64 {
+func (s *cursor) queue(from, to int64) int64 {
 	a, e, slabs := s.array, s.array.engine, s.array.slabs
-	limit := a.trails.nextStart(s.pos)
+	limit := a.scans.nextStart(s.pos)
 	var loads []*load
 	var keys []mem.Key
 	for ; from < to; from++ {
@@ -150,7 +150,7 @@ func (s *stream) queue(from, to int64) int64 {
 // completeFirstSlab loads the rest of a file's first slab, if the first read needs a
 // quarter of it and there is a core for each chunk. With a header, the kernel reads
 // part of a row, and the remainder would otherwise take a round of its own.
-func (s *stream) completeFirstSlab(length int64) {
+func (s *cursor) completeFirstSlab(length int64) {
 	const page = 4096
 	slabs := s.array.slabs
 	cheap := slabs.Chunks <= int64(s.array.engine.cores) && slabs.Bytes <= min(farWindow, s.share.slab)

@@ -25,7 +25,7 @@ type Reader struct {
 	arrived atomic.Int64 // the latest among the stamps of what it has used
 
 	mu      sync.Mutex
-	streams []*stream // the most recently used last
+	cursors []*cursor // the most recently used last
 }
 
 // NewReader returns a Reader, which the caller closes.
@@ -51,10 +51,10 @@ func (r *Reader) needed(chunk int64) int64 { return r.array.needed(chunk, r.sinc
 func (r *Reader) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, s := range r.streams {
+	for _, s := range r.cursors {
 		s.close()
 	}
-	r.streams = nil
+	r.cursors = nil
 }
 
 // ReadAt fills p with the array's C-order bytes from off, or fails. The range

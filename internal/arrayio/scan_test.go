@@ -141,15 +141,15 @@ func TestAScanThatStartedOutOfOrderCountsOnce(t *testing.T) {
 	const mib = 1 << 20
 	f := newFixture(t, layout{dtype: "uint8", shape: []int64{128 * 256, 4096}, chunks: []int64{256, 2048}, codecs: little}, nil)
 	r := f.open(t, newEngine(t, Config{}))
-	for _, from := range []int{100 * mib, 0, 5 * mib} { // another reader, and two strays
+	for _, from := range []int{100 * mib, 0, 5 * mib} { // another reader, and two that reordering split off
 		f.scan(t, r, from, from+2*mib)
 	}
 	f.scan(t, r, 10*mib, 20*mib)
-	if scan := r.streams[len(r.streams)-1]; scan.share.streams != 4 {
-		t.Fatalf("at first it counts %d streams", scan.share.streams)
+	if scan := r.cursors[len(r.cursors)-1]; scan.share.cursors != 4 {
+		t.Fatalf("at first it counts %d cursors", scan.share.cursors)
 	}
 	f.scan(t, r, 20*mib, 60*mib)
-	if scan := r.streams[len(r.streams)-1]; scan.share.streams != 2 {
-		t.Errorf("it counts %d streams, want itself and the other reader", scan.share.streams)
+	if scan := r.cursors[len(r.cursors)-1]; scan.share.cursors != 2 {
+		t.Errorf("it counts %d cursors, want itself and the other reader", scan.share.cursors)
 	}
 }

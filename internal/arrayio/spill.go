@@ -20,7 +20,7 @@ type spill struct {
 	slab    int64
 	file    *scratch.Cache
 	slots   []spillSlot
-	streams int // guarded by spills.mu
+	cursors int // guarded by spills.mu
 	warned  sync.Once
 }
 
@@ -29,7 +29,7 @@ type spillSlot struct {
 	stamp // zero while the slot is empty
 }
 
-// spills shares an array's spills among its streams.
+// spills shares an array's spills among its cursors.
 type spills struct {
 	mu     sync.Mutex
 	bySlab map[int64]*spill
@@ -57,7 +57,7 @@ func (s *spills) acquire(a *Array, slab int64, create bool) *spill {
 		}
 		s.bySlab[slab] = sp
 	}
-	sp.streams++
+	sp.cursors++
 	return sp
 }
 
@@ -67,7 +67,7 @@ func (s *spills) release(sp *spill) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if sp.streams--; sp.streams == 0 {
+	if sp.cursors--; sp.cursors == 0 {
 		delete(s.bySlab, sp.slab)
 		sp.file.Forgo()
 		// Freeing gigabytes takes too long for a read to wait.

@@ -62,7 +62,7 @@ type Version struct {
 	number int            // from 1, in order of appearance
 	stored *arrayio.Array // nil if it never was the current one
 
-	refused keeper // see Keep
+	refused rescued // see Keep
 
 	// Guarded by Array.mu.
 	kept    []int64 // the part of the shape that no cut has reached

@@ -23,9 +23,9 @@ func (v *Version) Keep(cause error, p []byte, off int64) {
 	})
 }
 
-// keeper writes bytes at their offsets into a sparse file of the rescue directory,
-// and lists beside it which ones they are.
-type keeper struct {
+// rescued is bytes at their offsets in a sparse file of the rescue directory, and a
+// list beside it of which ones they are.
+type rescued struct {
 	mu         sync.Mutex
 	data, list *rescue.File // nil until there is something to keep
 	bytes      int64
@@ -38,7 +38,7 @@ type keeper struct {
 }
 
 // keep reports whether give had any bytes.
-func (k *keeper) keep(v *Version, cause error, give func(writeback.Sink) error) bool {
+func (k *rescued) keep(v *Version, cause error, give func(writeback.Sink) error) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.of = v
@@ -67,16 +67,16 @@ func (k *keeper) keep(v *Version, cause error, give func(writeback.Sink) error) 
 	return true
 }
 
-func (k *keeper) WriteAt(p []byte, off int64) {
+func (k *rescued) WriteAt(p []byte, off int64) {
 	if k.add(off, int64(len(p))); k.err == nil {
 		_, k.err = k.data.WriteAt(p, off)
 	}
 }
 
 // WriteZeros comes before any bytes, so a hole will do.
-func (k *keeper) WriteZeros(off, n int64) { k.add(off, n) }
+func (k *rescued) WriteZeros(off, n int64) { k.add(off, n) }
 
-func (k *keeper) add(off, n int64) {
+func (k *rescued) add(off, n int64) {
 	if k.bytes += n; k.lines == nil && k.err == nil {
 		k.err = k.open()
 	}
@@ -87,7 +87,7 @@ func (k *keeper) add(off, n int64) {
 	k.end = off + n
 }
 
-func (k *keeper) open() (err error) {
+func (k *rescued) open() (err error) {
 	dir, name := k.of.store.rescue, k.of.Name()+".raw"
 	if k.data != nil {
 		err = errors.Join(k.data.Reopen(), k.list.Reopen())
@@ -98,13 +98,13 @@ func (k *keeper) open() (err error) {
 	return err
 }
 
-func (k *keeper) listRange() {
+func (k *rescued) listRange() {
 	if k.err == nil && k.start < k.end {
 		_, k.err = fmt.Fprintln(k.lines, k.start, k.end-k.start)
 	}
 }
 
-func (k *keeper) close() {
+func (k *rescued) close() {
 	if k.lines == nil {
 		return
 	}

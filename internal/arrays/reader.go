@@ -56,7 +56,7 @@ func (r *Reader) turnTo(now *Version) {
 	}
 }
 
-// read runs a read of what check accepts, and then vouches for it.
+// read runs a read of what check accepts, and then confirms that the array still stood.
 func (r *Reader) read(ctx context.Context, check func(access) error, do func(access, *arrayio.Reader) error) error {
 	v := r.Version
 	var arrived time.Time
@@ -83,7 +83,7 @@ func (r *Reader) read(ctx context.Context, check func(access) error, do func(acc
 		}
 	}
 	if !v.store.cfg.Catalog.Store().Traits().Remote {
-		_ = v.confirm(ctx, time.Now().Add(-lookInterval)) // Doubt casts none on what was vouched for.
+		_ = v.confirm(ctx, time.Now().Add(-lookInterval)) // Doubt casts none on what was confirmed.
 	}
 	at, err := v.access(false)
 	if err == nil {

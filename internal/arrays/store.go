@@ -91,7 +91,7 @@ type Store struct {
 	byPath map[string]weak.Pointer[Array]
 	recent *lru.Cache[string, *Array]
 	ending map[*Array]bool // gone, but they still hold unsaved bytes
-	lost   map[*keeper]string
+	lost   map[*rescued]string
 }
 
 // New returns a Store over layers that the caller owns.
@@ -102,7 +102,7 @@ func New(cfg Config) *Store {
 		panic(err) // The size is positive.
 	}
 	s := &Store{cfg: cfg, rescue: rescue.New(cfg.Scratch, cfg.Catalog.Store().String()),
-		byPath: map[string]weak.Pointer[Array]{}, recent: recent, ending: map[*Array]bool{}, lost: map[*keeper]string{}}
+		byPath: map[string]weak.Pointer[Array]{}, recent: recent, ending: map[*Array]bool{}, lost: map[*rescued]string{}}
 	cfg.Catalog.Observe(func(path string, n *catalog.Node, asOf time.Time) {
 		if a := s.find(path); a != nil {
 			a.see(n, asOf)

@@ -15,7 +15,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/writeback"
 )
 
-// What other programs' changes do to files is tested in package fs.
+// What other programs' changes do to files is tested in package mount.
 
 var must = storetest.Must
 

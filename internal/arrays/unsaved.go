@@ -29,10 +29,10 @@ func (a *Array) follow() {
 	case errors.Is(ended, ErrDeleted):
 		old.Discard()
 	case ended != nil:
-		lost = new(keeper).keep(from, ended, old.Abandon)
+		lost = new(rescued).keep(from, ended, old.Abandon)
 	default:
 		next = to.openUnsaved()
-		lost = new(keeper).keep(from, errCutOff, func(lost writeback.Sink) error { return old.MoveTo(next, kept, lost) })
+		lost = new(rescued).keep(from, errCutOff, func(lost writeback.Sink) error { return old.MoveTo(next, kept, lost) })
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()

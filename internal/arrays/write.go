@@ -71,7 +71,7 @@ func (v *Version) WriteChanges(p, old []byte, off int64) error {
 // WriteZeros is WriteAt with n zero bytes, and costs little memory however large n is.
 func (v *Version) WriteZeros(off, n int64) error { return v.writeZeros(off, n, nil) }
 
-func (v *Version) writeZeros(off, n int64, since *writeback.Mark) error {
+func (v *Version) writeZeros(off, n int64, since *writeback.Baseline) error {
 	return v.writeRange(off, n, func(w *writeback.Array, lo, hi, to int64) error { return w.WriteZeros(to, hi-lo, since) })
 }
 
@@ -130,8 +130,8 @@ func (v *Version) Commit(ctx context.Context, off, n int64) error {
 // Tail is the part of an array that a truncation has hidden.
 type Tail struct {
 	version *Version
-	since   *writeback.Mark
-	boxes   int64 // a Mark takes those for its own, as they share the unsaved bytes
+	since   *writeback.Baseline
+	boxes   int64 // a Baseline takes those for its own, as they share the unsaved bytes
 }
 
 // Hide returns the Tail from an offset on, as it is now.
@@ -139,7 +139,7 @@ func (v *Version) Hide(ctx context.Context, off int64) (*Tail, error) {
 	t := &Tail{version: v, boxes: v.boxes.Load()}
 	return t, v.use(true, func(at access) (err error) {
 		to, _ := at.hull(off, v.Meta.Size()-off)
-		t.since, err = at.unsaved.Mark(ctx, to)
+		t.since, err = at.unsaved.Baseline(ctx, to)
 		return err
 	})
 }

@@ -194,10 +194,10 @@ var chunkName = regexp.MustCompile(`^(c|\d+)(\.\d+)*$`)
 // isArrayPart reports whether an entry could belong to an array beside it.
 func isArrayPart(e store.Entry) bool { return chunkName.MatchString(e.Name) || isMetadata(e.Name) }
 
-// sweep removes what an array that is not there has left under the path, and
+// removeLeftovers removes what an array that is not there has left under the path, and
 // reports whether only the claim remains. Anything else that people keep there
-// stays. If the path does hold a node, sweep fails with ErrExists.
-func (h *claim) sweep(ctx context.Context) (vacant bool, err error) {
+// stays. If the path does hold a node, removeLeftovers fails with ErrExists.
+func (h *claim) removeLeftovers(ctx context.Context) (vacant bool, err error) {
 	s := h.catalog.store
 	entries, err := s.List(ctx, h.path)
 	if err != nil {
@@ -219,10 +219,10 @@ func (h *claim) sweep(ctx context.Context) (vacant bool, err error) {
 	return !slices.ContainsFunc(entries, func(e store.Entry) bool { return !isArrayPart(e) && !isClaim(e) }), err
 }
 
-// vacate sweeps the path, unless it holds a node, and ends the claim.
+// vacate clears the path, unless it holds a node, and ends the claim.
 func (h *claim) vacate(ctx context.Context) error {
 	defer h.abandon()
-	vacant, err := h.sweep(ctx)
+	vacant, err := h.removeLeftovers(ctx)
 	if err != nil && !errors.Is(err, ErrExists) {
 		return err
 	}

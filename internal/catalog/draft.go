@@ -60,7 +60,7 @@ func (c *Catalog) Draft(ctx context.Context, path string, spec NewArray) (*Draft
 		return nil, err
 	}
 	// Another writer may have come and gone since the check.
-	if _, err := d.claim.sweep(ctx); err != nil {
+	if _, err := d.claim.removeLeftovers(ctx); err != nil {
 		defer d.claim.abandon()
 		if errors.Is(err, ErrExists) {
 			err = cmp.Or(d.claim.release(ctx, false), err)
@@ -99,7 +99,7 @@ func (c *Catalog) design(ctx context.Context, path string, spec NewArray) (*Draf
 	return &Draft{Node: newNode(path, m, c.now()), docs: docs, groups: p.groups, weight: nodeCost + m.Footprint()}, nil
 }
 
-// checkVacant allows stray files and directories, and whatever lies beside a
+// checkVacant allows unrelated files and directories, and whatever lies beside a
 // claim: taking that claim decides.
 func (c *Catalog) checkVacant(ctx context.Context, path string) error {
 	if d, err := c.describe(ctx, path, 0); err != nil || len(d) > 0 {

@@ -86,9 +86,9 @@ func (bloscStage) plan(p *Plan, src []byte, offset int64) bool {
 		p.Shuffle = [...]Shuffle{blosc.ByteShuffle: ByteShuffle, blosc.BitShuffle: BitShuffle}[frame.Shuffle]
 		p.TypeSize, p.BlockSize = int64(frame.TypeSize), int64(frame.BlockSize)
 	}
-	var streams []blosc.Stream
+	var streams []blosc.Split
 	for i := range frame.Blocks() {
-		if streams, err = frame.AppendStreams(streams, i); err != nil {
+		if streams, err = frame.AppendSplits(streams, i); err != nil {
 			return false
 		}
 	}

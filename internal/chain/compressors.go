@@ -15,8 +15,8 @@ type compressed struct{}
 
 func (compressed) encodedForm(f form) (form, error) { return form{size: compressedBound(f.size)}, nil }
 
-// streamStage is a compressor that needs no more than its functions.
-type streamStage struct {
+// funcStage is a compressor that needs no more than its functions.
+type funcStage struct {
 	compressed
 	decoder func(dst, src []byte) (int, error)
 	encoder func(dst, src []byte) ([]byte, error)
@@ -24,17 +24,17 @@ type streamStage struct {
 	checked func(src []byte) bool
 }
 
-func (s streamStage) decode(dst, src []byte, _ form) (int, error)    { return s.decoder(dst, src) }
-func (s streamStage) encode(dst, src []byte, _ form) ([]byte, error) { return s.encoder(dst, src) }
-func (s streamStage) guards(src []byte) bool                         { return s.checked == nil || s.checked(src) }
+func (s funcStage) decode(dst, src []byte, _ form) (int, error)    { return s.decoder(dst, src) }
+func (s funcStage) encode(dst, src []byte, _ form) ([]byte, error) { return s.encoder(dst, src) }
+func (s funcStage) guards(src []byte) bool                         { return s.checked == nil || s.checked(src) }
 
 // leveled returns a compressor that has no setting but a level.
 func (b *binder) leveled(p *params, decoder func(dst, src []byte) (int, error),
 	encoder func(dst, src []byte, level int) ([]byte, error),
-) streamStage {
+) funcStage {
 	level := p.int("level", 1)
 	b.onlyForWrites(p)
-	return streamStage{decoder: decoder, encoder: func(dst, src []byte) ([]byte, error) { return encoder(dst, src, level) }}
+	return funcStage{decoder: decoder, encoder: func(dst, src []byte) ([]byte, error) { return encoder(dst, src, level) }}
 }
 
 func (b *binder) bzip2(p *params) error {
@@ -44,7 +44,7 @@ func (b *binder) bzip2(p *params) error {
 
 // deflateStage is gzip or zlib.
 type deflateStage struct {
-	streamStage
+	funcStage
 	wrapping
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/dtype"
 )
 
-// checkUntrusted requires that no input panics, strays or makes a Plan disagree with Decode.
+// checkUntrusted requires that no input panics, writes out of bounds or makes a Plan disagree with Decode.
 func checkUntrusted(t *testing.T, c *Chain, src []byte, shape []int64) {
 	t.Helper()
 	c.Checksummed(src)

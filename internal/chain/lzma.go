@@ -23,7 +23,7 @@ const (
 
 func (b *binder) lzma(p *params) error {
 	settings := compress.LZMA{LC: 3, PB: 2, Dictionary: math.MaxInt32}
-	var s streamStage
+	var s funcStage
 	format := p.between("format", lzmaXZ, lzmaXZ, lzmaRaw)
 	if p.err != nil {
 		return p.err
@@ -36,12 +36,12 @@ func (b *binder) lzma(p *params) error {
 		s.encoder = func(dst, src []byte) ([]byte, error) { return settings.EncodeXZ(dst, src, check) }
 		s.checked = compress.XZChecksummed
 	case lzmaAlone:
-		s = streamStage{decoder: compress.DecodeAlone, encoder: settings.EncodeAlone, checked: never}
+		s = funcStage{decoder: compress.DecodeAlone, encoder: settings.EncodeAlone, checked: never}
 	default:
 		if err := readLZMAFilters(&settings, param[[]json.RawMessage](p, "filters", nil)); err != nil {
 			return err
 		}
-		s = streamStage{decoder: settings.DecodeRaw, encoder: settings.EncodeRaw, checked: never}
+		s = funcStage{decoder: settings.DecodeRaw, encoder: settings.EncodeRaw, checked: never}
 	}
 	b.add(s)
 	return nil

@@ -28,7 +28,7 @@ func TestListing(t *testing.T) {
 	d.addSmallArray("a")
 	deep := d.addSmallArray("plain/g/é x")
 	d.put("plain/g/.zgroup", `{"zarr_format": 2}`)
-	d.put(".DS_Store", "stray")
+	d.put(".DS_Store", "unrelated")
 	r := d.mount(readOnly)
 	r.wantNames("", "a.raw", "a.npy", "a.json", "group.json", "group.nc", "plain")
 	r.wantNames("plain/g", "é x.raw", "é x.npy", "é x.json", "group.json", "group.nc")

@@ -16,7 +16,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
 )
 
-// compileScreens builds the screens' own source for the CPU, where a stray access
+// compileScreens builds the screens' own source for the CPU, where an invalid access
 // or an overflow ends the program and fails the test.
 func compileScreens(t *testing.T) func(chain.Format, []byte, kernels.Screen) bool {
 	t.Helper()

@@ -67,7 +67,7 @@ func TestRun(t *testing.T) {
 			objects: map[string]string{"zarr.json": array("[]", "[]", "default", summed), "c": withSum("a")},
 			want:    Result{Arrays: 1, Chunks: 1},
 		},
-		"sparse, with stray files": {
+		"sparse, with unrelated files": {
 			objects: map[string]string{
 				"zarr.json": array(huge, "[1, 2]", "default", summed), "c/7/9": withSum("ab"), "c/999999999/499999999": "abcdef",
 				"c/7/9.tmp": "", "c/07/9": "", "c/7/500000000": "", "c/.DS_Store": "", "old/7/9": "",

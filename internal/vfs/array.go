@@ -71,7 +71,7 @@ func (f *FS) fileOf(ctx context.Context, e entry, path string) (*file, error) {
 		return nil, err
 	}
 	made := f.newFile(path, inodeNumber(v.Path, e.kind.Name))
-	made.File = edit.Open(made.keep, content.(*view.Plain).Header, body{v}, v.Meta.Size())
+	made.File = edit.Open(made.spoolPath, content.(*view.Plain).Header, body{v}, v.Meta.Size())
 	first, _ := v.Files.LoadOrStore(fileKey{f, e.kind.Name}, made)
 	return first.(*file), nil
 }

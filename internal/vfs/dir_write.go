@@ -72,7 +72,7 @@ func (d *Dir) newFile(ctx context.Context, name string) (*file, error) {
 	arrayPath, isArray := d.newArrayPath(name)
 	if !isArray {
 		file := f.newFile(path, 0)
-		file.File = edit.Stage(file.keep)
+		file.File = edit.Stage(file.spoolPath)
 		file.id.Inode = file.id.Generation + rootInode // It may outlive its name.
 		return file, nil
 	}
@@ -80,7 +80,7 @@ func (d *Dir) newFile(ctx context.Context, name string) (*file, error) {
 		return nil, err
 	}
 	file := f.newFile(path, inodeNumber(arrayPath, npyKind))
-	file.File = edit.Create(file.keep, f.drafter(arrayPath, file))
+	file.File = edit.Create(file.spoolPath, f.drafter(arrayPath, file))
 	return file, nil
 }
 

@@ -50,8 +50,8 @@ func (f *FS) newFile(path string, inode uint64) *file {
 
 func (f *file) Path() string { return *f.path.Load() }
 
-// keep is the file's edit.Keeper.
-func (f *file) keep() (*rescue.Dir, string) { return f.fs.arrays.Rescue(), f.Path() }
+// spoolPath is the file's edit.SpoolPath.
+func (f *file) spoolPath() (*rescue.Dir, string) { return f.fs.arrays.Rescue(), f.Path() }
 
 // version returns the array or the draft that the file belongs to, or nil.
 func (f *file) version() *arrays.Version {

@@ -142,7 +142,7 @@ func (d *Dir) moveArray(ctx context.Context, name string, to *Dir, newName strin
 		return refuse(syscall.EBUSY, "a new array cannot be renamed while it is open, mapped or truncated")
 	}
 	copied := d.fs.newFile(store.Join(to.path, newName), inodeNumber(arrayPath, npyKind))
-	copied.File = edit.Stage(copied.keep)
+	copied.File = edit.Stage(copied.spoolPath)
 	copied.modified.Store(maker.Stat(ctx).Modified.UnixNano())
 	copied.dated.Store(true)
 	copied.mode.Store(maker.mode.Load())

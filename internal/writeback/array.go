@@ -28,19 +28,19 @@ type Array struct {
 	retired    atomic.Bool // see retire
 	encoders   gate
 	unsaved    atomic.Int64
-	books      atomic.Int64 // its share of budget.books
+	overhead   atomic.Int64 // its share of budget.overhead
 	spillNoted sync.Once
 
-	commits sync.RWMutex // commits share it, and retire and Mark wait for it
+	commits sync.RWMutex // commits share it, and retire and Baseline wait for it
 	syncing sync.Mutex
 
-	mu      sync.Mutex
-	chunks  map[int64]*chunk
-	objects map[int64]*object
-	zeros   []*zeroed
-	marks   []weak.Pointer[Mark] // each lasts while a file or a zeroed range has it
-	queue   []task
-	workers int
+	mu        sync.Mutex
+	chunks    map[int64]*chunk
+	objects   map[int64]*object
+	zeros     []*zeroed
+	baselines []weak.Pointer[Baseline] // each lasts while a file or a zeroed range has it
+	queue     []task
+	workers   int
 	outcome
 }
 

@@ -14,18 +14,18 @@ const (
 	// A writer over the budget waits, rather than spill, while commits are about
 	// to free one part in drainShare of it.
 	drainShare = 8
-	// minBooks is the bookkeeping that is tolerated under any budget.
-	minBooks = 16 << 20
+	// minOverhead is the bookkeeping that is tolerated under any budget.
+	minOverhead = 16 << 20
 )
 
 // usage is what a chunk costs.
 type usage struct {
-	pages int64 // bytes of data in memory
-	books int64 // bytes of masks and records, which cannot spill
-	busy  bool  // it is on its way to the store or the encoder
+	pages    int64 // bytes of data in memory
+	overhead int64 // bytes of masks and records, which cannot spill
+	busy     bool  // it is on its way to the store or the encoder
 }
 
-func (u usage) total() int64 { return u.pages + u.books }
+func (u usage) total() int64 { return u.pages + u.overhead }
 
 func (u usage) draining() int64 {
 	if u.busy {
@@ -43,7 +43,7 @@ type budget struct {
 
 	mu       sync.Mutex
 	changed  sync.Cond
-	books    int64
+	overhead int64
 	draining int64
 	// resting lists the chunks that could spill, by how long they have had pages.
 	// In a sequential write the first has the widest band.
@@ -65,11 +65,11 @@ func (b *budget) charge(c *chunk, now usage) {
 		return
 	}
 	c.usage = now
-	c.array.books.Add(now.books - was.books)
+	c.array.overhead.Add(now.overhead - was.overhead)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.used.Add(now.total() - was.total())
-	b.books += now.books - was.books
+	b.overhead += now.overhead - was.overhead
 	b.draining += now.draining() - was.draining()
 	switch rests := now.pages > 0 && !now.busy; {
 	case rests && c.place == nil:
@@ -108,7 +108,7 @@ func (b *budget) step(canSpill bool) (victim *chunk, ok bool) {
 func (b *budget) crowded() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.books > max(b.limit/2, minBooks)
+	return b.overhead > max(b.limit/2, minOverhead)
 }
 
 // admit returns once there is room for a write, or with the reason why there
@@ -147,7 +147,7 @@ func (a *Array) thinOut() error {
 	for _, other := range a.pool.dirtyArrays() {
 		_, failure := other.Unsaved()
 		_, outdated := other.check(a.pool.ctx, time.Time{})
-		if failure == nil && outdated == nil && other.books.Load() > largest.books.Load() {
+		if failure == nil && outdated == nil && other.overhead.Load() > largest.overhead.Load() {
 			largest = other
 		}
 	}

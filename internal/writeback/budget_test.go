@@ -108,12 +108,12 @@ func TestFullScratchLosesNothing(t *testing.T) {
 }
 
 func TestBookkeepingIsBounded(t *testing.T) {
-	r := newRig(t, spec{shape: []int64{minBooks / recordSize * 3 / 2, 2}, chunks: []int64{1, 2}}, tight)
+	r := newRig(t, spec{shape: []int64{minOverhead / recordSize * 3 / 2, 2}, chunks: []int64{1, 2}}, tight)
 	want := filled(r.meta)
 	for off := int64(0); off < r.size; off += 4 {
 		r.edit(want, off, "a")
-		if books := r.books.Load(); books > minBooks+2*recordSize {
-			t.Fatalf("%d bytes of bookkeeping", books)
+		if overhead := r.overhead.Load(); overhead > minOverhead+2*recordSize {
+			t.Fatalf("%d bytes of bookkeeping", overhead)
 		}
 	}
 	r.flush()

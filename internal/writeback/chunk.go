@@ -72,10 +72,10 @@ func (c *chunk) account() {
 		unsaved = c.written.size
 	}
 	if !c.dropped {
-		now = usage{pages: c.raw.resident() + c.sealed.resident(), books: recordSize + c.written.memory(), busy: c.claims > 0}
+		now = usage{pages: c.raw.resident() + c.sealed.resident(), overhead: recordSize + c.written.memory(), busy: c.claims > 0}
 	}
 	if c.since != nil {
-		now.books += c.since.memory()
+		now.overhead += c.since.memory()
 	}
 	c.array.pool.budget.charge(c, now)
 	c.array.addUnsaved(unsaved - c.unsaved)

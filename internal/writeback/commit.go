@@ -17,7 +17,7 @@ import (
 const (
 	// maxAttempts is how often a commit may lose the race for an object.
 	maxAttempts = 200
-	// maxCheckAge is how long one look at the metadata vouches for commits that were
+	// maxCheckAge is how long one look at the metadata suffices for commits that were
 	// asked for before it.
 	maxCheckAge = 250 * time.Millisecond
 	// minCommitCost bounds the number of commits of tiny objects.

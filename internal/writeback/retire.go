@@ -110,10 +110,10 @@ func (m move) object(n int64) int64 {
 // zeros also moves what is known of past commits.
 func (m move) zeros(zeros []*zeroed) error {
 	m.from.mu.Lock()
-	past, marks := m.from.outcome, m.from.marks
+	past, baselines := m.from.outcome, m.from.baselines
 	m.from.mu.Unlock()
 	m.to.mu.Lock()
-	m.to.marks, m.to.outcome = marks, outcome{syncErr: past.syncErr, committed: past.committed, synced: past.synced}
+	m.to.baselines, m.to.outcome = baselines, outcome{syncErr: past.syncErr, committed: past.committed, synced: past.synced}
 	for object, whole := range past.failed {
 		if next := m.object(object); next != grid.Outside {
 			m.to.noteFailure(next, past.commitErr, whole)
@@ -134,7 +134,7 @@ func (m move) zeros(zeros []*zeroed) error {
 		for part := range file.Moves(z.lo, z.hi-z.lo) {
 			listed, err := part.To != grid.Outside, error(nil)
 			if listed {
-				listed, err = m.to.listZeros(&zeroed{span{part.To, part.To + part.N}, z.mark, saved})
+				listed, err = m.to.listZeros(&zeroed{span{part.To, part.To + part.N}, z.since, saved})
 			}
 			if err != nil {
 				return err

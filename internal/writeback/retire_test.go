@@ -111,22 +111,22 @@ func TestAbandonGivesUpEveryUnsavedByte(t *testing.T) {
 }
 
 func TestAGapSparesWhatOthersStoredSinceItsMark(t *testing.T) {
-	for _, size := range []int64{40, 10*localMarked + 40} {
+	for _, size := range []int64{40, 10*localExamined + 40} {
 		r, want := prefilled(t, spec{shape: []int64{size}, chunks: []int64{10}, dtype: "uint8", fill: "7"})
 		other := attach(t, r.store.Store, r.meta, ample)
-		mark, err := r.Mark(t.Context(), 0)
+		since, err := r.Baseline(t.Context(), 0)
 		must(t, err)
 		r.edit(want, 0, "ours, over one chunk"[:15])
 		r.flush()
-		if r.ChangedSince(t.Context(), mark, 15) {
+		if r.ChangedSince(t.Context(), since, 15) {
 			t.Error("our own commit counts as another writer's")
 		}
 		other.edit(want, 22, "theirs")
 		other.flush()
-		if !r.ChangedSince(t.Context(), mark, 15) || r.ChangedSince(t.Context(), mark, 30) {
+		if !r.ChangedSince(t.Context(), since, 15) || r.ChangedSince(t.Context(), since, 30) {
 			t.Error("the other writer's commit is missed, or seen where it is not")
 		}
-		must(t, r.WriteZeros(15, 25, mark))
+		must(t, r.WriteZeros(15, 25, since))
 		clear(want[15:20])
 		clear(want[30:40])
 		r.failOn(storetest.OpPut)

@@ -61,29 +61,29 @@ func (r *rewrite) plan(zeros []*zeroed) {
 		r.blind = r.blind && e.covered
 	}
 	r.guarded = slices.ContainsFunc(r.edits, func(e edit) bool { return e.zeroes }) &&
-		slices.ContainsFunc(zeros, func(z *zeroed) bool { return z.mark != nil })
+		slices.ContainsFunc(zeros, func(z *zeroed) bool { return z.since != nil })
 }
 
-// draft is one attempt's idea of the object.
-type draft struct {
+// attempt is one try's idea of the object.
+type attempt struct {
 	found            // with the version store.Any if the store was not asked
 	slots   [][]byte // encoded chunks; nil for one that is not stored
 	cleanup []func()
 }
 
-// newDraft returns a draft that the caller frees.
-func (r *rewrite) newDraft() *draft {
-	return &draft{found: found{key: r.key}, slots: make([][]byte, grid.Volume(r.counts))}
+// newAttempt returns an attempt that the caller frees.
+func (r *rewrite) newAttempt() *attempt {
+	return &attempt{found: found{key: r.key}, slots: make([][]byte, grid.Volume(r.counts))}
 }
 
-func (d *draft) free() {
+func (d *attempt) free() {
 	for _, f := range d.cleanup {
 		f()
 	}
 }
 
 func (r *rewrite) attempt(ctx context.Context, asked time.Time) error {
-	d := r.newDraft()
+	d := r.newAttempt()
 	defer d.free()
 	loadErr := r.prepare(ctx, d)
 	if r.frame.padded() {
@@ -113,13 +113,13 @@ func (r *rewrite) attempt(ctx context.Context, asked time.Time) error {
 }
 
 // prepare learns as much of the stored object as the commit depends on.
-func (r *rewrite) prepare(ctx context.Context, d *draft) (err error) {
+func (r *rewrite) prepare(ctx context.Context, d *attempt) (err error) {
 	if r.blind && (r.guarded || r.frame.padded()) {
 		if d.found, err = r.stat(ctx, r.key); err != nil {
 			return err
 		}
 	}
-	spared := func(z *zeroed) bool { return r.guarded && z.mark != nil && !z.mark.holds(d.found) }
+	spared := func(z *zeroed) bool { return r.guarded && z.since != nil && !z.since.holds(d.found) }
 	if !r.blind || slices.ContainsFunc(r.zeros, spared) {
 		if err := r.load(ctx, d); err != nil {
 			return err
@@ -135,7 +135,7 @@ func (r *rewrite) prepare(ctx context.Context, d *draft) (err error) {
 }
 
 // load reads the object from the store, never from the cache, which may be old.
-func (r *rewrite) load(ctx context.Context, d *draft) (err error) {
+func (r *rewrite) load(ctx context.Context, d *attempt) (err error) {
 	request := store.Request{Limit: r.sizeLimit(len(d.slots))}
 	if n := roomFor(r.bytesIn(r.frame.stored)); n <= maxFetchBuffer {
 		room, buf, err := r.pool.arena.borrow(n)
@@ -154,7 +154,7 @@ func (r *rewrite) load(ctx context.Context, d *draft) (err error) {
 }
 
 // divide fills the slots from the loaded object.
-func (r *rewrite) divide(d *draft) error {
+func (r *rewrite) divide(d *attempt) error {
 	switch {
 	case d.info.Version == store.Absent:
 	case len(d.content) == 0:
@@ -205,7 +205,7 @@ func (r *rewrite) split(slots [][]byte, shard []byte) (err error) {
 	return nil
 }
 
-func (r *rewrite) put(ctx context.Context, d *draft) (err error) {
+func (r *rewrite) put(ctx context.Context, d *attempt) (err error) {
 	// Merging took time, in which the array may have been seen to go.
 	if _, err := r.check(ctx, time.Time{}); err != nil {
 		return err
@@ -239,14 +239,14 @@ func (r *rewrite) put(ctx context.Context, d *draft) (err error) {
 	return err
 }
 
-// announce tells the marks that the object's next content is not another writer's.
-func (r *rewrite) announce(d *draft, parts ...[]byte) {
-	marks := r.liveMarks()
-	if len(marks) == 0 {
+// announce tells the baselines that the object's next content is not another writer's.
+func (r *rewrite) announce(d *attempt, parts ...[]byte) {
+	baselines := r.liveBaselines()
+	if len(baselines) == 0 {
 		return
 	}
 	next := digest(r.key, parts...)
-	for _, m := range marks {
+	for _, m := range baselines {
 		if r.blind || m.holds(d.found) {
 			m.addOwn(next)
 		}

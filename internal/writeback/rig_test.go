@@ -113,10 +113,10 @@ func attach(t testing.TB, s store.Store, meta *metadata.Array, budget int64) *ri
 		r.Discard()
 		r.settle()
 		pool.arena.trim(0)
-		left := [...]int64{pool.arena.resident, pool.budget.used.Load(), pool.budget.draining, pool.budget.books,
+		left := [...]int64{pool.arena.resident, pool.budget.used.Load(), pool.budget.draining, pool.budget.overhead,
 			int64(pool.budget.resting.Len()), int64(pool.scratch.inUse), pool.DirtyBytes(), int64(len(pool.arrays))}
 		if left != [len(left)]int64{} {
-			t.Errorf("resident, used, draining, books, resting, slots, dirty, arrays = %v; want none", left)
+			t.Errorf("resident, used, draining, overhead, resting, slots, dirty, arrays = %v; want none", left)
 		}
 		pool.Close()
 		must(t, engine.Close())

@@ -16,14 +16,14 @@ const maxZeroed = 4096
 // a file usually write it next.
 type zeroed struct {
 	span
-	mark  *Mark // nil, or it spares the objects that others have stored since
-	saved *set  // the objects that have it; guarded by Array.mu
+	since *Baseline // nil, or it spares the objects that others have stored since
+	saved *set      // the objects that have it; guarded by Array.mu
 }
 
 // WriteZeros is WriteAt with n zero bytes. It costs little memory however large
 // n is, and bytes written over it before the next Flush are encoded only once.
-// With a Mark, objects that another writer has stored since then are left alone.
-func (a *Array) WriteZeros(off, n int64, since *Mark) error {
+// With a Baseline, objects that another writer has stored since then are left alone.
+func (a *Array) WriteZeros(off, n int64, since *Baseline) error {
 	if err := a.checkRange(off, n); err != nil || n == 0 {
 		return err
 	}

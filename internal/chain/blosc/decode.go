@@ -45,7 +45,7 @@ func (f *Frame) Decode(dst []byte) error {
 }
 
 func (f *Frame) decompress(dst []byte, block int) error {
-	streams, err := f.AppendStreams(make([]Stream, 0, maxSplits), block)
+	streams, err := f.AppendSplits(make([]Split, 0, maxSplits), block)
 	if err != nil {
 		return err
 	}

@@ -70,8 +70,8 @@ type Frame struct {
 	unclaimed int
 }
 
-// Stream is one separately compressed part of a block.
-type Stream struct {
+// Split is one separately compressed stream of a block.
+type Split struct {
 	Offset int    // of Bytes in the frame
 	Bytes  []byte // verbatim if there are Size of them
 	Start  int    // in the shuffled data
@@ -144,11 +144,11 @@ func canSplit(blockSize, typeSize int) bool {
 	return typeSize <= maxSplits && blockSize/typeSize >= minStreamSize
 }
 
-// AppendStreams appends the streams of a block, which tile it in order. It is
+// AppendSplits appends the streams of a block, which tile it in order. It is
 // called at most once for each block.
-func (f *Frame) AppendStreams(streams []Stream, block int) ([]Stream, error) {
+func (f *Frame) AppendSplits(streams []Split, block int) ([]Split, error) {
 	if f.verbatim {
-		return append(streams, Stream{Offset: headerSize, Bytes: f.bytes[headerSize:], Size: f.Size}), nil
+		return append(streams, Split{Offset: headerSize, Bytes: f.bytes[headerSize:], Size: f.Size}), nil
 	}
 	start, end, splits := f.block(block)
 	if (end-start)%splits != 0 {
@@ -163,7 +163,7 @@ func (f *Frame) AppendStreams(streams []Stream, block int) ([]Stream, error) {
 		if f.unclaimed -= len(stored); f.unclaimed < 0 {
 			return nil, errors.New("overlaps another")
 		}
-		streams = append(streams, Stream{Offset: at + 4, Bytes: stored, Start: start, Size: size})
+		streams = append(streams, Split{Offset: at + 4, Bytes: stored, Start: start, Size: size})
 		at += 4 + len(stored)
 	}
 	return streams, nil

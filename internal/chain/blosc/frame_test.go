@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// Sound frames are tested against c-blosc by the vectors of package codec.
+// Sound frames are tested against c-blosc by the vectors of package chain.
 func TestDamagedFrames(t *testing.T) {
 	data := bytes.Repeat([]byte("0123456789abcdefghijklmnopqrstuvwxyz"), 100)
 	sound, err := Encoder{Format: Zstd, Level: 1, TypeSize: 4, BlockSize: 128}.Encode(nil, append(data, make([]byte, 4000)...))

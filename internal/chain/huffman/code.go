@@ -2,7 +2,7 @@
 //
 // Noisy numbers have no matches, so their frames are nothing but literals, and
 // these loops are all that reading and writing them costs. They exist for speed
-// alone (see BenchmarkChunk/seed in package codec): tables are left to the
+// alone (see BenchmarkChunk/seed in package chain): tables are left to the
 // general library, as are the literals of any other frame.
 package huffman
 

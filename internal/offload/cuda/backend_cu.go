@@ -49,29 +49,29 @@ func (l *linked) Alloc(size int64) (Ptr, error) {
 
 func (l *linked) Free(p Ptr) error { return explain("cuMemFree", cu.MemFree(cu.DevicePtr(p))) }
 
-func (l *linked) NewStream() (Stream, error) {
+func (l *linked) NewQueue() (Queue, error) {
 	s, err := cu.MakeStream(cu.NonBlocking)
-	return &linkedStream{module: l.module, stream: s}, explain("cuStreamCreate", err)
+	return &linkedQueue{module: l.module, stream: s}, explain("cuStreamCreate", err)
 }
 
-type linkedStream struct {
+type linkedQueue struct {
 	module cu.Module
 	stream cu.Stream
 }
 
-func (s *linkedStream) Handle() uintptr { return uintptr(unsafe.Pointer(s.stream.C())) }
+func (s *linkedQueue) Handle() uintptr { return uintptr(unsafe.Pointer(s.stream.C())) }
 
-func (s *linkedStream) Wait() error { return explain("cuStreamSynchronize", s.stream.Synchronize()) }
+func (s *linkedQueue) Wait() error { return explain("cuStreamSynchronize", s.stream.Synchronize()) }
 
-func (s *linkedStream) Upload(dst Ptr, src []byte) error {
+func (s *linkedQueue) Upload(dst Ptr, src []byte) error {
 	return explain("cuMemcpyHtoDAsync", cu.MemcpyHtoDAsync(cu.DevicePtr(dst), unsafe.Pointer(&src[0]), int64(len(src)), s.stream))
 }
 
-func (s *linkedStream) Download(dst []byte, src Ptr) error {
+func (s *linkedQueue) Download(dst []byte, src Ptr) error {
 	return explain("cuMemcpyDtoHAsync", cu.MemcpyDtoHAsync(unsafe.Pointer(&dst[0]), cu.DevicePtr(src), int64(len(dst)), s.stream))
 }
 
-func (s *linkedStream) Launch(kernel string, x, y, threads int, a, b Ptr) error {
+func (s *linkedQueue) Launch(kernel string, x, y, threads int, a, b Ptr) error {
 	function, err := s.module.Function(kernel)
 	if err != nil {
 		return explain("cuModuleGetFunction", err)

@@ -37,15 +37,15 @@ type Driver interface {
 	// Pin locks host memory for the rest of the process, and returns where kernels
 	// reach it, or zero. A copy must not cross from one pinned range into another.
 	Pin(host []byte) (Ptr, error)
-	NewStream() (Stream, error)
+	NewQueue() (Queue, error)
 	// Import opens another process's allocation and returns its real size.
 	Import(handle [64]byte) (Ptr, int64, error)
 	CloseImport(p Ptr) error
 }
 
-// Stream queues work, which runs in order. Copies with unpinned memory finish
+// Queue is a CUDA stream: its work runs in order. Copies with unpinned memory finish
 // with that memory before they return.
-type Stream interface {
+type Queue interface {
 	Upload(dst Ptr, src []byte) error
 	Download(dst []byte, src Ptr) error
 	// Launch runs x by y blocks of a kernel whose parameters are two pointers.
@@ -79,7 +79,7 @@ type Compressor interface {
 	ScratchSize(b Batch) (int64, error)
 	// Bound returns the room that compressing size bytes may need.
 	Bound(f chain.Format, size int64) (int64, error)
-	Run(b Batch, s Stream) error
+	Run(b Batch, s Queue) error
 }
 
 // Loader finds both libraries without touching the GPU. They are usable if every

@@ -169,31 +169,31 @@ func (d *dynamic) CloseImport(p Ptr) error {
 	return d.check("cuIpcCloseMemHandle", d.cuIpcCloseMemHandle(p))
 }
 
-func (d *dynamic) NewStream() (Stream, error) {
-	s := &dynamicStream{dynamic: d}
+func (d *dynamic) NewQueue() (Queue, error) {
+	s := &dynamicQueue{dynamic: d}
 	return s, d.check("cuStreamCreate", d.cuStreamCreate(&s.handle, streamNonBlocking))
 }
 
-type dynamicStream struct {
+type dynamicQueue struct {
 	*dynamic
 	handle uintptr
 }
 
-func (s *dynamicStream) Handle() uintptr { return s.handle }
+func (s *dynamicQueue) Handle() uintptr { return s.handle }
 
-func (s *dynamicStream) Wait() error {
+func (s *dynamicQueue) Wait() error {
 	return s.check("cuStreamSynchronize", s.cuStreamSynchronize(s.handle))
 }
 
-func (s *dynamicStream) Upload(dst Ptr, src []byte) error {
+func (s *dynamicQueue) Upload(dst Ptr, src []byte) error {
 	return s.check("cuMemcpyHtoDAsync", s.cuMemcpyHtoDAsync(dst, &src[0], len(src), s.handle))
 }
 
-func (s *dynamicStream) Download(dst []byte, src Ptr) error {
+func (s *dynamicQueue) Download(dst []byte, src Ptr) error {
 	return s.check("cuMemcpyDtoHAsync", s.cuMemcpyDtoHAsync(&dst[0], src, len(dst), s.handle))
 }
 
-func (s *dynamicStream) Launch(kernel string, x, y, threads int, a, b Ptr) error {
+func (s *dynamicQueue) Launch(kernel string, x, y, threads int, a, b Ptr) error {
 	known, _ := s.kernels.Load(kernel)
 	function, ok := known.(uintptr)
 	if !ok {

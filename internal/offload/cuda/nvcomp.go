@@ -89,7 +89,7 @@ func (n nvcomp) Bound(f chain.Format, size int64) (bound int64, err error) {
 	return bound, err
 }
 
-func (n nvcomp) Run(b Batch, s Stream) error {
+func (n nvcomp) Run(b Batch, s Queue) error {
 	f := n[b.Format]
 	if b.Compress {
 		return status("compress", f.compress(b.Inputs, b.InputSizes, b.Largest, b.Count, b.Scratch, b.ScratchSize,

@@ -140,29 +140,29 @@ func mustAlign(at cuda.Ptr, alignment int64) {
 	}
 }
 
-func (d *driver) NewStream() (cuda.Stream, error) {
+func (d *driver) NewQueue() (cuda.Queue, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.streams++
-	return &stream{driver: d}, nil
+	return &queue{driver: d}, nil
 }
 
-type stream struct {
+type queue struct {
 	*driver
 	queued []func()
 }
 
-func (s *stream) Handle() uintptr { return 0 }
+func (s *queue) Handle() uintptr { return 0 }
 
-func (s *stream) Upload(dst cuda.Ptr, src []byte) error {
+func (s *queue) Upload(dst cuda.Ptr, src []byte) error {
 	return s.transfer(src, func() { copy(s.bytes(dst, int64(len(src))), src) })
 }
 
-func (s *stream) Download(dst []byte, src cuda.Ptr) error {
+func (s *queue) Download(dst []byte, src cuda.Ptr) error {
 	return s.transfer(dst, func() { copy(dst, s.bytes(src, int64(len(dst)))) })
 }
 
-func (s *stream) transfer(host []byte, move func()) error {
+func (s *queue) transfer(host []byte, move func()) error {
 	pinned, err := s.isPinned(host)
 	if s.queued = append(s.queued, move); err != nil || pinned {
 		return err
@@ -170,7 +170,7 @@ func (s *stream) transfer(host []byte, move func()) error {
 	return s.Wait()
 }
 
-func (s *stream) Wait() (err error) {
+func (s *queue) Wait() (err error) {
 	defer func() {
 		p := recover()
 		s.mu.Lock()

@@ -2,7 +2,7 @@
 // runs on top of it, so batching, layout, checks and restarts are all exercised.
 //
 // It is stricter than the real thing where that hides mistakes: memory starts as
-// garbage, work is deferred until a stream is waited for, and a stray address or
+// garbage, work is deferred until a queue is waited for, and an invalid address or
 // a misaligned or damaged stream is a fault that lasts for the life of the worker.
 package gputest
 

@@ -13,7 +13,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/offload/kernels"
 )
 
-func (s *stream) Launch(kernel string, x, y, threads int, a, b cuda.Ptr) error {
+func (s *queue) Launch(kernel string, x, y, threads int, a, b cuda.Ptr) error {
 	run := map[string]func(ops, other cuda.Ptr, count int64){
 		kernels.CopyKernel: s.copy, kernels.RearrangeKernel: s.rearrange, kernels.SumKernel: s.sum,
 	}[kernel]

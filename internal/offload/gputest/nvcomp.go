@@ -45,10 +45,10 @@ func (c *compressor) Bound(_ chain.Format, size int64) (int64, error) {
 	return size + size/64 + 64, nil
 }
 
-func (c *compressor) Run(b cuda.Batch, on cuda.Stream) error {
-	s, ok := on.(*stream)
+func (c *compressor) Run(b cuda.Batch, on cuda.Queue) error {
+	s, ok := on.(*queue)
 	if !ok {
-		return errors.New("a stream of another driver")
+		return errors.New("a queue of another driver")
 	}
 	s.queued = append(s.queued, func() {
 		inputs, inputSizes := array[cuda.Ptr](c.driver, b.Inputs, b.Count), array[int64](c.driver, b.InputSizes, b.Count)

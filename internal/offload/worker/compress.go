@@ -85,12 +85,12 @@ func (c *compression) pack() error {
 	if len(packing.ops) == 0 {
 		return nil
 	}
-	err := c.stream.Upload(c.at(c.packingAt), bytesOf(packing.ops))
+	err := c.queue.Upload(c.at(c.packingAt), bytesOf(packing.ops))
 	if err == nil {
-		err = c.stream.Launch(kernels.CopyKernel, len(packing.ops), blocksFor(len(packing.ops), packing.bytes), kernels.Threads, c.at(c.packingAt), 0)
+		err = c.queue.Launch(kernels.CopyKernel, len(packing.ops), blocksFor(len(packing.ops), packing.bytes), kernels.Threads, c.at(c.packingAt), 0)
 	}
 	for j := 0; err == nil && j < len(c.jobs); j++ {
-		err = c.host.download(c.stream, c.jobs[j].Offset, totals[j], c.packed[j])
+		err = c.host.download(c.queue, c.jobs[j].Offset, totals[j], c.packed[j])
 	}
 	return err
 }

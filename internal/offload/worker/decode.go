@@ -36,7 +36,7 @@ type decoding struct {
 func (l *lane) decode(jobs []wire.Job) error {
 	return l.run(func(p *program) error {
 		d := &decoding{program: p, guardAt: p.reserve(int64(len(guard)))}
-		p.then(func() error { return p.stream.Upload(d.guardAt, guard) })
+		p.then(func() error { return p.queue.Upload(d.guardAt, guard) })
 		for _, job := range jobs {
 			if err := d.deliver(job, d.finish(job.Plan, d.decompress(job))); err != nil {
 				return err

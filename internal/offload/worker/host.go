@@ -67,7 +67,7 @@ func (h *host) pin(n int64) cuda.Ptr {
 	return s.mapped
 }
 
-func (h *host) download(s cuda.Stream, off, size int64, src cuda.Ptr) error {
+func (h *host) download(s cuda.Queue, off, size int64, src cuda.Ptr) error {
 	for at, p := range h.parts(off, size) {
 		if err := s.Download(p.bytes, src.Add(at)); err != nil {
 			return err

@@ -13,15 +13,15 @@ type lane struct {
 	*worker
 	host   *host
 	memory *memory
-	stream cuda.Stream
+	queue  cuda.Queue
 }
 
 func (w *worker) newLane(h *host, m *memory) (*lane, error) {
 	if err := w.driver.Bind(); err != nil {
 		return nil, err
 	}
-	stream, err := w.driver.NewStream()
-	return &lane{worker: w, host: h, memory: m, stream: stream}, err
+	queue, err := w.driver.NewQueue()
+	return &lane{worker: w, host: h, memory: m, queue: queue}, err
 }
 
 // serve runs a batch, in halves if it does not fit. Nothing is still running
@@ -78,9 +78,9 @@ func (l *lane) download(jobs []wire.Job) error {
 		}
 	}
 	for _, job := range jobs {
-		if err := l.host.download(l.stream, job.Offset, job.Length, l.targets.get(job.Target).start.Add(job.At)); err != nil {
+		if err := l.host.download(l.queue, job.Offset, job.Length, l.targets.get(job.Target).start.Add(job.At)); err != nil {
 			return err
 		}
 	}
-	return l.stream.Wait()
+	return l.queue.Wait()
 }

@@ -64,13 +64,13 @@ func result[T any](p *program, items []T) section {
 	return s
 }
 
-// collect waits for the stream, and fetches all results in a single copy.
+// collect waits for the queue, and fetches all results in a single copy.
 func (p *program) collect() error {
-	if err := p.stream.Wait(); err != nil || len(p.results) == 0 {
+	if err := p.queue.Wait(); err != nil || len(p.results) == 0 {
 		return err
 	}
 	first, last := p.results[0], p.results[len(p.results)-1]
-	if err := p.stream.Download(p.table[first.off:last.off+last.size], p.at(first.section)); err != nil {
+	if err := p.queue.Download(p.table[first.off:last.off+last.size], p.at(first.section)); err != nil {
 		return err
 	}
 	for _, r := range p.results {
@@ -86,7 +86,7 @@ func (p *program) seal() { p.tableAt = p.reserve(int64(len(p.table))) }
 func (p *program) then(s step) { p.steps = append(p.steps, s) }
 
 func (p *program) execute() error {
-	if err := p.stream.Upload(p.tableAt, p.table); err != nil {
+	if err := p.queue.Upload(p.tableAt, p.table); err != nil {
 		return err
 	}
 	for _, s := range p.steps {
@@ -94,14 +94,14 @@ func (p *program) execute() error {
 			return err
 		}
 	}
-	return p.stream.Wait()
+	return p.queue.Wait()
 }
 
 // launch runs a kernel over ops operations that have bytes in all.
 func (p *program) launch(kernel string, ops int, bytes int64, a, b section) {
 	if ops > 0 {
 		p.then(func() error {
-			return p.stream.Launch(kernel, ops, blocksFor(ops, bytes), kernels.Threads, p.at(a), p.at(b))
+			return p.queue.Launch(kernel, ops, blocksFor(ops, bytes), kernels.Threads, p.at(a), p.at(b))
 		})
 	}
 }

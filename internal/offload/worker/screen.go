@@ -23,7 +23,7 @@ var screens = [len(formats{})]struct {
 // success for one, never end, or write to the memory of another lane. The table must
 // end with the streams' addresses and sizes, of which inputs is the first. Each verdict
 // that it returns will be 1 for a sound stream, once results have been collected.
-func (p *program) screen(format chain.Format, s *streams, inputs section) (verdicts []int64) {
+func (p *program) screen(format chain.Format, s *callArgs, inputs section) (verdicts []int64) {
 	standIn := kernels.StandIn{Size: int64(len(screens[format].standIn))}
 	copy(standIn.Bytes[:], screens[format].standIn)
 	tabulate(p, []kernels.StandIn{standIn})
@@ -43,14 +43,14 @@ func (p *program) screen(format chain.Format, s *streams, inputs section) (verdi
 	opsAt, team := tabulate(p, ops), screens[format].team
 	if format == chain.Zstd {
 		p.then(func() error {
-			return p.stream.Launch(kernels.NoteLiteralsKernel, len(ops), int(min(longest, maxTeams)), team, p.at(opsAt), 0)
+			return p.queue.Launch(kernels.NoteLiteralsKernel, len(ops), int(min(longest, maxTeams)), team, p.at(opsAt), 0)
 		})
 		p.then(func() error {
-			return p.stream.Launch(kernels.NoteSequencesKernel, int((blocks+kernels.Group-1)/kernels.Group), 1, team, notes, notesEnd)
+			return p.queue.Launch(kernels.NoteSequencesKernel, int((blocks+kernels.Group-1)/kernels.Group), 1, team, notes, notesEnd)
 		})
 	}
 	p.then(func() error {
-		return p.stream.Launch(screens[format].kernel, len(ops), 1, team, p.at(opsAt), p.at(inputs))
+		return p.queue.Launch(screens[format].kernel, len(ops), 1, team, p.at(opsAt), p.at(inputs))
 	})
 	return verdicts
 }

@@ -39,7 +39,7 @@ func (p *program) upload(off, size int64) cuda.Ptr {
 	region := p.reserve(size)
 	for at, from := range p.host.parts(off, size) {
 		if dst := region.Add(at); !p.uploads.addShort(from, dst, from.mapped) {
-			p.uploads.long = append(p.uploads.long, func() error { return p.stream.Upload(dst, from.bytes) })
+			p.uploads.long = append(p.uploads.long, func() error { return p.queue.Upload(dst, from.bytes) })
 		}
 	}
 	return region
@@ -49,7 +49,7 @@ func (p *program) upload(off, size int64) cuda.Ptr {
 func (p *program) addDownload(off, size int64, src cuda.Ptr) {
 	for at, to := range p.host.parts(off, size) {
 		if src := src.Add(at); !p.downloads.addShort(to, to.mapped, src) {
-			p.downloads.long = append(p.downloads.long, func() error { return p.stream.Download(to.bytes, src) })
+			p.downloads.long = append(p.downloads.long, func() error { return p.queue.Download(to.bytes, src) })
 		}
 	}
 }

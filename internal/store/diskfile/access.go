@@ -19,9 +19,9 @@ const (
 	aclFileGroup = 4 // the tag of the entry for the file's own group
 )
 
-// draftMode keeps a copy private until copyAccess, since whoever opens a file
+// tempMode keeps a copy private until copyAccess, since whoever opens a file
 // keeps it whatever its later mode. Only a new file starts as the umask has it.
-func draftMode(target string) fs.FileMode {
+func tempMode(target string) fs.FileMode {
 	if errors.Is(unix.Stat(target, new(unix.Stat_t)), unix.ENOENT) {
 		return 0o666
 	}

@@ -19,7 +19,7 @@ func TestACopyIsPrivateFromItsCreation(t *testing.T) {
 	storetest.Must(t, os.Chmod(path, 0o640))
 	created := fs.ModePerm
 	sys.open = func(name string, flags int, mode fs.FileMode) (*os.File, error) {
-		if name == path+draftSuffix {
+		if name == path+tempSuffix {
 			created = mode
 		}
 		return os.OpenFile(name, flags, mode)

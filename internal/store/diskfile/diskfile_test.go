@@ -50,9 +50,9 @@ func wantOnly(t *testing.T, path, want string) {
 func TestEachStepCanFail(t *testing.T) {
 	for step, spoil := range map[string]func(error){
 		"open": func(err error) { sys.open = func(string, int, fs.FileMode) (*os.File, error) { return nil, err } },
-		"open draft": func(err error) {
+		"open temporary file": func(err error) {
 			sys.open = func(name string, flags int, mode fs.FileMode) (*os.File, error) {
-				if strings.HasSuffix(name, draftSuffix) {
+				if strings.HasSuffix(name, tempSuffix) {
 					return nil, err
 				}
 				return os.OpenFile(name, flags, mode)

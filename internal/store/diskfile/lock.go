@@ -16,9 +16,9 @@ import (
 const (
 	// LockSuffix turns a file's name into that of its lock file.
 	LockSuffix = ".__lock"
-	// draftSuffix names the file that receives the new content. Whoever knows to
+	// tempSuffix names the file that receives the new content. Whoever knows to
 	// pass over lock files passes over it too, and it is no key's lock.
-	draftSuffix = LockSuffix + LockSuffix
+	tempSuffix = LockSuffix + LockSuffix
 	// LockTimeout bounds the wait for a writer that is alive but stuck.
 	LockTimeout = 2 * time.Minute
 
@@ -37,7 +37,7 @@ var (
 type Lock struct {
 	target  string
 	file    *os.File
-	draft   *os.File // nil until something is written; closed by Replace
+	temp    *os.File // nil until something is written; closed by Replace
 	renamed bool
 }
 
@@ -55,7 +55,7 @@ type Lock struct {
 //  4. Backdate it, which tells others that the byte-range lock is all that
 //     holds it. Where other machines cannot see that lock, this is left out.
 //  5. The caller compares the target's version with the one it expects.
-//  6. The new content goes into a draft, which Replace syncs, closes and renames
+//  6. The new content goes into a temporary file, which Replace syncs, closes and renames
 //     over the target. The lock file stays empty: TensorStore writes over one that
 //     it finds without truncating it, and publishes the result.
 //  7. Release removes the lock file and closes it.
@@ -190,13 +190,13 @@ func isUnlinked(file *os.File) bool {
 // Release gives the lock up. What cannot be removed is cleared by the next
 // writer, so there is no error to report.
 func (l *Lock) Release() {
-	if l.draft != nil {
-		_ = l.draft.Close()
+	if l.temp != nil {
+		_ = l.temp.Close()
 	}
 	refused := false
 	if checkNamed(l.file) == nil {
 		if !l.renamed {
-			_ = unix.Unlink(l.target + draftSuffix) // ours, or a dead writer's
+			_ = unix.Unlink(l.target + tempSuffix) // ours, or a dead writer's
 		}
 		refused = unix.Unlink(l.file.Name()) != nil
 	}

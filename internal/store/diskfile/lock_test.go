@@ -59,7 +59,7 @@ func TestAKilledWriterLeavesAnEmptyLockThatBlocksNobody(t *testing.T) {
 		dead, err := Acquire(t.Context(), path)
 		storetest.Must(t, err)
 		_, err = dead.Write([]byte("half of something longer"))
-		storetest.Must(t, errors.Join(err, dead.file.Close(), dead.draft.Close()))
+		storetest.Must(t, errors.Join(err, dead.file.Close(), dead.temp.Close()))
 		if left, err := os.ReadFile(path + LockSuffix); err != nil || len(left) > 0 {
 			t.Errorf("the lock file holds %q: %v", left, err)
 		}

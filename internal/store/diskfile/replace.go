@@ -40,18 +40,18 @@ var sys = struct {
 	unix.Rename, unix.Fstat, isLocal, habitsOf,
 }
 
-// openDraft creates the draft, unless that has been done. One that a dead writer
+// openTemp creates the temporary file, unless that has been done. One that a dead writer
 // left may have any owner, so it is removed and not reused.
-func (l *Lock) openDraft() (err error) {
-	if l.draft != nil {
+func (l *Lock) openTemp() (err error) {
+	if l.temp != nil {
 		return nil
 	}
 	const flags = os.O_WRONLY | os.O_CREATE | os.O_EXCL
-	name, mode := l.target+draftSuffix, draftMode(l.target)
-	if l.draft, err = sys.open(name, flags, mode); errors.Is(err, fs.ErrExist) {
+	name, mode := l.target+tempSuffix, tempMode(l.target)
+	if l.temp, err = sys.open(name, flags, mode); errors.Is(err, fs.ErrExist) {
 		if err = l.checkHeld(); err == nil {
 			_ = unix.Unlink(name) // a failure shows at once
-			l.draft, err = sys.open(name, flags, mode)
+			l.temp, err = sys.open(name, flags, mode)
 		}
 	}
 	return Cause(err)
@@ -77,7 +77,7 @@ func (l *Lock) Write(p []byte) (int, error) {
 
 // WriteParts is Write for many buffers, without joining them.
 func (l *Lock) WriteParts(parts [][]byte) error {
-	if err := l.openDraft(); err != nil {
+	if err := l.openTemp(); err != nil {
 		return err
 	}
 	pending := make([][]byte, 0, len(parts))
@@ -111,14 +111,14 @@ func (l *Lock) WriteParts(parts [][]byte) error {
 // writers that take no lock. A symbolic link is itself replaced, because what it
 // leads to may be shared.
 func (l *Lock) Replace(ifVersion store.Version) (store.Version, error) {
-	if err := l.openDraft(); err != nil {
+	if err := l.openTemp(); err != nil {
 		return store.Any, err
 	}
 	stamped, err := l.inherit()
 	if err != nil {
 		return store.Any, err
 	}
-	if err := sys.sync(l.draft); err != nil {
+	if err := sys.sync(l.temp); err != nil {
 		return store.Any, Cause(err)
 	}
 	written, err := statusOf(l.fd())
@@ -127,11 +127,11 @@ func (l *Lock) Replace(ifVersion store.Version) (store.Version, error) {
 	}
 	// Many file systems store a file, or say that they cannot, only when it is
 	// closed, and some rename none that is open.
-	if err := sys.close(l.draft); err != nil {
+	if err := sys.close(l.temp); err != nil {
 		return store.Any, Cause(err)
 	}
 	// This keeps the inode number from being reused, and opens nothing on a server.
-	pin, err := os.OpenFile(l.draft.Name(), unix.O_PATH|unix.O_NOFOLLOW, 0)
+	pin, err := os.OpenFile(l.temp.Name(), unix.O_PATH|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return store.Any, fmt.Errorf("the new file has gone: %w", Cause(err))
 	}
@@ -139,11 +139,11 @@ func (l *Lock) Replace(ifVersion store.Version) (store.Version, error) {
 	if err := l.checkTarget(ifVersion); err != nil {
 		return store.Any, err
 	}
-	// Only the lock's holder makes or removes a draft, so this vouches for both.
+	// Only the lock's holder makes or removes a temporary file, so this check covers both.
 	if err := l.checkHeld(); err != nil {
 		return store.Any, err
 	}
-	if _, err := uninterrupted(func() (int, error) { return 0, sys.rename(l.draft.Name(), l.target) }); err != nil {
+	if _, err := uninterrupted(func() (int, error) { return 0, sys.rename(l.temp.Name(), l.target) }); err != nil {
 		// Removing the target first would show fill values, and a crash would keep them.
 		return store.Any, fmt.Errorf("the file system did not rename the new file into place: %w", err)
 	}
@@ -238,4 +238,4 @@ func notOffered(err error) bool {
 	return errors.Is(err, fs.ErrPermission) || errors.Is(err, errors.ErrUnsupported)
 }
 
-func (l *Lock) fd() int { return int(l.draft.Fd()) }
+func (l *Lock) fd() int { return int(l.temp.Fd()) }

@@ -36,9 +36,9 @@ var errUnanswered = fmt.Errorf("an earlier request got no answer, and could undo
 // unanswered holds the conditions of requests that may still arrive. The zero
 // value is empty.
 type unanswered struct {
-	mu    sync.Mutex
-	byKey map[string]map[store.Version]time.Time // when each expires
-	swept time.Time
+	mu     sync.Mutex
+	byKey  map[string]map[store.Version]time.Time // when each expires
+	pruned time.Time
 }
 
 // noteUnanswered does nothing for a server without conditions, whose user has
@@ -52,8 +52,8 @@ func (s *Store) noteUnanswered(key string, condition store.Version) {
 func (u *unanswered) add(key string, condition store.Version) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if time.Since(u.swept) > lateLimit {
-		u.swept = time.Now()
+	if time.Since(u.pruned) > lateLimit {
+		u.pruned = time.Now()
 		for key := range u.byKey {
 			u.expire(key)
 		}

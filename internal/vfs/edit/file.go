@@ -120,28 +120,28 @@ type File struct {
 	writers map[*Writer]struct{}
 }
 
-func newFile(keeper Keeper, s *Status) *File {
-	f := &File{spool: spool{keeper: keeper}, writers: map[*Writer]struct{}{}}
+func newFile(spoolPath SpoolPath, s *Status) *File {
+	f := &File{spool: spool{spoolPath: spoolPath}, writers: map[*Writer]struct{}{}}
 	f.set(s)
 	return f
 }
 
 // Open returns the file of a stored array that has size bytes of elements. The
 // header is an .npy header, or empty.
-func Open(keeper Keeper, header []byte, body Body, size int64) *File {
+func Open(spoolPath SpoolPath, header []byte, body Body, size int64) *File {
 	size += int64(len(header))
-	return newFile(keeper, &Status{Phase: Stored, Length: size, Size: size, Body: body, header: header})
+	return newFile(spoolPath, &Status{Phase: Stored, Length: size, Size: size, Body: body, header: header})
 }
 
 // Create returns an empty .npy file that will become a new array.
-func Create(keeper Keeper, draft DraftFunc) *File {
-	f := newFile(keeper, &Status{Phase: Creating})
+func Create(spoolPath SpoolPath, draft DraftFunc) *File {
+	f := newFile(spoolPath, &Status{Phase: Creating})
 	f.draft = draft
 	return f
 }
 
 // Stage returns an empty file that lives in the scratch directory.
-func Stage(keeper Keeper) *File { return newFile(keeper, &Status{Phase: Staged}) }
+func Stage(spoolPath SpoolPath) *File { return newFile(spoolPath, &Status{Phase: Staged}) }
 
 func (f *File) set(s *Status) {
 	if s.Phase == Stored && s.Body != nil {

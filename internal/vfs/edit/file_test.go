@@ -28,7 +28,7 @@ func (b *sliceBody) Hide(int64) (Tail, error)                  { return b, nil }
 func (b *sliceBody) Changed(context.Context, int64) bool       { return false }
 func (b *sliceBody) WriteChanges(p, _ []byte, off int64) error { return b.WriteAt(p, off) }
 
-func keeper(t *testing.T) Keeper {
+func spoolPath(t *testing.T) SpoolPath {
 	dir := rescue.New(t.TempDir(), "store")
 	t.Cleanup(dir.Close)
 	return func() (*rescue.Dir, string) { return dir, "a.npy" }
@@ -36,7 +36,7 @@ func keeper(t *testing.T) Keeper {
 
 func TestSettleWaitsForTheRelease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := Open(keeper(t), nil, &sliceBody{make([]byte, 10)}, 10)
+		f := Open(spoolPath(t), nil, &sliceBody{make([]byte, 10)}, 10)
 		w := f.NewWriter()
 		if w.Truncate(0) != nil || w.Flush() != nil {
 			t.Fatal("cannot truncate")
@@ -61,7 +61,7 @@ func FuzzHeaderWrites(f *testing.F) {
 	f.Add([]byte("\x93NUMPY\x02\x00\xff\xff\xff\xff"), uint8(0), uint8(5))
 	f.Fuzz(func(t *testing.T, content []byte, piece, keep uint8) {
 		body := &sliceBody{[]byte("original")}
-		file := Open(keeper(t), header, body, 8)
+		file := Open(spoolPath(t), header, body, 8)
 		w := file.NewWriter()
 		defer func() { _ = w.Release() }()
 		model := slices.Concat(header, body.data)[:min(int(keep), len(header)+8)]

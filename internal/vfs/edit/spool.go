@@ -27,24 +27,24 @@ func (b bytesSource) copyTo(body sink, start, end int64) error {
 	return body.WriteAt(b[start:end], 0)
 }
 
-// Keeper returns where a file's spooled bytes are kept: in a directory, under the
+// SpoolPath returns where a file's spooled bytes are kept: in a directory, under the
 // name that the file has now.
-type Keeper func() (*rescue.Dir, string)
+type SpoolPath func() (*rescue.Dir, string)
 
 // spool is endless zeros with some bytes written over them. Those live in a file of
 // the rescue directory, which is made on demand.
 type spool struct {
-	keeper Keeper
-	file   *rescue.File
-	path   atomic.Pointer[string] // of that file, while it has a name
-	orphan bool                   // the file in the mount has lost its name
+	spoolPath SpoolPath
+	file      *rescue.File
+	path      atomic.Pointer[string] // of that file, while it has a name
+	orphan    bool                   // the file in the mount has lost its name
 }
 
 func (s *spool) open() (err error) {
 	if s.file != nil {
 		return nil
 	}
-	dir, name := s.keeper()
+	dir, name := s.spoolPath()
 	if s.file, err = dir.Create(name); err != nil {
 		return err
 	}
@@ -127,7 +127,7 @@ func (f *File) KeptAt() string {
 func (f *File) Moved() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	_, name := f.spool.keeper()
+	_, name := f.spool.spoolPath()
 	return f.spool.follow(func(kept *rescue.File) error { return errors.Join(kept.Rename(name), kept.Sync()) })
 }
 

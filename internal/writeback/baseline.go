@@ -16,21 +16,21 @@ import (
 )
 
 const (
-	// How many objects a Mark examines. Either costs a small part of overwriting
+	// How many objects a Baseline examines. Either costs a small part of overwriting
 	// them, which is what follows nearly every truncation.
-	localMarked, remoteMarked = 4096, 256
-	// fewMarked is how many it examines of an array that has more than that.
-	fewMarked = 32
+	localExamined, remoteExamined = 4096, 256
+	// fewExamined is how many it examines of an array that has more than that.
+	fewExamined = 32
 	// fineTick is the coarsest clock among file systems that have fractions of a second.
 	fineTick = 10 * time.Millisecond
 )
 
-// Mark is a moment in an array's life. It tells the objects that another writer
+// Baseline is a moment in an array's life. It tells the objects that another writer
 // has stored since from those that are as they were, or as we made them.
 //
 // It remembers what the store said of each object. In an array with too many, it
 // goes by their times instead, which needs the store's clock to agree with ours.
-type Mark struct {
+type Baseline struct {
 	at     time.Time
 	remote bool
 
@@ -49,10 +49,10 @@ type found struct {
 	content []byte
 }
 
-// Mark returns the present moment, for the objects from an offset on. It waits
+// Baseline returns the present moment, for the objects from an offset on. It waits
 // until the store's clock can tell later writes from earlier ones.
-func (a *Array) Mark(ctx context.Context, off int64) (*Mark, error) {
-	m := &Mark{remote: a.base.Store.Traits().Remote, before: map[string]store.Info{}, own: map[uint64]bool{}}
+func (a *Array) Baseline(ctx context.Context, off int64) (*Baseline, error) {
+	m := &Baseline{remote: a.base.Store.Traits().Remote, before: map[string]store.Info{}, own: map[uint64]bool{}}
 	all, err := a.examine(ctx, m, off)
 	if err != nil {
 		return nil, err
@@ -77,9 +77,9 @@ func (a *Array) Mark(ctx context.Context, off int64) (*Mark, error) {
 	return m, nil
 }
 
-// examine fills in a new Mark while no commit runs, and reports whether it has
+// examine fills in a new Baseline while no commit runs, and reports whether it has
 // seen every object.
-func (a *Array) examine(ctx context.Context, m *Mark, off int64) (all bool, err error) {
+func (a *Array) examine(ctx context.Context, m *Baseline, off int64) (all bool, err error) {
 	a.commits.Lock()
 	defer a.commits.Unlock()
 	m.at = time.Now()
@@ -92,13 +92,13 @@ func (a *Array) examine(ctx context.Context, m *Mark, off int64) (all bool, err 
 	})
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.marks = append(slices.DeleteFunc(a.marks, func(p weak.Pointer[Mark]) bool { return p.Value() == nil }), weak.Make(m))
+	a.baselines = append(slices.DeleteFunc(a.baselines, func(p weak.Pointer[Baseline]) bool { return p.Value() == nil }), weak.Make(m))
 	return all, a.checkLive()
 }
 
 // ChangedSince reports whether another writer is seen to have stored any of the
 // first objects from an offset on.
-func (a *Array) ChangedSince(ctx context.Context, m *Mark, off int64) bool {
+func (a *Array) ChangedSince(ctx context.Context, m *Baseline, off int64) bool {
 	var changed atomic.Bool
 	objects, _ := a.objectsFrom(off)
 	a.forEach(objects, func(object int64) {
@@ -106,7 +106,7 @@ func (a *Array) ChangedSince(ctx context.Context, m *Mark, off int64) bool {
 			return
 		}
 		r := a.newRewrite(object, nil, nil)
-		d := r.newDraft()
+		d := r.newAttempt()
 		defer d.free()
 		var err error
 		if d.found, err = a.stat(ctx, r.key); err != nil || m.holds(d.found) {
@@ -124,14 +124,14 @@ func (a *Array) ChangedSince(ctx context.Context, m *Mark, off int64) bool {
 
 // objectsFrom returns the objects from an offset on, or the first few.
 func (a *Array) objectsFrom(off int64) (objects []int64, all bool) {
-	limit, seen := localMarked, map[int64]bool{}
+	limit, seen := localExamined, map[int64]bool{}
 	if a.base.Store.Traits().Remote {
-		limit = remoteMarked
+		limit = remoteExamined
 	}
 	for piece := range a.meta.Objects.Range(a.item, off, max(0, a.size-off)) {
 		if !seen[piece.Chunk] {
 			if seen[piece.Chunk] = true; len(objects) == limit {
-				return objects[:fewMarked], false
+				return objects[:fewExamined], false
 			}
 			objects = append(objects, piece.Chunk)
 		}
@@ -156,26 +156,26 @@ func (a *Array) stat(ctx context.Context, key string) (found, error) {
 	return found{key: key, info: info}, err
 }
 
-func (a *Array) liveMarks() (marks []*Mark) {
+func (a *Array) liveBaselines() (baselines []*Baseline) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, p := range a.marks {
+	for _, p := range a.baselines {
 		if m := p.Value(); m != nil {
-			marks = append(marks, m)
+			baselines = append(baselines, m)
 		}
 	}
-	return marks
+	return baselines
 }
 
-func (m *Mark) remember(f found) {
+func (m *Baseline) remember(f found) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.before[f.key] = f.info
 }
 
-// holds reports whether no other writer has stored an object since the mark. It
+// holds reports whether no other writer has stored an object since the baseline. It
 // can tell what we stored only by the content.
-func (m *Mark) holds(f found) bool {
+func (m *Baseline) holds(f found) bool {
 	m.mu.Lock()
 	was, known := m.before[f.key]
 	m.mu.Unlock()
@@ -191,7 +191,7 @@ func (m *Mark) holds(f found) bool {
 	return f.loaded && m.own[sum]
 }
 
-func (m *Mark) addOwn(sum uint64) {
+func (m *Baseline) addOwn(sum uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.own[sum] = true

@@ -8,8 +8,8 @@ import (
 	"github.com/zarrfs/zarrfs/internal/offload/cuda"
 )
 
-// streams are the work of one nvCOMP call.
-type streams struct {
+// callArgs lists the streams of one nvCOMP call.
+type callArgs struct {
 	inputs, outputs        []cuda.Ptr
 	inputSizes, capacities []int64
 	blocks                 []int64 // of each zstd frame that is to be decoded
@@ -18,9 +18,9 @@ type streams struct {
 }
 
 // formats holds a batch's streams by format.
-type formats [chain.Deflate + 1]streams
+type formats [chain.Deflate + 1]callArgs
 
-func (s *streams) add(in cuda.Ptr, size int64, out cuda.Ptr, capacity, blocks int64) {
+func (s *callArgs) add(in cuda.Ptr, size int64, out cuda.Ptr, capacity, blocks int64) {
 	s.blocks = append(s.blocks, blocks)
 	s.inputs, s.inputSizes = append(s.inputs, in), append(s.inputSizes, size)
 	s.outputs, s.capacities = append(s.outputs, out), append(s.capacities, capacity)
@@ -48,7 +48,7 @@ func (p *program) call(all *formats, compress bool) (step, error) {
 	}, nil
 }
 
-func (p *program) callFormat(s *streams, b cuda.Batch) (_ step, err error) {
+func (p *program) callFormat(s *callArgs, b cuda.Batch) (_ step, err error) {
 	plain := s.capacities
 	if b.Compress {
 		plain = s.inputSizes
@@ -74,7 +74,7 @@ func (p *program) callFormat(s *streams, b cuda.Batch) (_ step, err error) {
 	p.then(func() error {
 		b.Inputs, b.InputSizes, b.Outputs, b.Capacities = p.at(inputs), p.at(inputSizes), p.at(outputs), p.at(capacities)
 		b.OutputSizes, b.Statuses = p.at(sizesAt), p.at(statusesAt)
-		return p.compressor.Run(b, p.stream)
+		return p.compressor.Run(b, p.queue)
 	})
 	return func() error {
 		if slices.Contains(verdicts, 0) {

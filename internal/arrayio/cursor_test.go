@@ -30,7 +30,7 @@ func TestSequentialReadsRunAheadAndRandomOnesDoNot(t *testing.T) {
 		t.Errorf("three scattered reads of 1 MiB decoded %d bytes", decoded(e))
 	}
 
-	// Two streams take turns on one handle.
+	// Two cursors take turns on one handle.
 	e = newEngine(t, Config{})
 	r = f.open(t, e)
 	for off := 0; off < 4<<20; off += 128 << 10 {
@@ -139,7 +139,7 @@ func TestReadersOfOneLargeSlabDoNotEvictEachOther(t *testing.T) {
 	const readers = 4
 	f, e := newFixture(t, series, nil), newEngine(t, Config{CacheBytes: 12 << 20, Scratch: t.TempDir()})
 	f.takeTurns(t, f.open(t, e).array, readers)
-	// Each takes a pass or two before it is known to have company.
+	// Each takes a pass or two before it is known not to be alone.
 	if passes := decoded(e) / f.meta.Size(); passes > 2*readers+1 {
 		t.Errorf("%d passes", passes)
 	}
@@ -186,15 +186,15 @@ func TestSpillsShareHalfOfTheFreeSpace(t *testing.T) {
 	}
 }
 
-func TestASilentStreamLosesItsShare(t *testing.T) {
+func TestASilentCursorLosesItsShare(t *testing.T) {
 	const cacheBytes = 64
-	var c census
+	var c shares
 	a := &Array{slabs: grid.Slabs{Bytes: 2 * cacheBytes}}
-	first, second := &stream{array: a, reader: new(Reader)}, &stream{array: a, reader: new(Reader)}
-	c.report(first, sighting{slab: slabID{a, 0}}, cacheBytes)
-	shared := c.report(second, sighting{slab: slabID{a, 1}}, cacheBytes)
+	first, second := &cursor{array: a, reader: new(Reader)}, &cursor{array: a, reader: new(Reader)}
+	c.report(first, position{slab: slabID{a, 0}}, cacheBytes)
+	shared := c.report(second, position{slab: slabID{a, 1}}, cacheBytes)
 	first.lastRead.Store(int64(-idleAfter))
-	if alone := c.report(second, sighting{slab: slabID{a, 1}}, cacheBytes); shared.slab != cacheBytes/4 || alone.slab != cacheBytes/2 {
-		t.Errorf("%+v in company and %+v alone", shared, alone)
+	if alone := c.report(second, position{slab: slabID{a, 1}}, cacheBytes); shared.slab != cacheBytes/4 || alone.slab != cacheBytes/2 {
+		t.Errorf("%+v beside another and %+v alone", shared, alone)
 	}
 }

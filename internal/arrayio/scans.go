@@ -8,36 +8,36 @@ import (
 )
 
 const (
-	maxTrails = 128
+	maxScans = 128
 	// minOverlap is more than the kernel reads beyond the end of a reader's part.
 	minOverlap = 16 << 20
-	// minScan keeps short reads cached: their trails could never be seen to overlap.
+	// minScan keeps short reads cached: their ranges could never be seen to overlap.
 	minScan = 2 * minOverlap
 	// minLag is more than a request of the kernel's read-ahead can fall behind.
 	minLag = 12 << 20
 )
 
-// trail is the range of the file that a sequential stream has read.
-type trail struct {
+// scanned is the range of the file that a sequential cursor has read.
+type scanned struct {
 	start, end int64
 }
 
-// trails remembers an array's recent streams, also after they have ended.
-type trails struct {
+// scans remembers an array's recent cursors, also after they have ended.
+type scans struct {
 	mu  sync.Mutex
-	all []*trail
+	all []*scanned
 }
 
-func (t *trails) add(start int64) *trail {
+func (t *scans) add(start int64) *scanned {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	added := &trail{start, start}
-	t.all = append(t.all[max(0, len(t.all)+1-maxTrails):], added)
+	added := &scanned{start, start}
+	t.all = append(t.all[max(0, len(t.all)+1-maxScans):], added)
 	return added
 }
 
-// extend moves a trail's end, and reports whether no other runs along with it.
-func (t *trails) extend(mine *trail, end int64) (alone bool) {
+// extend moves a range's end, and reports whether no other runs along with it.
+func (t *scans) extend(mine *scanned, end int64) (alone bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	mine.end = end
@@ -53,7 +53,7 @@ func (t *trails) extend(mine *trail, end int64) (alone bool) {
 // nextStart returns the first start at or after off. Parallel readers each take a
 // part of the file, so one reader's start is likely another's end, and reading
 // ahead across it would decode chunks that nobody will ask for again.
-func (t *trails) nextStart(off int64) int64 {
+func (t *scans) nextStart(off int64) int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	first := int64(math.MaxInt64)
@@ -65,12 +65,12 @@ func (t *trails) nextStart(off int64) int64 {
 	return first
 }
 
-// passed returns the offset before which the stream is unlikely to read again.
-func (s *stream) passed() int64 {
+// passed returns the offset before which the cursor is unlikely to read again.
+func (s *cursor) passed() int64 {
 	if !s.disordered {
 		return s.last
 	}
-	return s.pos - max(minLag, maxReorder/int64(max(1, s.share.streams)))
+	return s.pos - max(minLag, maxReorder/int64(max(1, s.share.cursors)))
 }
 
 // recycle gives up the bands that a scan has left behind, if the array exceeds the
@@ -78,7 +78,7 @@ func (s *stream) passed() int64 {
 // before the next scan. It would also touch and pin all of the cache, which costs
 // about as much as decoding (the benchmark's twelve readers). What is read a second
 // time stays, and so does whatever had to be downloaded.
-func (s *stream) recycle(behind int64) {
+func (s *cursor) recycle(behind int64) {
 	a, slabs := s.array, s.array.slabs
 	if s.consumed < minScan {
 		return
