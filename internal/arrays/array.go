@@ -34,7 +34,7 @@ type Array struct {
 	looking chan struct{}
 
 	mu      sync.Mutex
-	node    *catalog.Node
+	summary metadata.Summary // of the latest metadata that it was seen to have
 	current *Version
 	cuts    [][]int64 // each shape that was shorter along some axis than the one before
 	ended   error     // why it is gone
@@ -70,7 +70,7 @@ type Version struct {
 }
 
 func (s *Store) newArray(n *catalog.Node) *Array {
-	a := &Array{Path: n.Path, store: s, node: n, looking: make(chan struct{}, 1)}
+	a := &Array{Path: n.Path, store: s, summary: n.Summary, looking: make(chan struct{}, 1)}
 	a.current = &Version{Array: a, Meta: n.Array, number: 1, kept: n.Array.Shape}
 	a.current.stored = s.cfg.Engine.Open(s.cfg.Catalog.Store(), n.Path, n.Array)
 	return a
@@ -79,13 +79,6 @@ func (s *Store) newArray(n *catalog.Node) *Array {
 // Name is how messages name the array.
 func (a *Array) Name() string {
 	return store.Join(metadata.Parent(a.Path), (&catalog.Node{Path: a.Path, IsArray: true}).Name())
-}
-
-// Node returns the latest metadata that the array was seen to have.
-func (a *Array) Node() *catalog.Node {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.node
 }
 
 // Ended returns why the array is known to be gone, or nil. It asks no store.
@@ -109,14 +102,14 @@ func (a *Array) see(n *catalog.Node, asOf time.Time) {
 	defer a.mu.Unlock()
 	switch {
 	case a.ended != nil || a.drafted || !asOf.After(a.stood):
-	case n != nil && n.Err != nil && !namesAnother(n.Summary, a.node.Summary):
+	case n != nil && n.Err != nil && !namesAnother(n.Summary, a.summary):
 		a.doubted, a.doubt = asOf, unreadableError{n.Err}
 	case n == nil || !n.IsArray:
 		a.end(errRemoved)
 	case n.Array == nil || !a.current.Meta.SameLayout(n.Array):
 		a.end(errReplaced)
 	default:
-		if a.node, a.stood = n, asOf; !slices.Equal(n.Array.Shape, a.current.Meta.Shape) {
+		if a.summary, a.stood = n.Summary, asOf; !slices.Equal(n.Array.Shape, a.current.Meta.Shape) {
 			a.reshape(n.Array)
 		}
 	}

@@ -62,7 +62,10 @@ func (a *Array) lastStored(ctx context.Context) time.Time {
 		return t.stored
 	}
 	dated, ok := a.store.cfg.Catalog.Store().(store.Dated)
-	if !ok || a.Node().Array.Objects.Len() > maxDated {
+	a.mu.Lock()
+	objects := a.current.Meta.Objects.Len()
+	a.mu.Unlock()
+	if !ok || objects > maxDated {
 		return time.Time{}
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), datingTime)
