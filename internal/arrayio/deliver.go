@@ -15,6 +15,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/offload"
+	"github.com/zarrfs/zarrfs/internal/panics"
 )
 
 const (
@@ -39,7 +40,7 @@ type Unsaved interface {
 
 // Deliver places boxes in another process's GPU memory, each in C order and one
 // after another. Their total size must equal the buffer's Length. unsaved may
-// be nil. Errors include gpu.ErrUnavailable and offload.ErrBadBuffer.
+// be nil. Errors include offload.ErrUnavailable and offload.ErrBadBuffer.
 func (r *Reader) Deliver(ctx context.Context, dst offload.Foreign, boxes []grid.Box, unsaved Unsaved) error {
 	a, e := r.array, r.array.engine
 	var total int64
@@ -127,7 +128,7 @@ func (d *delivery) round(ctx context.Context, byChunk map[int64][]part) error {
 	tasks, ctx := errgroup.WithContext(ctx)
 	// Each task is a few chunks, which a remote shard can serve in one request.
 	inFlight := d.array.engine.delivering
-	weight := max(d.array.slabs.chunkBytes, deliveryBytes/maxPlacing)
+	weight := max(d.array.slabs.ChunkBytes, deliveryBytes/maxPlacing)
 	for chunks := range slices.Chunk(slices.Sorted(maps.Keys(byChunk)), int(max(1, inFlight.size/32/weight))) {
 		held, err := inFlight.take(ctx, weight*int64(len(chunks)))
 		tasks.Go(func() error {
@@ -135,7 +136,7 @@ func (d *delivery) round(ctx context.Context, byChunk map[int64][]part) error {
 			if err != nil {
 				return err
 			}
-			return contain(func() error { return d.deliver(ctx, chunks, byChunk) })
+			return panics.Run(func() error { return d.deliver(ctx, chunks, byChunk) })
 		})
 		if err != nil {
 			break
@@ -150,7 +151,7 @@ func (d *delivery) deliver(ctx context.Context, chunks []int64, byChunk map[int6
 	a, c := d.array, d.array.engine.cache
 	var placing errgroup.Group
 	defer placing.Wait() //nolint:errcheck // only a panic gets here with it running
-	spawn := func(place func() error) { placing.Go(func() error { return contain(place) }) }
+	spawn := func(place func() error) { placing.Go(func() error { return panics.Run(place) }) }
 	b := &batch{entries: make([]*entry, len(chunks))}
 	for _, chunk := range chunks {
 		if d.decodeOnGPU && (d.unsaved == nil || !d.unsaved.Touches(chunk)) {

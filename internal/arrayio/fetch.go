@@ -11,6 +11,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/mem"
+	"github.com/zarrfs/zarrfs/internal/panics"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -207,7 +208,7 @@ func (a *Array) placeOf(chunk, need int64) (stamp, chain.Extent, error) {
 	}
 	now := a.clock.Load()
 	var info store.Info
-	err := contain(func() (err error) {
+	err := panics.Run(func() (err error) {
 		info, err = a.Store.Stat(a.engine.ctx, a.key(object))
 		return err
 	})
@@ -222,7 +223,7 @@ func (a *Array) placeOf(chunk, need int64) (stamp, chain.Extent, error) {
 func groups[T any](a *Array, items []T, chunkOf func(T) int64) [][]T {
 	most := 1
 	if a.remote && a.Meta.Sharding != nil {
-		most = int(max(1, min(maxMerged, a.engine.transit.size/4)/a.slabs.chunkBytes))
+		most = int(max(1, min(maxMerged, a.engine.transit.size/4)/a.slabs.ChunkBytes))
 	}
 	var sets [][]T
 	open := map[int64]int{} // from an object to its latest set

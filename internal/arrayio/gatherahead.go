@@ -5,6 +5,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/mem"
+	"github.com/zarrfs/zarrfs/internal/panics"
 )
 
 // A reader that sends one request at a time waits for its bytes to be gathered from
@@ -28,21 +29,21 @@ type gathered struct {
 
 // gatherAhead returns what was gathered for a read, and starts on the read that
 // should follow it. It stays within the band, so it decodes nothing in vain.
-func (s *stream) gatherAhead(off int64, in band) (mine gathered) {
+func (s *cursor) gatherAhead(off int64, in band) (mine gathered) {
 	a := s.array
 	if e := s.next.entry; e != nil && e.Key.Lo == off && e.Key.Hi == off+in.length {
 		mine, s.next = s.next, gathered{}
 	}
 	s.dropGathered()
-	suits := in.length >= minGathered && a.slabs.run < minLentRun && s.inOrder >= serialAfter
-	affordable := 2*s.share.streams < a.engine.cores && 4*in.length <= s.share.window
+	suits := in.length >= minGathered && a.slabs.Run < minLentRun && s.inOrder >= serialAfter
+	affordable := 2*s.share.cursors < a.engine.cores && 4*in.length <= s.share.window
 	if from := off + in.length; suits && affordable && from+in.length <= in.end {
 		s.next = s.reader.startGathering(from, in)
 	}
 	return mine
 }
 
-func (s *stream) dropGathered() {
+func (s *cursor) dropGathered() {
 	if s.next.entry != nil {
 		s.array.engine.cache.Forget([]mem.Key{s.next.entry.Key})
 		s.next = gathered{}
@@ -65,7 +66,7 @@ func (r *Reader) startGathering(off int64, in band) gathered {
 	e.loads.Go(func() {
 		defer e.cache.Release(into)
 		buf := e.cache.TryAlloc(in.length)
-		if buf != nil && contain(func() error { return r.gather(e.ctx, buf.Bytes, a.pieces(off, in.length), in, nil) }) != nil {
+		if buf != nil && panics.Run(func() error { return r.gather(e.ctx, buf.Bytes, a.pieces(off, in.length), in, nil) }) != nil {
 			e.cache.Free(buf)
 			buf = nil
 		}

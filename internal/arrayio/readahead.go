@@ -1,17 +1,18 @@
 package arrayio
 
 import (
+	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/mem"
 )
 
 // Read-ahead works on steps: one chunk's part of one band. Steps are ordered as
-// a front-to-back read first needs them, and a stream keeps a window of them
+// a front-to-back read first needs them, and a cursor keeps a window of them
 // queued or cached beyond the furthest that it has needed.
 //
-//   - The window grows with the square of what the stream has read. A scan soon
+//   - The window grows with the square of what the cursor has read. A scan soon
 //     has all of it, while the few megabytes that the kernel reads around a page
 //     fault earn little. It stops at what hides the decoder's latency, or at
-//     the stream's share of the cache.
+//     the cursor's share of the cache.
 //   - It is refilled a quarter at a time, which makes the GPU's batches and lets
 //     remote requests be merged.
 //   - Read-ahead never blocks a reader. Its loads wait behind urgent ones, and a
@@ -24,7 +25,7 @@ const (
 	// remoteGrowth is the least ratio of window to bytes read where each step of
 	// growth costs a round trip.
 	remoteGrowth = 32
-	// scanGrowth is how much more than it has read a stream is expected to read, if
+	// scanGrowth is how much more than it has read a cursor is expected to read, if
 	// it began with a slab. A page fault's reads seldom do.
 	scanGrowth = 8
 	minWindow  = 32 << 20
@@ -41,24 +42,24 @@ const (
 	maxSteps = 4096
 )
 
-// window is a stream's read-ahead, in steps.
+// window is a cursor's read-ahead, in steps.
 type window struct {
 	needed, queued int64 // the steps before these
 	touchedAt      int64 // by the cache's churn
 }
 
 // step returns the number of a band's first step.
-func (s *stream) step(at place) int64 {
-	return (at.slab*s.passes() + at.row/s.height) * s.array.slabs.chunks
+func (s *cursor) step(at grid.Place) int64 {
+	return (at.Slab*s.passes() + at.Row/s.height) * s.array.slabs.Chunks
 }
 
-func (s *stream) readAhead() {
+func (s *cursor) readAhead() {
 	a, e, slabs := s.array, s.array.engine, s.array.slabs
-	at := slabs.at(s.pos - 1)
+	at := slabs.At(s.pos - 1)
 	// Once a band's first row is behind, so are all of its steps.
-	needed := s.step(at) + slabs.chunks
-	if at.row%s.height == 0 {
-		needed = s.step(at) + slabs.chunkAt(s.pos-1)%slabs.chunks + 1
+	needed := s.step(at) + slabs.Chunks
+	if at.Row%s.height == 0 {
+		needed = s.step(at) + slabs.ChunkAt(s.pos-1)%slabs.Chunks + 1
 	}
 	s.needed = max(s.needed, needed)
 
@@ -69,18 +70,18 @@ func (s *stream) readAhead() {
 	from, to := max(s.queued, s.needed), min(s.needed+steps, a.Meta.Chunks.Len()*s.passes())
 	refill := steps / 4
 	if !a.remote && !s.offloads() {
-		refill = min(refill, cpuRefill/slabs.chunkBytes)
+		refill = min(refill, cpuRefill/slabs.ChunkBytes)
 	}
 	if due := to-from >= max(1, refill) || to > from && to < s.needed+steps; due && !a.queue.crowded() {
 		s.queued = s.queue(from, to)
 	}
 }
 
-func (s *stream) windowSteps() int64 {
+func (s *cursor) windowSteps() int64 {
 	a, e := s.array, s.array.engine
-	stepBytes := a.slabs.entryBytes(a.slabs.bandAt(0, s.height))
-	streams := int64(max(1, s.share.streams))
-	enough := max(minWindow, 2*ceilDiv(int64(e.cores), streams)*stepBytes, min(a.slabs.bytes, e.cfg.CacheBytes))
+	stepBytes := a.slabs.BandBytes(a.slabs.BandAt(0, s.height))
+	cursors := int64(max(1, s.share.cursors))
+	enough := max(minWindow, 2*grid.CeilDiv(int64(e.cores), cursors)*stepBytes, min(a.slabs.Bytes, e.cfg.CacheBytes))
 	read := min(s.consumed-s.threshold(), 1<<30)
 	earned := read * read / breakEven
 	switch {
@@ -88,47 +89,47 @@ func (s *stream) windowSteps() int64 {
 		enough = max(enough, farWindow)
 		earned = max(earned, remoteGrowth*min(s.consumed, 1<<30))
 	case s.offloads():
-		enough = max(enough, min(farWindow, farWindows/streams))
-	case streams >= int64(e.cores):
+		enough = max(enough, min(farWindow, farWindows/cursors))
+	case cursors >= int64(e.cores):
 		// The readers' own loads keep every core busy.
-		enough = max(stepBytes, minWindow/streams)
+		enough = max(stepBytes, minWindow/cursors)
 	}
 	// Across thin chunks a few reads need a whole slab, long before they earn it.
 	switch {
 	case s.consumed <= sequentialAfter:
 	case a.remote:
-		earned = max(earned, a.slabs.touchedBy(s.consumed))
+		earned = max(earned, a.slabs.TouchedBy(s.consumed))
 	case s.opensSlab():
-		earned = max(earned, a.slabs.touchedBy(scanGrowth*min(s.consumed, 1<<30)))
+		earned = max(earned, a.slabs.TouchedBy(scanGrowth*min(s.consumed, 1<<30)))
 	}
-	steps := min(ceilDiv(earned, stepBytes), min(enough, s.share.window)/stepBytes, maxSteps)
+	steps := min(grid.CeilDiv(earned, stepBytes), min(enough, s.share.window)/stepBytes, maxSteps)
 	if s.passes() > 1 {
 		// Two bands of one chunk in flight would both decode it.
-		steps = min(steps, a.slabs.chunks)
+		steps = min(steps, a.slabs.Chunks)
 	}
 	return steps
 }
 
 // queue starts the loads of a range of steps, and returns where it stopped.
-func (s *stream) queue(from, to int64) int64 {
+func (s *cursor) queue(from, to int64) int64 {
 	a, e, slabs := s.array, s.array.engine, s.array.slabs
-	limit := a.trails.nextStart(s.pos)
+	limit := a.scans.nextStart(s.pos)
 	var loads []*load
 	var keys []mem.Key
 	for ; from < to; from++ {
-		slab, row := from/slabs.chunks/s.passes(), from/slabs.chunks%s.passes()*s.height
-		first, height := slabs.extent(slab)
+		slab, row := from/slabs.Chunks/s.passes(), from/slabs.Chunks%s.passes()*s.height
+		first, height := slabs.Extent(slab)
 		if row >= height {
 			continue
 		}
-		if first += row * slabs.rowBytes; first >= limit {
+		if first += row * slabs.RowBytes; first >= limit {
 			break
 		}
 		l := &load{abandoned: &s.closed, route: s.routeFor(first - s.pos)}
-		l.chunk = slab*slabs.chunks + from%slabs.chunks
+		l.chunk = slab*slabs.Chunks + from%slabs.Chunks
 		l.need = s.reader.needed(l.chunk)
-		band := slabs.bandAt(row, s.height)
-		if band.hi > 0 {
+		band := slabs.BandAt(row, s.height)
+		if band.Hi > 0 {
 			l.spill = s.spillOf(slab)
 		}
 		loads, keys = append(loads, l), append(keys, a.keyOf(l.chunk, band))
@@ -149,11 +150,11 @@ func (s *stream) queue(from, to int64) int64 {
 // completeFirstSlab loads the rest of a file's first slab, if the first read needs a
 // quarter of it and there is a core for each chunk. With a header, the kernel reads
 // part of a row, and the remainder would otherwise take a round of its own.
-func (s *stream) completeFirstSlab(length int64) {
+func (s *cursor) completeFirstSlab(length int64) {
 	const page = 4096
 	slabs := s.array.slabs
-	cheap := slabs.chunks <= int64(s.array.engine.cores) && slabs.bytes <= min(farWindow, s.share.slab)
-	if cheap && length >= max(page, slabs.rowBytes/4) {
-		s.queue(1, slabs.chunks)
+	cheap := slabs.Chunks <= int64(s.array.engine.cores) && slabs.Bytes <= min(farWindow, s.share.slab)
+	if cheap && length >= max(page, slabs.RowBytes/4) {
+		s.queue(1, slabs.Chunks)
 	}
 }
