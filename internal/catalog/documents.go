@@ -55,6 +55,17 @@ func (c *Catalog) get(ctx context.Context, path, name string) document {
 	return document{metadata.Document{Name: name, Text: text}, info, err}
 }
 
+// Sidecar returns a JSON object that some writer keeps beside a node's documents,
+// or nil if there is none that can be understood. It is read anew each time.
+func (c *Catalog) Sidecar(ctx context.Context, n *Node, name string) (metadata.Attributes, error) {
+	d := c.get(ctx, n.Path, name)
+	if !d.exists() && !c.isAbsent(ctx, d.err) {
+		return nil, d.err
+	}
+	object, _ := metadata.ParseObject(d.Text)
+	return object, nil
+}
+
 // getAll takes one round trip, where round trips matter.
 func (c *Catalog) getAll(ctx context.Context, path string, names []string) []document {
 	docs := make([]document, len(names))

@@ -25,6 +25,8 @@ type Array struct {
 	// DimensionNames is nil or has one name for each axis; "" is unnamed. In v2
 	// it comes from the attribute _ARRAY_DIMENSIONS.
 	DimensionNames []string
+	// NetCDF is nil unless netCDF-C wrote the .zarray, and holds the members that it added.
+	NetCDF Attributes
 
 	Chunks, Objects grid.Grid
 	Codec           *chain.Chain    // of one chunk

@@ -20,6 +20,9 @@ type Attribute struct {
 // Attributes keeps the order of the document. A parser never repeats a name.
 type Attributes []Attribute
 
+// ParseObject reads a document that is one JSON object.
+func ParseObject(text []byte) (Attributes, error) { return newParser(text).document("") }
+
 // Get returns the value of the last attribute with this name.
 func (a Attributes) Get(name string) (any, bool) {
 	for _, attribute := range slices.Backward(a) {

@@ -77,7 +77,7 @@ func (m Metadata) Footprint() int64 {
 	}
 	if m.Array != nil {
 		// The grids, the type and the codecs grow with the text that describes them.
-		size += len(m.Array.Fill) + 6*len(m.Array.layout)
+		size += len(m.Array.Fill) + 6*len(m.Array.layout) + footprint(m.Array.NetCDF)
 	}
 	return int64(size)
 }

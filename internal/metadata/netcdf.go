@@ -37,7 +37,8 @@ func resolveShuffle(doc, attributes Attributes) error {
 // order of fields is not that of zarr-python or TensorStore.
 func isFromNetCDF(doc, attributes Attributes) bool {
 	order := []string{"zarr_format", "shape", "dtype", "chunks", "fill_value", "order"}
-	isMark := func(a Attribute) bool { return strings.EqualFold(a.Name, "_nczarr_array") }
-	return slices.ContainsFunc(slices.Concat(doc, attributes), isMark) ||
+	return slices.ContainsFunc(doc, isNCZarrMark) || slices.ContainsFunc(attributes, isNCZarrMark) ||
 		slices.EqualFunc(doc[:min(len(doc), len(order))], order, func(a Attribute, name string) bool { return a.Name == name })
 }
+
+func isNCZarrMark(a Attribute) bool { return strings.EqualFold(a.Name, "_nczarr_array") }

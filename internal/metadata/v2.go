@@ -34,6 +34,9 @@ func ParseArrayV2(zarray, zattrs []byte) Metadata {
 	if err == nil {
 		err = m.readArrayV2(doc)
 	}
+	if m.Array != nil && isFromNetCDF(doc, m.Attributes) {
+		m.Array.NetCDF = slices.DeleteFunc(slices.Clone(doc), func(a Attribute) bool { return !isNCZarrMark(a) })
+	}
 	m.finish(ArrayV2, err)
 	return m
 }
