@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/klauspost/compress/zstd"
+
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
@@ -90,7 +92,7 @@ func families(t *testing.T) (all []family) {
 		}
 		all = append(all, bare, sharded)
 	}
-	return append(all, foreign(t))
+	return append(all, foreign(t), smallBlocks(t))
 }
 
 func (f *family) add(t *testing.T, values []byte, specs ...chain.Spec) {
@@ -115,6 +117,19 @@ func foreign(t *testing.T) family {
 	}
 	if len(f.objects) == 0 {
 		t.Fatal("testdata is missing")
+	}
+	return f
+}
+
+// smallBlocks has frames of hundreds of blocks, which share tables and distances.
+func smallBlocks(t *testing.T) family {
+	t.Helper()
+	f, decoder := family{name: "zstd,small-blocks"}, bind(t, chain.Spec{Name: "bytes"}, chain.Spec{Name: "zstd"})
+	encoder, err := zstd.NewWriter(nil, zstd.WithWindowSize(zstd.MinWindowSize), zstd.WithSingleSegment(false),
+		zstd.WithEncoderCRC(false), zstd.WithEncoderLevel(zstd.SpeedBetterCompression))
+	storetest.Must(t, err)
+	for _, values := range samples() {
+		f.objects = append(f.objects, object{decoder, encoder.EncodeAll(values, nil), int64(len(values))})
 	}
 	return f
 }

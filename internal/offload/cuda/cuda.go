@@ -61,6 +61,7 @@ type Batch struct {
 	Compress bool
 	// Count, and the largest and total size of the uncompressed streams.
 	Count, Largest, Total int64
+	Blocks                int64 // of all zstd frames that are to be decoded
 
 	Inputs, InputSizes Ptr
 	Outputs            Ptr

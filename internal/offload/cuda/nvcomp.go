@@ -81,7 +81,14 @@ func (n nvcomp) ScratchSize(b Batch) (size int64, err error) {
 		query, o = n[b.Format].compressScratch, options{}
 	}
 	err = status("size its scratch memory", query(b.Count, b.Largest, o, &size, b.Total))
-	return size, err
+	if err != nil || b.Blocks == 0 {
+		return size, err
+	}
+	// nvCOMP needs room for each zstd block, but assumes that they are full, and faults
+	// if there are many more. Asked about that many small frames, it allows for them.
+	var forBlocks int64
+	err = status("size its scratch memory", query(b.Blocks, 1, o, &forBlocks, b.Total))
+	return max(size, forBlocks), err
 }
 
 func (n nvcomp) Bound(f chain.Format, size int64) (bound int64, err error) {

@@ -56,6 +56,9 @@ func (p *program) callFormat(s *callArgs, b cuda.Batch) (_ step, err error) {
 	for _, size := range plain {
 		b.Count, b.Largest, b.Total = b.Count+1, max(b.Largest, size), b.Total+size
 	}
+	for _, n := range s.blocks {
+		b.Blocks += n
+	}
 	if b.ScratchSize, err = p.compressor.ScratchSize(b); err != nil {
 		return nil, err
 	}
@@ -67,7 +70,7 @@ func (p *program) callFormat(s *callArgs, b cuda.Batch) (_ step, err error) {
 	inputs, inputSizes := tabulate(p, s.inputs), tabulate(p, s.inputSizes)
 	var verdicts []int64
 	if !b.Compress {
-		verdicts = p.screen(b.Format, s, inputs)
+		verdicts = p.screen(b, s, inputs)
 	}
 	outputs, capacities := tabulate(p, s.outputs), tabulate(p, s.capacities)
 	sizesAt, statusesAt := result(p, s.outputSizes), result(p, statuses)

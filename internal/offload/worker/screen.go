@@ -1,7 +1,10 @@
 package worker
 
 import (
+	"slices"
+
 	"github.com/zarrfs/zarrfs/internal/chain"
+	"github.com/zarrfs/zarrfs/internal/offload/cuda"
 	"github.com/zarrfs/zarrfs/internal/offload/kernels"
 )
 
@@ -23,17 +26,14 @@ var screens = [len(formats{})]struct {
 // success for one, never end, or write to the memory of another lane. The table must
 // end with the streams' addresses and sizes, of which inputs is the first. Each verdict
 // that it returns will be 1 for a sound stream, once results have been collected.
-func (p *program) screen(format chain.Format, s *callArgs, inputs section) (verdicts []int64) {
+func (p *program) screen(b cuda.Batch, s *callArgs, inputs section) (verdicts []int64) {
+	format, blocks := b.Format, b.Blocks
 	standIn := kernels.StandIn{Size: int64(len(screens[format].standIn))}
 	copy(standIn.Bytes[:], screens[format].standIn)
 	tabulate(p, []kernels.StandIn{standIn})
 	verdicts = make([]int64, len(s.inputs))
 	result(p, verdicts)
 
-	var blocks, longest int64
-	for _, n := range s.blocks {
-		blocks, longest = blocks+n, max(longest, n)
-	}
 	notes := p.reserve(blocks * kernels.NoteSize)
 	ops, notesEnd := make([]kernels.Screen, len(s.inputs)), notes
 	for i, n := range s.blocks {
@@ -43,7 +43,7 @@ func (p *program) screen(format chain.Format, s *callArgs, inputs section) (verd
 	opsAt, team := tabulate(p, ops), screens[format].team
 	if format == chain.Zstd {
 		p.then(func() error {
-			return p.queue.Launch(kernels.NoteLiteralsKernel, len(ops), int(min(longest, maxTeams)), team, p.at(opsAt), 0)
+			return p.queue.Launch(kernels.NoteLiteralsKernel, len(ops), int(min(slices.Max(s.blocks), maxTeams)), team, p.at(opsAt), 0)
 		})
 		p.then(func() error {
 			return p.queue.Launch(kernels.NoteSequencesKernel, int((blocks+kernels.Group-1)/kernels.Group), 1, team, notes, notesEnd)
