@@ -17,6 +17,8 @@ import (
 const (
 	maxDefaultCache = 6 << 30
 	maxDefaultDirty = 2 << 30
+	// maxBudget is half of a process's addresses. The tables for much more would end it.
+	maxBudget = 1 << 46
 	// minRoom is the least in which the default budgets are of any use.
 	minRoom = 128 << 20
 	// chunkCopies is how many buffers of a chunk's size may be outside the budgets
@@ -45,6 +47,9 @@ type Wish struct {
 func Plan(w Wish) (Budgets, error) {
 	if w.Cache < 0 || w.Dirty < 0 {
 		return Budgets{}, errors.New("a memory budget is negative")
+	}
+	if max(w.Cache, w.Dirty) > maxBudget {
+		return Budgets{}, fmt.Errorf("a memory budget exceeds %s", byteSize(maxBudget))
 	}
 	room, cause := addrspace.Room()
 	if w.CacheExists && cause != "" {
