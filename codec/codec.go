@@ -58,6 +58,9 @@ func Parse(codecs []byte, elementType string, shape []int64) (*Chain, error) {
 	} else {
 		c.bound, err = chain.NewV3(element, specs)
 	}
+	if err == nil {
+		err = c.bound.Check(shape)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("codec: %w", err)
 	}
@@ -68,6 +71,9 @@ func parseList(text []byte) (specs []chain.Spec, v2 bool, err error) {
 	var list []json.RawMessage
 	if err := json.Unmarshal(text, &list); err != nil {
 		return nil, false, err
+	}
+	if list == nil {
+		return nil, false, errors.New("the codecs are not a list")
 	}
 	var ids int
 	for _, item := range list {
@@ -111,13 +117,17 @@ func (c *Chain) Encode(dst, chunk []byte) ([]byte, error) {
 
 // Codec turns bytes into bytes, as a compressor does. Its methods are called
 // concurrently, and must neither change src nor keep either slice.
+//
+// It must be lossless: each encoding is decoded again before it is stored. One that
+// differs, is empty or exceeds the bound is an error, as is a panic.
 type Codec interface {
 	// Encode appends the encoding of src to dst.
 	Encode(dst, src []byte) ([]byte, error)
 	// Decode writes what src encodes to the start of dst, and returns its length. If
 	// that does not fit, the error is io.ErrShortBuffer. src is untrusted.
 	Decode(dst, src []byte) (int, error)
-	// MaxEncodedSize bounds the encoding of so many bytes.
+	// MaxEncodedSize bounds the encoding of so many bytes. Beyond 16 times that and
+	// 1 MiB, it counts as that much.
 	MaxEncodedSize(size int64) int64
 }
 

@@ -158,6 +158,12 @@ func (c *Chain) formsFor(decoded []byte, shape []int64) ([]form, error) {
 	return forms, err
 }
 
+// Check returns why chunks cannot have a shape, or nil.
+func (c *Chain) Check(shape []int64) error {
+	_, err := c.forms(shape)
+	return err
+}
+
 // EncodedLimit returns a generous bound on the stored size of a sound chunk.
 func (c *Chain) EncodedLimit(shape []int64) int64 {
 	const slack = 64 << 10 // for long headers, and to let Decode explain a wrong size

@@ -1,13 +1,16 @@
 package chain
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"sync"
 
+	"github.com/zarrfs/zarrfs/internal/chain/buffers"
 	"github.com/zarrfs/zarrfs/internal/chain/compress"
 )
 
@@ -18,6 +21,12 @@ type Custom interface {
 	Decode(dst, src []byte) (int, error)
 	MaxEncodedSize(size int64) int64
 }
+
+// Buffers are as large as a codec's bound, so one that says "anything" gets these.
+const (
+	maxCustomGrowth  = 16
+	customHeaderRoom = 1 << 20
+)
 
 var customs sync.Map // from a name to its definition
 
@@ -36,6 +45,9 @@ func Register(name string, configure func(config json.RawMessage) (Custom, error
 			config = []byte("{}")
 		}
 		c, err := configure(config)
+		if err == nil && c == nil {
+			err = errors.New("its function returned no codec")
+		}
 		b.add(customStage{c})
 		return err
 	}}
@@ -62,28 +74,50 @@ func registered(spelling string) (definition, bool) {
 // customStage holds a codec to its contract, so that its faults are errors.
 type customStage struct{ Custom }
 
-func (s customStage) encodedForm(f form) (_ form, err error) {
-	defer contain(&err)
-	return form{size: max(0, s.MaxEncodedSize(f.size))}, nil
+// bound is what the codec promises, within what any buffer is worth.
+func (s customStage) bound(size int64) int64 {
+	return max(0, min(s.MaxEncodedSize(size), maxCustomGrowth*size+customHeaderRoom))
 }
 
-func (s customStage) encode(dst, src []byte, _ form) (encoded []byte, err error) {
+func (s customStage) encodedForm(f form) (_ form, err error) {
 	defer contain(&err)
-	encoded, err = s.Encode(dst, src)
-	// What is stored beyond the bound could not be read back.
-	if n, most := int64(len(encoded)-len(dst)), s.MaxEncodedSize(int64(len(src))); err == nil && (n < 0 || n > most) {
-		return nil, fmt.Errorf("made %d bytes, but promised at most %d", n, most)
+	return form{size: s.bound(f.size)}, nil
+}
+
+// encode stores nothing that could not be read back. The codec never sees what dst
+// holds, which may be a shard's other chunks.
+func (s customStage) encode(dst, src []byte, f form) (_ []byte, err error) {
+	defer contain(&err)
+	encoded, err := s.Encode(dst[len(dst):], src)
+	if err != nil {
+		return nil, err
 	}
-	return encoded, err
+	if n, most := int64(len(encoded)), s.bound(int64(len(src))); n > most || n == 0 && len(src) > 0 {
+		return nil, fmt.Errorf("made %d bytes, but may make from 1 to %d", n, most)
+	}
+	check := buffers.Get(len(src))
+	defer check.Release()
+	back := check.Bytes[:len(src)]
+	for i, b := range src {
+		back[i] = ^b // so that a byte that is left alone differs
+	}
+	if n, err := s.decode(back, encoded, f); err != nil || !bytes.Equal(back[:n], src) {
+		return nil, errors.Join(errors.New("does not decode what it has encoded"), err)
+	}
+	return append(dst, encoded...), nil
 }
 
 func (s customStage) decode(dst, src []byte, _ form) (n int, err error) {
 	defer contain(&err)
-	n, err = s.Decode(dst[:len(dst):len(dst)], src)
+	n, err = s.Decode(slices.Clip(dst), slices.Clip(src))
 	if errors.Is(err, io.ErrShortBuffer) || err == nil && (n < 0 || n > len(dst)) {
 		return 0, compress.ErrTooLong
 	}
-	return n, err
+	if err != nil {
+		// Its identity must not pass for one of ours, such as a missing chunk.
+		return 0, errors.New(err.Error())
+	}
+	return n, nil
 }
 
 func contain(err *error) {
