@@ -2,9 +2,11 @@ package fs
 
 import (
 	"context"
+	"errors"
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -54,39 +56,76 @@ func (o *opened) Close() error {
 
 type openFile struct {
 	opened
-	*io.SectionReader // of a handleReader
-	handle            vfs.Handle
+	handle  vfs.Handle
+	size    int64
+	release func()
+
+	seeking sync.Mutex
+	offset  int64
 }
 
 func newOpenFile(f *FS, name string, node vfs.Node, handle vfs.Handle) *openFile {
-	file := &openFile{opened: opened{fs: f, name: name, node: node}, handle: handle}
-	file.SectionReader = io.NewSectionReader(handleReader{file}, 0, handle.Size())
-	return file
+	return &openFile{
+		opened: opened{fs: f, name: name, node: node}, handle: handle, size: handle.Size(),
+		release: f.files.Store().Own(func() { _ = handle.Release() }), // Only a writer's can fail.
+	}
 }
 
-// handleReader is asked only for bytes inside the file.
-type handleReader struct{ file *openFile }
-
-func (r handleReader) ReadAt(p []byte, off int64) (n int, err error) {
-	err = r.file.call("read", func(ctx context.Context) error {
-		for n < len(p) {
-			part := p[n:min(len(p), n+readSize)]
-			if _, err := r.file.handle.Read(ctx, part, off+int64(n), vfs.Direct, nil); err != nil {
+func (f *openFile) ReadAt(p []byte, off int64) (n int, err error) {
+	err = f.call("read", func(ctx context.Context) error {
+		if off < 0 {
+			return fs.ErrInvalid
+		}
+		for part := range slices.Chunk(p[:max(0, min(int64(len(p)), f.size-off))], readSize) {
+			got, err := f.handle.Read(ctx, part, off+int64(n), vfs.Direct, nil)
+			if err != nil {
 				return err
 			}
-			n += len(part)
+			if n += got; got < len(part) {
+				return io.ErrUnexpectedEOF
+			}
 		}
 		return nil
 	})
+	if err == nil && n < len(p) {
+		err = io.EOF
+	}
 	return n, err
+}
+
+func (f *openFile) Read(p []byte) (int, error) {
+	f.seeking.Lock()
+	defer f.seeking.Unlock()
+	n, err := f.ReadAt(p, f.offset)
+	if f.offset += int64(n); n > 0 && errors.Is(err, io.EOF) && f.offset == f.size {
+		err = nil
+	}
+	return n, err
+}
+
+func (f *openFile) Seek(offset int64, whence int) (int64, error) {
+	f.seeking.Lock()
+	defer f.seeking.Unlock()
+	err := f.call("seek", func(context.Context) error {
+		from := [...]int64{io.SeekStart: 0, io.SeekCurrent: f.offset, io.SeekEnd: f.size}
+		if whence < 0 || whence >= len(from) || from[whence]+offset < 0 {
+			return fs.ErrInvalid
+		}
+		f.offset = from[whence] + offset
+		return nil
+	})
+	return f.offset, err
 }
 
 func (f *openFile) Close() error {
 	if err := f.opened.Close(); err != nil {
 		return err
 	}
-	// If the store has closed first, there is nothing left to release.
-	_ = f.fs.call("close", f.name, func(context.Context) error { return f.handle.Release() })
+	// A store that has begun to close releases the handle itself.
+	if s := f.fs.files.Store(); s.Begin() == nil {
+		defer s.End()
+		f.release()
+	}
 	return nil
 }
 

@@ -19,6 +19,7 @@ import (
 	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/arrays"
+	"github.com/zarrfs/zarrfs/internal/errkind"
 	"github.com/zarrfs/zarrfs/internal/vfs"
 	"github.com/zarrfs/zarrfs/internal/view/kinds"
 	"github.com/zarrfs/zarrfs/zarr"
@@ -31,14 +32,16 @@ const openTries = 8
 // view. Opening a file sees all that was stored before, and fixes its size.
 //
 // A file's ModTime is that of its last change, or zero where finding out would cost too
-// much, as in a remote store.
+// much, as in a remote store. Errors have the kinds of package zarr, such as
+// zarr.ErrCorrupt, besides those of io/fs.
 type FS struct {
 	files *vfs.FS
 }
 
 var _ fs.StatFS = (*FS)(nil)
 
-// New returns the files of a store, which work until that is closed.
+// New returns the files of a store, which work until that is closed. Closing it also
+// frees the files that are still open.
 func New(store *zarr.Store) *FS {
 	return &FS{vfs.New((*arrays.Store)(store), vfs.Config{Views: kinds.Names()})}
 }
@@ -51,7 +54,7 @@ func (f *FS) call(op, name string, do func(context.Context) error) error {
 		err = do(context.Background())
 	}
 	if err != nil {
-		return &fs.PathError{Op: op, Path: name, Err: err}
+		return &fs.PathError{Op: op, Path: name, Err: errkind.Explain(err)}
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/zarrfs/zarrfs/internal/arrays"
+	"github.com/zarrfs/zarrfs/internal/errkind"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/mount"
 	"github.com/zarrfs/zarrfs/internal/vfs"
@@ -32,7 +33,7 @@ type Mounted mount.Mounted
 
 // Mount shows a store at an existing directory, through FUSE, and returns once it can be
 // used. The context bounds only that wait. The mount is writable if the store is, and
-// must end before the store is closed.
+// Unmount or Wait must return before the store is closed.
 //
 // It is for other processes. This one gets EDEADLK there, because a thread that waits for
 // its own process cannot even be killed: it has New instead.
@@ -41,19 +42,26 @@ func Mount(ctx context.Context, store *zarr.Store, dir string, cfg MountConfig) 
 		cfg.Views = kinds.Default
 	}
 	s, l := (*arrays.Store)(store), cfg.NewArrays
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if err := s.Begin(); err != nil {
+		return nil, err
+	}
+	defer s.End()
 	files := vfs.New(s, vfs.Config{
 		Views: cfg.Views, Shared: cfg.AllowOther, Writable: true, AllowDelete: cfg.AllowDelete,
 		Template: metadata.Template{Format: l.Format, Chunks: l.Chunks, Shards: l.Shards, Codec: l.Codec, Fill: l.Fill},
 	})
 	if err := files.Prepare(ctx); err != nil {
-		return nil, err
+		return nil, errkind.Explain(err)
 	}
 	m, err := mount.Mount(files, dir, mount.Options{Source: s.Location(), IO: mount.IOMode(cfg.IO)})
 	return (*Mounted)(m), err
 }
 
 // Unmount ends the mount, and then is Wait. While a program uses the mount, it fails and
-// changes nothing.
+// changes nothing. If the mount has gone already, what is at its directory is left alone.
 func (m *Mounted) Unmount() error {
 	if err := (*mount.Mounted)(m).Unmount(); err != nil {
 		return err

@@ -60,6 +60,12 @@ func Open(ctx context.Context, cfg Config) (*Device, error) {
 	if cfg.Optional && cfg.Always {
 		return nil, errors.New("gpu: Optional and Always exclude each other")
 	}
+	if cfg.Memory < 0 {
+		return nil, errors.New("gpu: Memory is negative")
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	b, err := budget.Plan(budget.Wish{Cache: cfg.Cache.Budget})
 	if err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/errkind"
 	"github.com/zarrfs/zarrfs/internal/grid"
 )
 
@@ -29,7 +30,7 @@ func (s *Store) Array(ctx context.Context, path string) (*Array, error) {
 	case !n.IsArray:
 		return nil, fmt.Errorf("array %q: %w: it is a group", path, ErrNotFound)
 	case n.Err != nil:
-		return nil, kindError{ErrUnsupported, fmt.Errorf("array %q: %w", path, n.Err)}
+		return nil, errkind.With(ErrUnsupported, fmt.Errorf("array %q: %w", path, n.Err))
 	}
 	a := &Array{store: s, node: n}
 	if err := s.call(ctx, func() (err error) { a.version, err = s.inner().Get(ctx, n); return err }); err != nil {
@@ -74,8 +75,11 @@ func (a *Array) ReadBox(ctx context.Context, buf []byte, origin, shape []int64) 
 }
 
 // WriteBox stores the box that buf holds. After a failure of the store, or the end of
-// the context, the bytes stay in memory: reads see them, and later writes and Close
-// try again.
+// the context, the bytes stay in memory: reads see them, and Close and later writes to
+// the array try again, and fail if that does. Part of a damaged chunk cannot be
+// stored, but writing all of it mends it.
+//
+// The context does not end a wait for room in the dirty budget.
 func (a *Array) WriteBox(ctx context.Context, buf []byte, origin, shape []int64) error {
 	return a.withBox(ctx, buf, origin, shape, func(box grid.Box) error {
 		if err := a.version.CheckWritable(); err != nil {
@@ -100,7 +104,7 @@ func (a *Array) withBox(ctx context.Context, buf []byte, origin, shape []int64, 
 }
 
 func (a *Array) invalid(format string, args ...any) error {
-	return kindError{ErrInvalid, fmt.Errorf("array %q: "+format, append([]any{a.Path()}, args...)...)}
+	return errkind.With(ErrInvalid, fmt.Errorf("array %q: "+format, append([]any{a.Path()}, args...)...))
 }
 
 func cleanPath(path string) string { return strings.Trim(path, "/") }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/dtype"
+	"github.com/zarrfs/zarrfs/internal/errkind"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
@@ -35,11 +36,8 @@ func (s *Store) CreateArray(ctx context.Context, path string, shape []int64, ele
 		Format: layout.Format, Chunks: layout.Chunks, Shards: layout.Shards, Codec: layout.Codec, Fill: layout.Fill,
 	}}
 	var err error
-	if spec.Type, err = dtype.Parse(elementType); err == nil {
-		_, err = spec.Template.NewArray(shape, spec.Type, false)
-	}
-	if err != nil {
-		return nil, kindError{ErrInvalid, fmt.Errorf("array %q: %w", path, err)}
+	if spec.Type, err = dtype.Parse(elementType); err != nil {
+		return nil, errkind.With(ErrInvalid, fmt.Errorf("array %q: %w", path, err))
 	}
 	err = s.change(ctx, func() error {
 		draft, err := s.inner().Draft(ctx, path, spec)
@@ -72,7 +70,7 @@ func (s *Store) CreateGroup(ctx context.Context, path string) (*Group, error) {
 
 func (s *Store) change(ctx context.Context, do func() error) error {
 	if !s.inner().Writable() {
-		return explain(store.ErrReadOnly)
+		return errkind.Explain(store.ErrReadOnly)
 	}
 	return s.call(ctx, do)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/zarrfs/zarrfs/gpu"
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/arrays"
+	"github.com/zarrfs/zarrfs/internal/errkind"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 )
 
@@ -21,7 +22,7 @@ type settings struct {
 }
 
 func (s *settings) refuse(format string, args ...any) {
-	s.err = errors.Join(s.err, kindError{ErrInvalid, fmt.Errorf(format, args...)})
+	s.err = errors.Join(s.err, errkind.With(ErrInvalid, fmt.Errorf(format, args...)))
 }
 
 // Writable allows writing. Directories, zip files and s3 URLs can be written.
@@ -43,7 +44,13 @@ func WithDevice(d *gpu.Device) Option { return WithCache(d.Cache()) }
 
 // WithDirtyBudget bounds, in bytes, the memory of data that is being written. The
 // default is an eighth of RAM, and at most 2 GiB.
-func WithDirtyBudget(bytes int64) Option { return func(s *settings) { s.DirtyBytes = bytes } }
+func WithDirtyBudget(bytes int64) Option {
+	return func(s *settings) {
+		if s.DirtyBytes = bytes; bytes < 0 {
+			s.refuse("the dirty budget is negative")
+		}
+	}
+}
 
 // WithScratch names a directory for what does not fit in memory, and for what cannot be
 // saved. The default is $TMPDIR, or /var/tmp.

@@ -30,35 +30,43 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/errkind"
+	"github.com/zarrfs/zarrfs/internal/store"
 )
 
 // Store is a hierarchy of groups and arrays. Paths are relative to its top, which
 // is "", and have "/" between their parts. Only Open makes one.
 type Store arrays.Store
 
-// Open returns the store at a path or URL, which must exist: an empty directory is an
-// empty store. It is read-only without the option Writable. The caller closes it.
+// Open returns the store at a path or URL. It is read-only without the option Writable.
+// The caller closes it.
+//
+// A missing path, S3 bucket or S3 prefix is ErrNotFound. An empty directory is an empty
+// store, and so is an unused prefix that is opened for writing.
+//
+// Other URLs are not checked, since arrays may open by name where nothing can be listed:
+// if nothing is there, Array, Group and Walk give ErrNotFound.
 func Open(ctx context.Context, location string, options ...Option) (*Store, error) {
 	var s settings
 	for _, o := range options {
 		o(&s)
 	}
-	if s.err != nil {
-		return nil, s.err
+	if err := cmp.Or(s.err, ctx.Err()); err != nil {
+		return nil, err
 	}
 	s.Scratch = cmp.Or(s.Scratch, arrays.DefaultScratch())
 	opened, err := arrays.Open(ctx, location, s.Options)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, kindError{ErrNotFound, err}
+		return nil, errkind.With(ErrNotFound, err)
 	}
-	return (*Store)(opened), explain(err)
+	return (*Store)(opened), errkind.Explain(err)
 }
 
 func (s *Store) inner() *arrays.Store { return (*arrays.Store)(s) }
 
 // Close waits for the calls in progress, and tries again to store what failed writes
 // have left. Its error says where any that it could not is kept. Later calls fail
-// with io/fs.ErrClosed. A store that is mounted cannot be closed.
+// with io/fs.ErrClosed, as do the files of package fs. A store that is mounted cannot be closed.
 func (s *Store) Close() error { return s.inner().Close() }
 
 // call runs what needs the store to be open.
@@ -70,16 +78,32 @@ func (s *Store) call(ctx context.Context, do func() error) error {
 		return err
 	}
 	defer s.inner().End()
-	return explain(do())
+	return errkind.Explain(do())
 }
 
 // node returns what is at a path now.
 func (s *Store) node(ctx context.Context, path string) (n *catalog.Node, err error) {
 	err = s.call(ctx, func() error {
-		n, err = s.inner().Catalog().Refresh(ctx, cleanPath(path))
-		return err
+		if n, err = s.inner().Catalog().Refresh(ctx, cleanPath(path)); err != nil {
+			return err
+		}
+		return s.checkTop(ctx, n)
 	})
 	return n, err
+}
+
+// checkTop tells a mistyped URL from an empty store. A server has no empty directories,
+// so only a writer can mean the latter.
+func (s *Store) checkTop(ctx context.Context, n *catalog.Node) error {
+	objects := s.inner().Catalog().Store()
+	if n.Path != "" || n.Format != 0 || n.IsArray || n.Err != nil || s.inner().Writable() || !objects.Traits().Remote {
+		return nil
+	}
+	entries, err := objects.List(ctx, "")
+	if errors.Is(err, store.ErrNoListing) || err == nil && len(entries) == 0 {
+		return fmt.Errorf("store %q: %w", s.inner().Location(), store.ErrNotFound)
+	}
+	return err
 }
 
 // Entry names a group or an array.
@@ -126,7 +150,7 @@ func (s *Store) Group(ctx context.Context, path string) (*Group, error) {
 	case n.IsArray:
 		return nil, fmt.Errorf("group %q: %w: it is an array", path, ErrNotFound)
 	case n.Err != nil:
-		return nil, kindError{ErrUnsupported, fmt.Errorf("group %q: %w", path, n.Err)}
+		return nil, errkind.With(ErrUnsupported, fmt.Errorf("group %q: %w", path, n.Err))
 	default:
 		return &Group{s, n}, nil
 	}

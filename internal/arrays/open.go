@@ -96,56 +96,88 @@ type life struct {
 	calls  sync.WaitGroup
 	mounts int
 	closed bool
+	owned  sync.Map // has a *func() for each Own
+
+	ending sync.Once
+	err    error // of the end
 }
 
 // Begin precedes a call that touches the Store's memory, and End follows it.
-func (s *Store) Begin() error {
+func (s *Store) Begin() error { return s.begin(0) }
+
+func (s *Store) begin(mounts int) error {
 	s.life.mu.Lock()
 	defer s.life.mu.Unlock()
 	if s.life.closed {
 		return fmt.Errorf("the store: %w", fs.ErrClosed)
 	}
 	s.life.calls.Add(1)
+	s.life.mounts += mounts
 	return nil
 }
 
 // End follows Begin.
 func (s *Store) End() { s.life.calls.Done() }
 
+// await runs the rest of a call. If the context ends first, only Close waits for it.
+func (s *Store) await(ctx context.Context, rest func() error) error {
+	done := make(chan error, 1)
+	s.life.calls.Go(func() { done <- rest() })
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 // Attach is Begin for a mount, which Close would wait for in vain. Detach ends it.
 func (s *Store) Attach() (detach func(), err error) {
-	if err := s.Begin(); err != nil {
+	if err := s.begin(1); err != nil {
 		return nil, err
 	}
-	count := func(n int) {
+	return sync.OnceFunc(func() {
 		s.life.mu.Lock()
 		defer s.life.mu.Unlock()
-		s.life.mounts += n
+		s.life.mounts--
+		s.End()
+	}), nil
+}
+
+// Own has Close release something that holds the Store's memory between calls, unless
+// the function that it returns has done so. Both are used between Begin and End.
+func (s *Store) Own(release func()) (releaseNow func()) {
+	s.life.owned.Store(&release, nil)
+	return func() {
+		if _, owned := s.life.owned.LoadAndDelete(&release); owned {
+			release()
+		}
 	}
-	count(1)
-	return sync.OnceFunc(func() { count(-1); s.End() }), nil
 }
 
 // Close waits for the calls in progress, commits, and ends every layer of a Store
-// that was opened. Its error lists what could not be saved.
+// that was opened. Its error lists what could not be saved, to every caller.
 func (s *Store) Close() error {
 	s.life.mu.Lock()
-	mounted, again := s.life.mounts > 0, s.life.closed
+	mounted := s.life.mounts > 0
 	s.life.closed = !mounted
 	s.life.mu.Unlock()
-	switch {
-	case mounted:
+	if mounted {
 		return errors.New("the store is still mounted")
-	case again:
-		return nil
 	}
-	s.life.calls.Wait()
-	s.Drain(context.Background())
-	err := s.Stop(true)
-	if lost := s.Lost(); len(lost) > 0 {
-		err = errors.Join(errors.New(strings.Join(lost, "\n")), err)
-	}
-	return err
+	s.life.ending.Do(func() {
+		s.life.calls.Wait()
+		for release := range s.life.owned.Range {
+			(*release.(*func()))()
+		}
+		s.life.owned.Clear()
+		s.Drain(context.Background())
+		s.life.err = s.Stop(true)
+		if lost := s.Lost(); len(lost) > 0 {
+			s.life.err = errors.Join(errors.New(strings.Join(lost, "\n")), s.life.err)
+		}
+	})
+	return s.life.err
 }
 
 // Stop is the end of Close, with no commit. Unless the Store is idle, calls may still

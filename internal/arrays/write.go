@@ -98,7 +98,8 @@ func (v *Version) SaveBox(ctx context.Context, p []byte, box grid.Box) error {
 	for i, stride := range grid.Strides(v.Meta.Shape, v.Meta.Type.Size) {
 		first, last = first+box.Origin[i]*stride, last+(box.Origin[i]+box.Shape[i]-1)*stride
 	}
-	return v.Commit(ctx, first, last-first+v.Meta.Type.Size)
+	// A commit may queue behind one in the background, which no context ends.
+	return v.store.await(ctx, func() error { return v.Commit(ctx, first, last-first+v.Meta.Type.Size) })
 }
 
 // Commit makes what was written to n bytes at off durable, and tries again whatever

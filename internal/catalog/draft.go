@@ -23,6 +23,11 @@ type NewArray struct {
 	Template metadata.Template
 }
 
+// SpecError is why a NewArray cannot be made.
+type SpecError struct{ error }
+
+func (e SpecError) Unwrap() error { return e.error }
+
 // Draft is an array that no reader of the store sees yet. Its chunks may be
 // written under Node.Path before it is published. It holds its path against
 // other writers until Publish succeeds or Discard is called.
@@ -89,12 +94,12 @@ func (c *Catalog) design(ctx context.Context, path string, spec NewArray) (*Draf
 	}
 	doc, err := t.NewArray(spec.Shape, spec.Type, spec.Fortran)
 	if err != nil {
-		return nil, fmt.Errorf("array %q: %w", path, err)
+		return nil, SpecError{fmt.Errorf("array %q: %w", path, err)}
 	}
 	docs := append([]metadata.Document{doc}, t.Companions()...)
 	m := c.parse(descriptionOf(docs))
 	if m.Err != nil {
-		return nil, fmt.Errorf("array %q: %w", path, m.Err)
+		return nil, SpecError{fmt.Errorf("array %q: %w", path, m.Err)}
 	}
 	return &Draft{Node: newNode(path, m, c.now()), docs: docs, groups: p.groups, weight: nodeCost + m.Footprint()}, nil
 }

@@ -40,6 +40,7 @@ type Options struct {
 type Mounted struct {
 	fs       *vfs.FS
 	dir      string
+	id       mountID
 	server   *fuse.Server
 	detach   func()
 	end      func() error
@@ -52,6 +53,10 @@ func Mount(fs *vfs.FS, dir string, opts Options) (m *Mounted, err error) {
 	if !slices.Contains([]IOMode{"", IOAuto, IODirect, IOCached}, opts.IO) {
 		return nil, fmt.Errorf("there is no I/O mode named %q", opts.IO)
 	}
+	// Unmounting follows no link. Whatever is wrong with the path, mounting says it better.
+	if target, err := filepath.EvalSymlinks(dir); err == nil {
+		dir = target
+	}
 	m, s := &Mounted{fs: fs}, newServer(fs, opts.IO)
 	if m.detach, err = fs.Store().Attach(); err != nil {
 		return nil, err
@@ -60,7 +65,8 @@ func Mount(fs *vfs.FS, dir string, opts Options) (m *Mounted, err error) {
 		m.detach()
 		return nil, RefusedError{err}
 	}
-	m.dir, m.end = s.mountPoint, sync.OnceValue(m.finish)
+	m.dir, m.id, m.end = s.mountPoint, mountAt(s.mountPoint), sync.OnceValue(m.finish)
+	go m.AwaitRelease()
 	return m, nil
 }
 
@@ -95,7 +101,7 @@ func (m *Mounted) finish() error {
 
 // Unmount asks the kernel to let go, which fails while a program uses the mount.
 func (m *Mounted) Unmount() error {
-	if m.released.Load() {
+	if m.released.Load() || mountAt(m.dir) != m.id {
 		return nil // Whatever is there now is not ours.
 	}
 	err := unix.Unmount(m.dir, unix.UMOUNT_NOFOLLOW)
@@ -103,6 +109,21 @@ func (m *Mounted) Unmount() error {
 		return fusermount.Unmount(m.dir, false)
 	}
 	return os.NewSyscallError("umount", err)
+}
+
+// mountID tells mounts apart. Before Linux 6.8, a later mount may have a released one's.
+type mountID struct {
+	major, minor uint32
+	number       uint64
+}
+
+// mountAt sends no request to a FUSE mount. It returns zero for a path that is gone.
+func mountAt(dir string) mountID {
+	var st unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, dir, unix.AT_STATX_DONT_SYNC, unix.STATX_MNT_ID_UNIQUE, &st) != nil {
+		return mountID{}
+	}
+	return mountID{st.Dev_major, st.Dev_minor, st.Mnt_id}
 }
 
 func (s *server) mount(dir, source string) (*fuse.Server, error) {
@@ -205,11 +226,7 @@ func mountThroughHelper(raw fuse.RawFileSystem, dir string, options fuse.MountOp
 
 // raiseReadAhead works only for root.
 func raiseReadAhead(dir string) error {
-	var st unix.Statx_t
-	// A plain stat would be a request to our own mount.
-	if err := unix.Statx(unix.AT_FDCWD, dir, unix.AT_STATX_DONT_SYNC, 0, &st); err != nil {
-		return err
-	}
-	setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", st.Dev_major, st.Dev_minor)
+	id := mountAt(dir)
+	setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", id.major, id.minor)
 	return os.WriteFile(setting, []byte(strconv.Itoa(readAheadKiB)), 0)
 }

@@ -148,6 +148,8 @@ func (r *rewrite) load(ctx context.Context, d *attempt) (err error) {
 	d.loaded = true
 	if d.content, d.info, err = r.base.Store.Get(ctx, r.key, request); errors.Is(err, store.ErrNotFound) {
 		d.info, err = store.Info{Version: store.Absent}, nil
+	} else if errors.Is(err, store.ErrTooLarge) {
+		err = fmt.Errorf("%w: %w", errDamaged, err)
 	}
 	r.pool.stats.BytesFetched.Add(int64(len(d.content)))
 	return err

@@ -31,6 +31,9 @@ type Options struct {
 	Scratch      string // zip: a directory for temporary data; "" is the system's
 }
 
+// SyntaxError is a location or an endpoint that can name no store.
+type SyntaxError struct{ error }
+
 var (
 	schemePattern = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
 	bucketPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
@@ -58,7 +61,7 @@ func open(ctx context.Context, location string, o Options) (store.Store, error) 
 	case "file":
 		u, err := url.Parse(location)
 		if err != nil || u.Host != "" && u.Host != "localhost" {
-			return nil, errors.New("a file URL has the form file:///path")
+			return nil, SyntaxError{errors.New("a file URL has the form file:///path")}
 		}
 		return openPath(u.Path, o)
 	case "http", "https":
@@ -70,7 +73,7 @@ func open(ctx context.Context, location string, o Options) (store.Store, error) 
 	case "s3", "gs":
 		return openBucket(ctx, scheme, rest, o)
 	default:
-		return nil, errors.New("unknown kind of URL; use s3://, gs://, https://, http:// or a path")
+		return nil, SyntaxError{errors.New("unknown kind of URL; use s3://, gs://, https://, http:// or a path")}
 	}
 }
 
@@ -97,11 +100,11 @@ func openBucket(ctx context.Context, scheme, rest string, o Options) (store.Stor
 	bucket, root, _ := strings.Cut(rest, "/")
 	root = strings.Trim(root, "/")
 	if !bucketPattern.MatchString(bucket) || store.CheckPrefix(root) != nil {
-		return nil, fmt.Errorf("expected %s://BUCKET/PATH, with no credentials in it", scheme)
+		return nil, SyntaxError{fmt.Errorf("expected %s://BUCKET/PATH, with no credentials in it", scheme)}
 	}
 	endpoint, err := parseWeb(cmp.Or(o.Endpoint, httpstore.GoogleEndpoint))
 	if err != nil || endpoint.User != nil || endpoint.RawQuery != "" {
-		return nil, errors.New("--endpoint has the form https://HOST:PORT, with no credentials in it")
+		return nil, SyntaxError{errors.New("--endpoint has the form https://HOST:PORT, with no credentials in it")}
 	}
 	if scheme == "gs" {
 		return httpstore.NewGoogle(endpoint, bucket, root, remote.DefaultPolicy()), nil
@@ -116,7 +119,7 @@ func openBucket(ctx context.Context, scheme, rest string, o Options) (store.Stor
 func parseWeb(location string) (*url.URL, error) {
 	u, err := url.Parse(location)
 	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, errors.New("not a valid URL; special characters in a password must be percent-encoded")
+		return nil, SyntaxError{errors.New("not a valid URL; special characters in a password must be percent-encoded")}
 	}
 	u.RawQuery = strings.ReplaceAll(u.RawQuery, " ", "%20")
 	return u, nil

@@ -152,7 +152,7 @@ func (s *Store) probe(ctx context.Context) error {
 	case err != nil:
 		return err
 	case !s.writable && len(page.Contents)+len(page.CommonPrefixes) == 0 && !aws.ToBool(page.IsTruncated):
-		return errors.New("the bucket holds nothing under that path")
+		return fmt.Errorf("%w: the bucket holds nothing under that path", store.ErrNotFound)
 	}
 	return nil
 }
