@@ -8,19 +8,14 @@ package jsonl
 import (
 	"context"
 	"fmt"
-	"sort"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/view"
 )
 
-const (
-	// MaxValues is the most elements of an array.
-	MaxValues = 1 << 30
-	// MaxPageSize is the most text in lines that the index cannot tell apart.
-	MaxPageSize = 64 << 20
-)
+// MaxValues is the most elements of an array.
+const MaxValues = 1 << 30
 
 // limits shape the index.
 type limits struct {
@@ -40,16 +35,11 @@ var Kind = view.Kind{
 	},
 }
 
-// page is lines from number first on, which take size bytes at offset.
+// page is lines from number first on, which take size bytes.
 type page struct {
 	array        *catalog.Node
 	first, lines int64
-	offset, size int64
-}
-
-type file struct {
-	pages []*page
-	size  int64
+	size         int64
 }
 
 func index(ctx context.Context, src view.Source, array *catalog.Node, lim limits) (view.File, error) {
@@ -61,8 +51,8 @@ func index(ctx context.Context, src view.Source, array *catalog.Node, lim limits
 	sizes := make([]int64, (lines+perBlock-1)/perBlock)
 	err := view.EachValue(ctx, src, array, 0, lines, func(i int64, text []byte) error {
 		size := &sizes[i/perBlock]
-		if *size += int64(len(text)) + 1; *size > MaxPageSize {
-			return fmt.Errorf("array %q: the values near number %d exceed the limit of %d bytes", array.Path, i, MaxPageSize)
+		if *size += int64(len(text)) + 1; *size > view.MaxPageSize {
+			return fmt.Errorf("array %q: the values near number %d exceed the limit of %d bytes", array.Path, i, view.MaxPageSize)
 		}
 		return nil
 	})
@@ -70,32 +60,20 @@ func index(ctx context.Context, src view.Source, array *catalog.Node, lim limits
 		return nil, err
 	}
 
-	f := new(file)
+	var pages []*page
 	var last *page
 	for block, size := range sizes {
 		first := int64(block) * perBlock
 		if last == nil || last.size+size > lim.pageBytes || last.lines+perBlock > lim.pageLines {
-			last = &page{array: array, first: first, offset: f.size}
-			f.pages = append(f.pages, last)
+			last = &page{array: array, first: first}
+			pages = append(pages, last)
 		}
 		last.lines += min(perBlock, lines-first)
 		last.size += size
-		f.size += size
+	}
+	f := new(view.Layout)
+	for _, p := range pages {
+		f.Place(f.Size(), (&view.Page{Render: p.render}).Part(0, p.size))
 	}
 	return f, nil
-}
-
-func (f *file) Size() int64 { return f.size }
-
-func (f *file) ReadAt(ctx context.Context, src view.Source, p []byte, off int64) error {
-	i := sort.Search(len(f.pages), func(i int) bool { return f.pages[i].offset > off }) - 1
-	for ; len(p) > 0; i++ {
-		text, err := rendered.get(ctx, src, f.pages[i])
-		if err != nil {
-			return err
-		}
-		n := copy(p, text[off-f.pages[i].offset:])
-		p, off = p[n:], off+int64(n)
-	}
-	return nil
 }

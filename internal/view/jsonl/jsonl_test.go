@@ -70,12 +70,9 @@ func TestOnlyAFewPagesStayInMemory(t *testing.T) {
 			t.Fatalf("at %d: %q", off, got)
 		}
 	}
-	held := 0
-	for _, text := range rendered.texts.Purge() {
-		held += len(text)
-	}
-	if held > cacheBytes {
-		t.Errorf("the cache holds %d bytes", held)
+	before := s.Reads.Load()
+	if s.Read(f, 0, 1); s.Reads.Load() == before {
+		t.Error("the first page is still cached")
 	}
 }
 
