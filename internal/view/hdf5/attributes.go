@@ -51,7 +51,7 @@ func (w *Writer) attributes(attributes []Attribute) encoder {
 
 func (w *Writer) attribute(a Attribute) []byte {
 	data, space, kind := w.data(a.Value), dataspace(a.Value.Shape), a.Value.Type.encoded
-	if len(data) == 0 {
+	if a.Value.null {
 		space = nullDataspace
 	}
 	return encoder{3, 0}.u16(len(a.Name) + 1).u16(len(kind)).u16(len(space)).u8(utf8Charset).

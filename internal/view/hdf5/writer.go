@@ -12,8 +12,13 @@ import (
 	"github.com/zarrfs/zarrfs/internal/chain/checksum"
 )
 
-// MaxRank is the most dimensions of a dataset.
-const MaxRank = 32
+const (
+	// MaxRank is the most dimensions of a dataset.
+	MaxRank = 32
+	// MaxName is the longest name of a link or an attribute, and MaxFill the largest
+	// fill value. Both leave room in a header message.
+	MaxName, MaxFill = 65000, 65000
+)
 
 // Address is an offset in the file.
 type Address int64
@@ -56,7 +61,9 @@ func (e encoder) message(kind byte, body []byte) encoder {
 type Writer struct {
 	base Address
 	buf  []byte
-	heap collection
+
+	heap      *Collection // the one being filled
+	heapStart int         // its offset in buf
 }
 
 // NewWriter returns a Writer whose block will lie at base.
