@@ -162,9 +162,8 @@ func (d *describer) fillIsMissing() bool {
 	case !isZero:
 		return true
 	}
-	isCoordinate := len(d.Dimensions) == 1 && d.Dimensions[0].Coordinate == d.Node
 	_, countsTime := d.clock()
-	return d.Missing == nil && isNumber(a.Type) && !countsTime && !isTime(a.Type) && !isCoordinate && !d.isImage
+	return d.Missing == nil && isNumber(a.Type) && !countsTime && !d.IsCoordinate() && !d.isImage
 }
 
 // HasMask reports whether any element is marked as missing other than by being NaN.

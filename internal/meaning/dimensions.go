@@ -69,6 +69,11 @@ func (a *Array) Index(role Role) int {
 	return slices.IndexFunc(a.Dimensions, func(d Dimension) bool { return d.Role == role })
 }
 
+// IsCoordinate reports whether the array holds the positions of its one dimension.
+func (a *Array) IsCoordinate() bool {
+	return len(a.Dimensions) == 1 && a.Dimensions[0].Coordinate == a.Node
+}
+
 // Spacing returns the distance between neighbours along dimension j in its Unit,
 // or zero.
 func (a *Array) Spacing(j int) (distance float64) {
@@ -150,7 +155,7 @@ func dimensionNames(n *catalog.Node) []string {
 
 func (d *describer) findCoordinates(ctx context.Context) {
 	for i, dim := range d.Dimensions {
-		if dim.Home == OuterGroup {
+		if dim.Home == OuterGroup || d.isImage {
 			continue
 		}
 		n := d.sibling(ctx, dim.Name)

@@ -76,8 +76,7 @@ type Reader interface {
 // Budget is how many more times, in how many chunks, Recount may read.
 type Budget struct{ Values, Chunks int64 }
 
-// ErrUnread means that times were beyond a Budget.
-var ErrUnread = errors.New("there are too many times to read them all")
+var errUnread = errors.New("there are too many times to read them all")
 
 // Times is an array of times as CF has them: counts of a unit.
 type Times struct {
@@ -152,18 +151,15 @@ func readSeries(ctx context.Context, r Reader, budget *Budget, a *Array, fallbac
 	}
 	count, chunks := array.Size()/8, array.Chunks.Len()
 	if count > budget.Values || chunks > budget.Chunks {
-		return nil, ErrUnread
+		return nil, errUnread
 	}
 	budget.Values, budget.Chunks = budget.Values-count, budget.Chunks-chunks
 	s := &series{Array: a, clock: c, elements: make([]byte, array.Size()), marks: append(int64s(a.Missing), notATime)}
 	if missing, _ := a.Attributes.Get("missing_value"); missing.Type.Equal(array.Type) {
 		const maxMarks = 16
 		if s.marks = append(s.marks, int64s(missing.Numbers)...); len(s.marks) > maxMarks {
-			return nil, ErrUnread
+			return nil, errUnread
 		}
-	}
-	if count == 0 {
-		return s, nil
 	}
 	return s, r.ReadAt(ctx, a.Node, s.elements, 0)
 }

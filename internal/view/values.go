@@ -27,6 +27,21 @@ type FetchError struct{ error }
 
 func (e FetchError) Unwrap() error { return e.error }
 
+// Fetcher reads elements while a view is built. A Source does not tell a failure
+// to fetch from one to decode, so each is a FetchError.
+type Fetcher struct{ Source Source }
+
+// ReadAt implements meaning.Reader.
+func (f Fetcher) ReadAt(ctx context.Context, array *catalog.Node, p []byte, off int64) error {
+	if len(p) == 0 {
+		return nil
+	}
+	if err := f.Source.ReadAt(ctx, array, p, off); err != nil {
+		return FetchError{err}
+	}
+	return nil
+}
+
 // EachValue calls visit with the C-order index and JSON text of count elements
 // of a variable-length array, from first on. It decodes each chunk once, so the
 // calls come one at a time but in no order. visit must not change the text.

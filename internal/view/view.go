@@ -29,6 +29,10 @@ type Env struct {
 	// FileName returns the name in the mount of another view of the same array,
 	// for formats that refer to one.
 	FileName func(kind string) string
+
+	// These are set while Omitted builds several views of one directory.
+	tree    *Tree
+	omitted *[]string
 }
 
 // File is a built view. It is safe for concurrent use.

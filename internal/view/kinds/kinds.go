@@ -21,17 +21,16 @@ var Default = []string{"raw", "npy", "json", "nc"}
 
 // All returns every kind. A name occurs twice where arrays and groups both have it.
 func All() []view.Kind {
-	return []view.Kind{
+	ofTrees := []view.Kind{netcdf.Kind, safetensors.Kind}
+	return append([]view.Kind{
 		raw.Kind,
 		npy.Kind,
 		meta.Array,
 		jsonl.Kind,
 		ometiff.Kind,
 		nrrd.Kind,
-		meta.Group,
-		netcdf.Kind,
-		safetensors.Kind,
-	}
+		meta.Group(ofTrees...),
+	}, ofTrees...)
 }
 
 // Names returns the words that --views takes.

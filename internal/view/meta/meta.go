@@ -6,8 +6,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/meaning"
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/view"
 )
 
@@ -24,18 +27,34 @@ var Array = view.Kind{
 	},
 }
 
-// Group is group.json, the group's attributes.
-var Group = view.Kind{
-	Name:    "json",
-	OfGroup: true,
-	Applies: view.Always,
-	Build: func(_ context.Context, _ view.Env, n *catalog.Node) (view.File, error) {
-		attributes, err := view.GroupAttributes(n)
+// Group returns group.json: the group's attributes as they are stored, and what
+// its other views leave out, if anything.
+func Group(others ...view.Kind) view.Kind {
+	build := func(ctx context.Context, env view.Env, n *catalog.Node) (view.File, error) {
+		attributes, err := meaning.StoredAttributes(n)
 		if err != nil {
 			return nil, err
 		}
+		omitted, err := view.Omitted(ctx, env, n, others)
+		if err != nil {
+			return nil, err
+		}
+		if len(omitted) > 0 {
+			attributes = slices.DeleteFunc(slices.Clone(attributes), func(a metadata.Attribute) bool { return a.Name == view.OmittedAttribute })
+			attributes = append(attributes, metadata.Attribute{Name: view.OmittedAttribute, Value: omitted})
+		}
 		return document(n, attributes)
-	},
+	}
+	return view.Kind{Name: "json", OfGroup: true, Applies: view.Always, Build: build, Inputs: inputs}
+}
+
+// inputs has none for a directory that cannot be listed, whose attributes are still known.
+func inputs(ctx context.Context, c *catalog.Catalog, n *catalog.Node) ([]*catalog.Node, error) {
+	nodes, err := view.TreeInputs(ctx, c, n)
+	if view.MayPass(ctx, c, err) {
+		return nil, err
+	}
+	return nodes, nil
 }
 
 func document(n *catalog.Node, value any) (view.File, error) {

@@ -24,7 +24,7 @@ func TestAttributesAreStrictJSON(t *testing.T) {
 	s := viewtest.New(t)
 	s.Group("g", `{"a": [NaN, -Infinity], "b\"": "<x>\n"}`)
 	want := map[string]any{"a": []any{"NaN", "-Infinity"}, `b"`: "<x>\n"}
-	if diff := cmp.Diff(want, parse(t, s, Group, "g")); diff != "" {
+	if diff := cmp.Diff(want, parse(t, s, Group(), "g")); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -40,7 +40,7 @@ func TestUnreadableArraySaysWhy(t *testing.T) {
 func TestRootArrayKeepsItsAttributes(t *testing.T) {
 	s := viewtest.Empty(t)
 	s.Array("", "<f4", `{"units": "K"}`, 3)
-	if got := parse(t, s, Group, ""); len(got) != 0 {
+	if got := parse(t, s, Group(), ""); len(got) != 0 {
 		t.Errorf("group.json = %v", got)
 	}
 	if diff := cmp.Diff(map[string]any{"units": "K"}, parse(t, s, Array, "")["attributes"]); diff != "" {
@@ -55,7 +55,7 @@ func TestBrokenAttributesAreNotShownAsNone(t *testing.T) {
 	s := viewtest.New(t)
 	s.Group("g", `{"a": `)
 	env, n := s.Open("g")
-	if _, err := Group.Build(t.Context(), env, n); err == nil || !strings.Contains(err.Error(), ".zattrs") {
+	if _, err := Group().Build(t.Context(), env, n); err == nil || !strings.Contains(err.Error(), ".zattrs") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -2,24 +2,24 @@ package netcdf
 
 import (
 	"cmp"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
-	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/dtype"
+	"github.com/zarrfs/zarrfs/internal/meaning"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/hdf5"
 )
 
+const fillValue = "_FillValue"
+
 // MaxAttributes is the most attributes of one group or variable. It leaves room
 // for those that the format adds.
-const MaxAttributes = hdf5.MaxAttributes - 8
+const MaxAttributes = hdf5.MaxAttributes - 12
 
 // reserved names belong to HDF5, to netCDF-C or to this file.
 var reserved = []string{
@@ -28,63 +28,33 @@ var reserved = []string{
 	view.OmittedAttribute,
 }
 
-// withoutBookkeeping drops the attributes in which xarray and NCZarr describe
-// the store's structure. xarray hides them too.
-func withoutBookkeeping(attributes metadata.Attributes) metadata.Attributes {
-	return slices.DeleteFunc(slices.Clone(attributes), func(a metadata.Attribute) bool {
-		return a.Name == arrayDimensions || strings.HasPrefix(strings.ToLower(a.Name), "_nc")
-	})
-}
-
-// convertAttributes keeps the last attribute of each name, as JSON readers do.
-func (p *planner) convertAttributes(n *catalog.Node, attributes metadata.Attributes,
-	convert func(metadata.Attribute) (hdf5.Value, error),
-) (converted []hdf5.Attribute) {
-	last := make(map[string]int, len(attributes))
-	for i, a := range attributes {
-		last[a.Name] = i
-	}
-	for i, a := range attributes {
-		if last[a.Name] != i {
-			continue
-		}
+func (p *planner) convertAttributes(n *catalog.Node, attributes meaning.Attributes) (converted []hdf5.Attribute) {
+	for _, a := range attributes {
 		if len(converted) == MaxAttributes {
 			p.omitted.Node(n, fmt.Errorf("all attributes after the first %d", MaxAttributes))
 			break
 		}
-		value, err := convert(a)
-		if slices.Contains(reserved, a.Name) {
-			err = errors.New("the name is reserved in netCDF")
-		}
-		if err = cmp.Or(checkName(a.Name), err); err != nil {
+		if err := cmp.Or(checkName(a.Name), checkAttribute(n, a)); err != nil {
 			p.omitted.Attribute(n, a.Name, err)
-			continue
+		} else {
+			converted = append(converted, convert(a))
 		}
-		converted = append(converted, hdf5.Attribute{Name: a.Name, Value: value})
 	}
 	return converted
 }
 
-// convertPlain gives an attribute the type that xarray would save it in. What
-// has none, such as an object or a mixed list, becomes JSON text.
-func convertPlain(a metadata.Attribute) (hdf5.Value, error) {
-	if s, ok := a.Value.(string); ok {
-		return hdf5.Text(s), checkText(s)
+// checkAttribute refuses what would upset one of netCDF's readers.
+func checkAttribute(n *catalog.Node, a meaning.Attribute) error {
+	switch {
+	case slices.Contains(reserved, a.Name):
+		return errors.New("the name is reserved in netCDF")
+	case n.Array == nil:
+	case strings.HasPrefix(a.Name, "_Quantize") && (a.Type.Kind == 0 || int64(len(a.Numbers)) != a.Type.Size):
+		return errors.New("it is not a number")
+	case a.Name == "_Encoding" && n.Array.Type.Kind == dtype.Text && a.Text != "utf-8":
+		return errors.New("the strings are UTF-8")
 	}
-	items := asList(a.Value)
-	if value, ok := numbers(items); ok {
-		return value, nil
-	}
-	texts := make([][]byte, len(items))
-	for i, item := range items {
-		s, ok := item.(string)
-		if !ok || checkText(s) != nil {
-			text, err := view.JSONText(a.Value)
-			return hdf5.Text(text), err
-		}
-		texts[i] = []byte(s)
-	}
-	return hdf5.Strings([]int64{int64(len(texts))}, texts), nil
+	return checkText(a.Text)
 }
 
 func checkText(s string) error {
@@ -94,66 +64,46 @@ func checkText(s string) error {
 	return nil
 }
 
-// asList makes a list of a single value: netCDF does not tell them apart.
-func asList(value any) []any {
-	if items, ok := value.([]any); ok {
-		return items
-	}
-	return []any{value}
-}
-
-// numberForms are tried in order. bits reports whether a form holds an item.
-var numberForms = []struct {
-	hdf5.Type
-	size int
-	bits func(item any) (uint64, bool)
-}{
-	{hdf5.Integer(8, true), 8, func(item any) (uint64, bool) {
-		text, _ := item.(json.Number)
-		n, err := text.Int64()
-		return uint64(n), err == nil
-	}},
-	{hdf5.Integer(8, false), 8, func(item any) (uint64, bool) {
-		text, _ := item.(json.Number)
-		n, err := strconv.ParseUint(text.String(), 10, 64)
-		return n, err == nil
-	}},
-	{hdf5.Float(8), 8, func(item any) (uint64, bool) {
-		f, ok := asFloat(item)
-		return math.Float64bits(f), ok
-	}},
-	{hdf5.Integer(1, true), 1, func(item any) (uint64, bool) {
-		if item == true {
-			return 1, true
+func convert(a meaning.Attribute) hdf5.Attribute {
+	value := hdf5.Text(a.Text)
+	if t, isNumber := numberType(a.Type); isNumber {
+		value = hdf5.Vector(t, view.Widen(a.Type, a.Numbers))
+	} else if a.Strings != nil {
+		texts := make([][]byte, len(a.Strings))
+		for i, s := range a.Strings {
+			texts[i] = []byte(s)
 		}
-		return 0, item == false
-	}},
-}
-
-// asFloat refuses an integer that it would round.
-func asFloat(item any) (float64, bool) {
-	text, isText := item.(json.Number)
-	if !isText {
-		f, ok := item.(float64)
-		return f, ok
+		value = hdf5.Strings([]int64{int64(len(texts))}, texts)
 	}
-	f, err := text.Float64()
-	exact := strings.ContainsAny(text.String(), ".eE") || strconv.FormatFloat(f, 'f', 0, 64) == text.String()
-	return f, err == nil && exact
+	return hdf5.Attribute{Name: a.Name, Value: value}
 }
 
-func numbers(items []any) (hdf5.Value, bool) {
-forms:
-	for _, form := range numberForms {
-		var data []byte
-		for _, item := range items {
-			bits, ok := form.bits(item)
-			if !ok {
-				continue forms
+// setMissing gives a variable its _FillValue.
+func (v *variable) setMissing() error {
+	var value hdf5.Value
+	switch t, missing := v.array.Node.Array.Type, v.array.Missing; {
+	case missing == nil:
+		return nil
+	case t.Kind == dtype.Bool, t.Kind == dtype.Unicode:
+		// A masked boolean would come back from xarray as true.
+		return errors.New("netCDF cannot mask this type")
+	case t.Kind == dtype.Text, v.array.IsText:
+		s := strings.TrimRight(string(missing), "\x00")
+		if t.Kind == dtype.Text {
+			if err := json.Unmarshal(missing, &s); err != nil {
+				return err
 			}
-			data = binary.LittleEndian.AppendUint64(data, bits)[:len(data)+form.size]
 		}
-		return hdf5.Vector(form.Type, data), true
+		if err := checkText(s); err != nil {
+			return err
+		}
+		value = hdf5.Strings([]int64{1}, [][]byte{[]byte(s)})
+	case t.Kind == dtype.Bytes:
+		value = hdf5.Text(string(missing[:max(len(strings.TrimRight(string(missing), "\x00")), 1)]))
+	default:
+		v.Fill = view.Widen(t, missing)
+		value = hdf5.Vector(v.Type, v.Fill)
 	}
-	return hdf5.Value{}, false
+	v.Attributes = append(v.Attributes, hdf5.Attribute{Name: fillValue, Value: value})
+	return nil
 }

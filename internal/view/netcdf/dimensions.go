@@ -1,21 +1,18 @@
 package netcdf
 
 import (
-	"context"
-	"errors"
 	"fmt"
+	"slices"
 
-	"github.com/zarrfs/zarrfs/internal/catalog"
-	"github.com/zarrfs/zarrfs/internal/view"
+	"github.com/zarrfs/zarrfs/internal/meaning"
 	"github.com/zarrfs/zarrfs/internal/view/hdf5"
 )
-
-const arrayDimensions = "_ARRAY_DIMENSIONS"
 
 type dimension struct {
 	name       string
 	length     int64
 	id         int32
+	ramp       ramp
 	coordinate *variable // or nil
 	address    hdf5.Address
 }
@@ -26,6 +23,8 @@ type axis struct {
 	length int64
 	// An invented name yields to every name in the store.
 	invented bool
+	ramp     ramp
+	home     meaning.Home
 }
 
 // scope holds a group's dimensions. Readers find a dimension by its name alone,
@@ -34,40 +33,17 @@ type scope struct {
 	dimensions []*dimension          // those that the group defines
 	byName     map[string]*dimension // those and the ones that it inherits
 	byAxis     map[axis]*dimension
-}
-
-// plan fills in a group and those below it.
-func (p *planner) plan(ctx context.Context, g *group) {
-	attributes, err := view.GroupAttributes(g.node)
-	if err != nil {
-		p.omitted.Node(g.node, err)
-	}
-	g.attributes = p.convertAttributes(g.node, withoutBookkeeping(attributes), convertPlain)
-	for _, n := range g.members {
-		if !n.IsArray {
-			continue
-		}
-		if v, err := p.newVariable(ctx, n); err != nil {
-			p.omitted.Node(n, err)
-			if _, unfetched := errors.AsType[view.FetchError](err); unfetched && !p.env.Catalog.IsPermanent(ctx, err) {
-				p.failure = err
-			}
-		} else {
-			g.variables = append(g.variables, v)
-		}
-	}
-	p.assignDimensions(g)
-	for _, sub := range g.groups {
-		p.plan(ctx, sub)
-	}
+	defines    map[string]bool // names that the store says are not inherited
 }
 
 // assignDimensions gives a contested name to its coordinate variable, or else
 // to the first variable that uses it.
 func (p *planner) assignDimensions(g *group) {
 	g.byName, g.byAxis = map[string]*dimension{}, map[axis]*dimension{}
+	g.settleHomes()
+	g.shareRamps()
 	for _, v := range g.variables {
-		if len(v.axes) > 0 && !v.axes[0].invented && v.axes[0].name == v.node.Name() {
+		if len(v.axes) > 0 && !v.axes[0].invented && v.axes[0].name == v.name && v.axes[0].home == 0 {
 			if d := p.bind(g, v.axes[0], v.axes[0].name); len(v.axes) == 1 {
 				d.coordinate = v
 			}
@@ -75,7 +51,7 @@ func (p *planner) assignDimensions(g *group) {
 	}
 	for _, v := range g.variables {
 		for _, a := range v.axes {
-			if !a.invented && g.byName[a.name] == nil && g.canName(a.name) {
+			if !a.invented && a.home == 0 && g.byName[a.name] == nil && g.canName(a.name) {
 				p.bind(g, a, a.name)
 			}
 		}
@@ -87,9 +63,27 @@ func (p *planner) assignDimensions(g *group) {
 				d = p.bind(g, a, g.freeName(a))
 			}
 			if !a.invented && d.name != a.name {
-				p.omitted.Node(v.node, fmt.Errorf("dimension name %.300q is taken or not allowed; it is shown as %q", a.name, d.name))
+				p.omitted.Node(v.array.Node, fmt.Errorf("dimension name %.300q is taken or not allowed; it is shown as %q", a.name, d.name))
 			}
 			v.dimensions = append(v.dimensions, d)
+		}
+	}
+}
+
+// settleHomes notes the names that the group defines for itself. An axis keeps a
+// home only if it is an outer group's and has such a name, and so needs another.
+func (g *group) settleHomes() {
+	g.defines = map[string]bool{}
+	for _, v := range g.variables {
+		for _, a := range v.axes {
+			g.defines[a.name] = g.defines[a.name] || a.home == meaning.OwnGroup
+		}
+	}
+	for _, v := range g.variables {
+		for i, a := range v.axes {
+			if a.home == meaning.OwnGroup || !g.defines[a.name] {
+				v.axes[i].home = 0
+			}
 		}
 	}
 }
@@ -97,7 +91,7 @@ func (p *planner) assignDimensions(g *group) {
 // canName reports whether a dimension's scale could be linked under a name. A
 // variable can step aside, but a sub-group cannot.
 func (g *group) canName(name string) bool {
-	n := g.member(name)
+	n := g.Member(name)
 	return checkMemberName(name) == nil && (n == nil || n.IsArray)
 }
 
@@ -112,7 +106,7 @@ func (g *group) freeName(a axis) string {
 		base = fmt.Sprintf("%s_%d", base, a.length)
 	}
 	name := base
-	for i := 1; g.byName[name] != nil || g.member(name) != nil; i++ {
+	for i := 1; g.byName[name] != nil || g.Member(name) != nil; i++ {
 		// Counting from the number of names keeps a run of collisions short.
 		name = fmt.Sprintf("%s_%d", base, len(g.byName)+i)
 	}
@@ -126,8 +120,9 @@ func (p *planner) bind(g *group, a axis, name string) *dimension {
 	for outer := g.parent; outer != nil && d == nil; outer = outer.parent {
 		d = outer.byName[name]
 	}
-	if d == nil || d.length != a.length || g.member(name) != nil {
-		d = &dimension{name: name, length: a.length, id: p.dimensions}
+	hasOwnPlace := d != nil && d.ramp != a.ramp && (d.coordinate == nil || d.coordinate.array == nil)
+	if d == nil || d.length != a.length || g.Member(name) != nil || g.defines[name] || hasOwnPlace {
+		d = &dimension{name: name, length: a.length, id: p.dimensions, ramp: a.ramp}
 		p.dimensions++
 		g.dimensions = append(g.dimensions, d)
 	}
@@ -135,33 +130,40 @@ func (p *planner) bind(g *group, a axis, name string) *dimension {
 	return d
 }
 
-// dimensionNames falls back on v2's attribute, which is all that some stores
-// converted to v3 have.
-func dimensionNames(n *catalog.Node) (names []string) {
-	if n.Array.DimensionNames != nil {
-		return n.Array.DimensionNames
-	}
-	value, _ := n.Attributes.Get(arrayDimensions)
-	for _, item := range asList(value) {
-		name, _ := item.(string)
-		names = append(names, name)
-	}
-	return names
-}
-
 // axesOf names an array's axes. Unnamed ones are shared by length, but never
 // within a variable, because xarray cannot index a repeated dimension.
-func axesOf(shape []int64, names []string) []axis {
-	axes, repeats := make([]axis, len(shape)), map[int64]int{}
-	for i, length := range shape {
-		if len(names) == len(shape) && names[i] != "" {
-			axes[i] = axis{name: names[i], length: length}
+func axesOf(a *meaning.Array) []axis {
+	axes, repeats := make([]axis, len(a.Dimensions)), map[int64]int{}
+	for i, d := range a.Dimensions {
+		axes[i] = axis{name: d.Name, length: d.Length, ramp: rampOf(a, i), home: d.Home}
+		if d.Name != "" {
 			continue
 		}
-		axes[i] = axis{name: fmt.Sprintf("dim_%d", length), length: length, invented: true}
-		if repeats[length]++; repeats[length] > 1 {
-			axes[i].name += fmt.Sprintf("_%d", repeats[length])
+		axes[i].name, axes[i].invented = fmt.Sprintf("dim_%d", d.Length), true
+		if repeats[d.Length]++; repeats[d.Length] > 1 {
+			axes[i].name += fmt.Sprintf("_%d", repeats[d.Length])
 		}
 	}
 	return axes
+}
+
+// shareRamps gives an axis that has no positions those of the first that has its
+// name and length. To xarray they are one dimension.
+func (g *group) shareRamps() {
+	first := map[axis]ramp{}
+	bare := func(a axis) axis { return axis{name: a.name, length: a.length} }
+	for _, v := range slices.Backward(g.variables) {
+		for _, a := range v.axes {
+			if a.ramp != (ramp{}) && !a.invented {
+				first[bare(a)] = a.ramp
+			}
+		}
+	}
+	for _, v := range g.variables {
+		for i, a := range v.axes {
+			if a.ramp == (ramp{}) && !a.invented {
+				v.axes[i].ramp = first[bare(a)]
+			}
+		}
+	}
 }

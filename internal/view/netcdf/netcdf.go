@@ -17,6 +17,7 @@ import (
 	"slices"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/meaning"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/hdf5"
 )
@@ -36,32 +37,38 @@ const (
 )
 
 // Kind is group.nc.
-var Kind = view.Kind{Name: extension, OfGroup: true, SharedByInode: true, Applies: view.Always, Build: build, Inputs: inputs}
+var Kind = view.Kind{Name: extension, OfGroup: true, SharedByInode: true, Applies: view.Always, Build: build, Inputs: view.TreeInputs}
 
 // planner turns nodes into groups, dimensions and variables.
 type planner struct {
 	env        view.Env
+	tree       *view.Tree
 	omitted    view.Omissions
 	dimensions int32       // how many have an ID
 	mapped     []*variable // those whose elements stay in the store
 	size       int64       // of those elements
 	strings    stringBudget
+	times      meaning.Budget
 	// failure is a store's, and may pass. A file that lacked a member for such a
 	// reason would be taken for the whole group.
 	failure error
 }
 
 func build(ctx context.Context, env view.Env, dir *catalog.Node) (view.File, error) {
-	p := &planner{env: env, strings: stringBudget{MaxStrings, MaxStringBytes, MaxStringChunks}}
-	root, err := p.explore(ctx, dir)
+	tree, err := view.Explore(ctx, env, dir)
 	if err != nil {
 		return nil, err
 	}
-	p.plan(ctx, root)
+	p := &planner{
+		env: env, tree: tree,
+		strings: stringBudget{MaxStrings, MaxStringBytes, MaxStringChunks},
+		times:   meaning.Budget{Values: MaxTimes, Chunks: MaxTimeChunks},
+	}
+	root := p.plan(ctx, tree.Group, nil)
 	if err := cmp.Or(ctx.Err(), p.failure); err != nil {
 		return nil, err // or an interruption would pass for unreadable members
 	}
-	if omitted := p.omitted.Report(env.Log, dir, extension); omitted != "" {
+	if omitted := p.omitted.Report(env, dir, extension); omitted != "" {
 		root.attributes = append(root.attributes, hdf5.Attribute{Name: view.OmittedAttribute, Value: hdf5.Text(omitted)})
 	}
 
@@ -105,14 +112,14 @@ func (g *group) write(w *hdf5.Writer) hdf5.Address {
 		if v.isCoordinate() {
 			continue
 		}
-		name := v.node.Name()
+		name := v.name
 		if g.byName[name] != nil {
 			name = nonCoordinate + name
 		}
 		links = append(links, hdf5.Link{Name: name, Target: w.Dataset(v.attached())})
 	}
 	for _, sub := range g.groups {
-		links = append(links, hdf5.Link{Name: sub.node.Name(), Target: sub.write(w)})
+		links = append(links, hdf5.Link{Name: sub.Node.Name(), Target: sub.write(w)})
 	}
 	return w.Group(links, g.attributes)
 }

@@ -113,9 +113,9 @@ func TestDimensionNames(t *testing.T) {
 func TestOmissionsAreNamed(t *testing.T) {
 	s := viewtest.New(t)
 	s.Array("good", "<f4", `{"NAME": 1, "scale_factor": null, "fine": 2}`, 2)
-	s.Array("packed", "<i2", `{"scale_factor": "0.01"}`, 2)
+	s.Array("packed", "<i2", `{"scale_factor": "a tenth"}`, 2)
 	s.Array("complex", "<c8", "{}", 2)
-	s.Array("months", "<M8[M]", "{}", 2)
+	s.Array("months", "<m8[M]", "{}", 2)
 	s.Array("unreadable", "<q7", "{}", 2)
 	s.Strings("many", "", []int64{MaxStrings + 1}, []int64{MaxStrings})
 	s.Strings("nul", "a\x00b", []int64{1}, []int64{1})
@@ -136,26 +136,26 @@ func TestOmissionsAreNamed(t *testing.T) {
 func TestSearchBelowADirectoryIsBounded(t *testing.T) {
 	s := viewtest.New(t)
 	path := "deep"
-	for range MaxDepth + 1 {
+	for range view.MaxDepth + 1 {
 		s.Group(path, "{}")
 		path += "/d"
 	}
 	s.Group("crowded", "{}")
-	for i := range MaxNested + 1 {
+	for i := range view.MaxNested + 1 {
 		s.Put(fmt.Sprintf("crowded/%d/.zgroup", i), `{"zarr_format": 2}`)
 	}
 	f := open(s, "")
 	lines := strings.Split(f.omitted(), "\n")
-	if len(lines) != 2 || !strings.HasPrefix(lines[0], `"/crowded"`) || strings.Count(lines[1], "/d") != MaxDepth+1 {
+	if len(lines) != 2 || !strings.HasPrefix(lines[0], `"/crowded"`) || strings.Count(lines[1], "/d") != view.MaxDepth+1 {
 		t.Errorf("omitted: %q", lines)
 	}
 	env, root := s.Open("")
-	if nodes, err := Kind.Inputs(t.Context(), env.Catalog, root); err != nil || len(nodes) != 2+MaxDepth {
+	if nodes, err := Kind.Inputs(t.Context(), env.Catalog, root); err != nil || len(nodes) != 2+view.MaxDepth {
 		t.Errorf("the file has %d inputs, %v", len(nodes), err)
 	}
 	s.Log.Reset()
 	open(s, "crowded")
-	if want := fmt.Sprint("count=", MaxNested+1-MaxGroups-100); !strings.Contains(s.Log.String(), want) {
+	if want := fmt.Sprint("count=", view.MaxNested+1-view.MaxGroups-100); !strings.Contains(s.Log.String(), want) {
 		t.Errorf("the log lacks %q", want)
 	}
 }

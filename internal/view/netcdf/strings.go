@@ -12,13 +12,13 @@ import (
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/grid"
-	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/meaning"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/hdf5"
 )
 
-// Variable-length strings are the only elements that are decoded to build the
-// file, and they stay in its metadata. These limits are for a whole file.
+// Variable-length strings are decoded to build the file, and stay in its
+// metadata. These limits are for a whole file.
 const (
 	MaxStrings      = 1 << 20
 	MaxStringBytes  = 32 << 20
@@ -38,6 +38,11 @@ var (
 // keeps what it spent, so that the limits bound time too.
 type stringBudget struct{ values, bytes, chunks int64 }
 
+// admits reports whether fixed-length strings fit, however long each proves to be.
+func (b *stringBudget) admits(n *catalog.Node) bool {
+	return n.Array.Size() <= b.bytes && grid.Volume(n.Array.Shape) <= b.values && n.Array.Chunks.Len() <= b.chunks
+}
+
 func (b *stringBudget) load(ctx context.Context, src view.Source, n *catalog.Node) (hdf5.Value, error) {
 	count, chunks := grid.Volume(n.Array.Shape), n.Array.Chunks.Len()
 	if count > b.values || chunks > b.chunks {
@@ -45,11 +50,7 @@ func (b *stringBudget) load(ctx context.Context, src view.Source, n *catalog.Nod
 	}
 	b.values, b.chunks = b.values-count, b.chunks-chunks
 	items, bytesLeft := make([][]byte, count), b.bytes
-	err := view.EachValue(ctx, src, n, 0, count, func(i int64, text []byte) error {
-		var s string
-		if err := json.Unmarshal(text, &s); err != nil {
-			return err
-		}
+	err := eachString(ctx, src, n, count, func(i int64, s string) error {
 		if bytesLeft -= int64(len(s)); bytesLeft < 0 {
 			return errTooManyStrings
 		}
@@ -61,21 +62,45 @@ func (b *stringBudget) load(ctx context.Context, src view.Source, n *catalog.Nod
 	if err != nil {
 		return hdf5.Value{}, err
 	}
-	b.bytes = bytesLeft
+	b.bytes = min(bytesLeft, b.bytes-n.Array.Size())
 	return hdf5.Strings(n.Array.Shape, items), nil
+}
+
+func eachString(ctx context.Context, src view.Source, n *catalog.Node, count int64, visit func(int64, string) error) error {
+	if n.Array.Type.IsVariable() {
+		return view.EachValue(ctx, src, n, 0, count, func(i int64, text []byte) error {
+			var s string
+			if err := json.Unmarshal(text, &s); err != nil {
+				return err
+			}
+			return visit(i, s)
+		})
+	}
+	width, padded := n.Array.Type.Size, make([]byte, n.Array.Size())
+	if err := (view.Fetcher{Source: src}).ReadAt(ctx, n, padded, 0); err != nil {
+		return err
+	}
+	for i := range count {
+		s, _, _ := bytes.Cut(padded[i*width:][:width], []byte{0})
+		if err := visit(i, string(s)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // asCharacters shows fixed-length strings in netCDF's classic way, with a last
 // dimension of characters. That needs no decoding until they are read.
 func (v *variable) asCharacters() error {
-	t := v.node.Array.Type
+	n := v.array.Node
+	t := n.Array.Type
 	if t.Size > MaxStringWidth {
 		return fmt.Errorf("its strings are wider than %d bytes", MaxStringWidth)
 	}
-	v.Type, v.elements = hdf5.Char(), view.Elements(v.node)
+	v.Type, v.elements = hdf5.Char(), view.Elements(n)
 	if t.Kind == dtype.Unicode {
-		v.elements = utf8Elements(v.node)
-		v.implied = metadata.Attributes{{Name: "_Encoding", Value: "utf-8"}}
+		v.elements = utf8Elements(n)
+		v.array = v.array.Implying(meaning.Text("_Encoding", "utf-8"))
 	}
 	if t.Size != 1 { // single bytes are characters already, to xarray too
 		v.Shape = append(v.Shape, t.Size)

@@ -2,57 +2,49 @@ package netcdf
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/dtype"
-	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/meaning"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/hdf5"
 )
 
 type variable struct {
 	hdf5.Dataset
-	node       *catalog.Node
+	name       string
+	array      *meaning.Array // nil for one that the store lacks
 	axes       []axis
 	dimensions []*dimension
 	elements   view.File // nil if the Dataset holds them
-	// implied says what the Zarr type said and the netCDF type cannot.
-	implied metadata.Attributes
 }
 
 func (v *variable) isCoordinate() bool {
 	return len(v.dimensions) == 1 && v.dimensions[0].coordinate == v
 }
 
-func (p *planner) newVariable(ctx context.Context, n *catalog.Node) (*variable, error) {
-	a := n.Array
-	if a == nil {
-		return nil, n.Err
+// newVariable shows an array. counts, unless nil, take the place of its elements.
+func (p *planner) newVariable(ctx context.Context, a *meaning.Array, counts []byte) (v *variable, err error) {
+	n := a.Node
+	if a.IsText && !p.strings.admits(n) {
+		asBytes := *a
+		asBytes.IsText = false
+		a = &asBytes
 	}
-	if err := checkMemberName(n.Name()); err != nil {
-		return nil, err
+	v = &variable{name: n.Name(), array: a}
+	if !a.IsScalar {
+		v.axes, v.Shape = axesOf(a), slices.Clone(n.Array.Shape)
 	}
-	for _, name := range []string{"scale_factor", "add_offset"} {
-		// Without it, readers would take packed numbers for the values.
-		if value, _ := n.Attributes.Get(name); value != nil {
-			if _, ok := oneNumber(value); !ok {
-				return nil, fmt.Errorf("its %s is not a number", name)
-			}
-		}
-	}
-	v := &variable{node: n, axes: axesOf(a.Shape, dimensionNames(n))}
-	v.Shape = slices.Clone(a.Shape)
-	var err error
-	switch a.Type.Kind {
-	case dtype.Text:
+	switch kind := n.Array.Type.Kind; {
+	case kind == dtype.Text, a.IsText:
+		shape := v.Shape
 		v.Value, err = p.strings.load(ctx, p.env.Source, n)
-	case dtype.Bytes, dtype.Unicode:
+		v.Shape = shape
+	case kind == dtype.Bytes, kind == dtype.Unicode:
 		err = v.asCharacters()
 	default:
-		err = v.asNumbers()
+		err = v.asNumbers(counts)
 	}
 	if err != nil {
 		return nil, err
@@ -60,14 +52,32 @@ func (p *planner) newVariable(ctx context.Context, n *catalog.Node) (*variable, 
 	if len(v.Shape) > hdf5.MaxRank {
 		return nil, fmt.Errorf("HDF5 allows at most %d dimensions", hdf5.MaxRank)
 	}
+	if err := p.mapElements(v); err != nil {
+		return nil, err
+	}
+	p.omitted.Node(n, v.array.Ignored...)
+	v.Attributes = p.convertAttributes(n, v.array.Attributes)
+	if err := v.setMissing(); err != nil {
+		p.omitted.Attribute(n, fillValue, err)
+	}
+	return v, nil
+}
+
+// mapElements makes room in the file for a variable's elements.
+func (p *planner) mapElements(v *variable) error {
 	if v.elements != nil && v.elements.Size() > 0 {
 		if v.elements.Size() > view.MaxFileSize-p.size {
-			return nil, view.ErrFileTooLarge
+			return view.ErrFileTooLarge
 		}
 		p.mapped, p.size = append(p.mapped, v), p.size+v.elements.Size()
 	}
-	p.describe(v)
-	return v, nil
+	return nil
+}
+
+// setText adds or replaces an attribute.
+func (v *variable) setText(name, text string) {
+	v.Attributes = slices.DeleteFunc(v.Attributes, func(a hdf5.Attribute) bool { return a.Name == name })
+	v.Attributes = append(v.Attributes, hdf5.Attribute{Name: name, Value: hdf5.Text(text)})
 }
 
 // numberType returns the type in which elements of a numeric type are shown.
@@ -84,42 +94,17 @@ func numberType(t dtype.Type) (hdf5.Type, bool) {
 	}
 }
 
-// timeUnits has CF's word for numpy's units, and the unit in which xarray holds them.
-var timeUnits = map[string]struct{ cf, xarray string }{
-	"D":  {"days", "s"},
-	"h":  {"hours", "s"},
-	"m":  {"minutes", "s"},
-	"s":  {"seconds", "s"},
-	"ms": {"milliseconds", "ms"},
-	"us": {"microseconds", "us"},
-	"ns": {"nanoseconds", "ns"},
-}
-
-func (v *variable) asNumbers() error {
-	t := v.node.Array.Type
+func (v *variable) asNumbers(counts []byte) error {
+	t := v.array.Node.Array.Type
 	var ok bool
 	if v.Type, ok = numberType(t); !ok {
 		return fmt.Errorf("netCDF has no type for %.100q", t.String())
 	}
-	v.elements = view.WideElements(v.node)
-
-	unit, known := timeUnits[t.Unit]
-	switch {
-	case t.Kind == dtype.Bool:
-		v.implied = metadata.Attributes{{Name: "dtype", Value: "bool"}}
-	case t.Kind != dtype.Datetime && t.Kind != dtype.Timedelta:
-	case !known:
-		return errors.New("netCDF has no time unit for " + t.String())
-	case t.Kind == dtype.Datetime:
-		v.implied = metadata.Attributes{
-			{Name: "units", Value: unit.cf + " since 1970-01-01 00:00:00"},
-			{Name: "calendar", Value: "proleptic_gregorian"},
-		}
-	default:
-		v.implied = metadata.Attributes{
-			{Name: "units", Value: unit.cf},
-			{Name: "dtype", Value: "timedelta64[" + unit.xarray + "]"},
-		}
+	if v.elements = view.WideElements(v.array.Node); counts != nil {
+		v.elements = view.Bytes(counts)
+	}
+	if t.Kind == dtype.Bool {
+		v.array = v.array.Implying(meaning.Text("dtype", "bool"))
 	}
 	return nil
 }

@@ -13,9 +13,9 @@ import (
 	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/meaning"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/view"
 )
 
 // maxAncestors is how far above an array its image's group is looked for. It is
@@ -52,7 +52,7 @@ func Describe(ctx context.Context, c *catalog.Catalog, array *catalog.Node) (Ima
 	}
 	groups, err := Ancestors(ctx, c, array)
 	for _, group := range groups {
-		attributes, err := view.GroupAttributes(group)
+		attributes, err := meaning.StoredAttributes(group)
 		if err != nil {
 			return image, err // they may give the axes another order or scale
 		}

@@ -1,5 +1,5 @@
-// Package safetensors is group.safetensors: a group's own numeric arrays as
-// tensors, and its attributes as metadata.
+// Package safetensors is group.safetensors: the numeric arrays in and below a
+// group as tensors, named by their paths, and its attributes as metadata.
 package safetensors
 
 import (
@@ -14,6 +14,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/meaning"
 	"github.com/zarrfs/zarrfs/internal/view"
 )
 
@@ -34,10 +35,11 @@ var typeNames = map[string]string{
 	"|u1": "U8", "<u2": "U16", "<u4": "U32", "<u8": "U64",
 	"<f2": "F16", "<f4": "F32", "<f8": "F64", "<c8": "C64",
 	"bfloat16": "BF16", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2",
+	"float8_e4m3fnuz": "F8_E4M3FNUZ", "float8_e5m2fnuz": "F8_E5M2FNUZ", "float8_e8m0fnu": "F8_E8M0",
 }
 
 // Kind is group.safetensors.
-var Kind = view.Kind{Name: extension, OfGroup: true, Applies: view.Always, Build: build, Inputs: view.Members}
+var Kind = view.Kind{Name: extension, OfGroup: true, Applies: view.Always, Build: build, Inputs: view.TreeInputs}
 
 type tensor struct {
 	Type    string   `json:"dtype"`
@@ -46,24 +48,32 @@ type tensor struct {
 }
 
 func build(ctx context.Context, env view.Env, dir *catalog.Node) (view.File, error) {
-	members, err := view.Members(ctx, env.Catalog, dir)
+	tree, err := view.Explore(ctx, env, dir)
 	if err != nil {
 		return nil, err
 	}
 	var omitted view.Omissions
 	header, data := map[string]any{}, new(view.Layout)
-	for _, n := range selectArrays(members, &omitted) {
-		start := data.Size()
+	// The format allows no gaps. With the widest types first, every element is aligned without them.
+	arrays := collect(nil, tree.Group, "", &omitted)
+	slices.SortStableFunc(arrays, func(a, b named) int { return cmp.Compare(b.Array.Type.Size, a.Array.Type.Size) })
+	for _, a := range arrays {
+		n, start := a.Node, data.Size()
 		if n.Array.Size() > view.MaxFileSize-start {
 			omitted.Node(n, view.ErrFileTooLarge)
 			continue
 		}
 		data.Place(start, view.Elements(n))
 		shape := append([]int64{}, n.Array.Shape...) // never null
-		header[n.Name()] = tensor{typeNames[n.Array.Type.String()], shape, [2]int64{start, data.Size()}}
+		header[a.key] = tensor{typeNames[n.Array.Type.String()], shape, [2]int64{start, data.Size()}}
 	}
-	metadata := attributeTexts(dir, &omitted)
-	if text := omitted.Report(env.Log, dir, extension); text != "" {
+	group, err := meaning.DescribeGroup(ctx, tree, dir)
+	if err != nil {
+		return nil, err
+	}
+	omitted.Node(dir, group.Ignored...)
+	metadata := attributeTexts(dir, group.Attributes, &omitted)
+	if text := omitted.Report(env, dir, extension); text != "" {
 		metadata[view.OmittedAttribute] = text
 	}
 	if len(metadata) > 0 {
@@ -79,48 +89,46 @@ func build(ctx context.Context, env view.Env, dir *catalog.Node) (view.File, err
 	return view.Concat(view.Bytes(binary.LittleEndian.AppendUint64(nil, uint64(length))), view.Bytes(text), data), nil
 }
 
-// selectArrays puts the widest types first. The format allows no gaps, and this
-// is the order that aligns every element without them.
-func selectArrays(members []*catalog.Node, omitted *view.Omissions) (arrays []*catalog.Node) {
-	for _, n := range members {
-		switch {
+// named is an array and its key in the header.
+type named struct {
+	*catalog.Node
+	key string
+}
+
+// collect appends the arrays in and below a group that can be tensors.
+func collect(arrays []named, g *view.Group, prefix string, omitted *view.Omissions) []named {
+	if g.Err != nil {
+		omitted.Node(g.Node, g.Err)
+	}
+	for _, n := range g.Members {
+		switch key := prefix + n.Name(); {
 		case !n.IsArray:
 		case n.Array == nil:
 			omitted.Node(n, n.Err)
 		case typeNames[n.Array.Type.String()] == "":
 			omitted.Node(n, fmt.Errorf("safetensors has no type for %.100q", n.Array.Type.String()))
-		case n.Name() == metadataKey, !utf8.ValidString(n.Name()):
+		case key == metadataKey, !utf8.ValidString(key):
 			omitted.Node(n, errors.New("the name is not allowed in safetensors"))
 		default:
-			arrays = append(arrays, n)
+			arrays = append(arrays, named{n, key})
 		}
 	}
-	slices.SortStableFunc(arrays, func(a, b *catalog.Node) int { return cmp.Compare(b.Array.Type.Size, a.Array.Type.Size) })
+	for _, sub := range g.Groups {
+		arrays = collect(arrays, sub, prefix+sub.Node.Name()+"/", omitted)
+	}
 	return arrays
 }
 
 // attributeTexts gives what is not a string as JSON: metadata holds only strings.
-func attributeTexts(dir *catalog.Node, omitted *view.Omissions) map[string]string {
+func attributeTexts(dir *catalog.Node, attributes meaning.Attributes, omitted *view.Omissions) map[string]string {
 	texts, left := map[string]string{}, MaxMetadata
-	attributes, err := view.GroupAttributes(dir)
-	if err != nil {
-		omitted.Node(dir, err)
-	}
 	for _, a := range attributes {
-		var err error
-		text, isString := a.Value.(string)
-		if !isString {
-			text, err = view.JSONText(a.Value)
+		text := a.String()
+		if size := len(a.Name) + len(text); size > left {
+			omitted.Attribute(dir, a.Name, fmt.Errorf("beyond the limit of %d bytes of metadata", MaxMetadata))
+		} else {
+			texts[a.Name], left = text, left-size
 		}
-		size := len(a.Name) + len(text)
-		if err == nil && size > left {
-			err = fmt.Errorf("beyond the limit of %d bytes of metadata", MaxMetadata)
-		}
-		if err != nil {
-			omitted.Attribute(dir, a.Name, err)
-			continue
-		}
-		texts[a.Name], left = text, left-size
 	}
 	return texts
 }
