@@ -22,11 +22,11 @@ func openBucket(ctx context.Context, scheme, rest string, o Options) (store.Stor
 	bucket, root, _ := strings.Cut(rest, "/")
 	root = strings.Trim(root, "/")
 	if !bucketPattern.MatchString(bucket) || store.CheckPrefix(root) != nil {
-		return nil, fmt.Errorf("expected %s://BUCKET/PATH, with no credentials in it", scheme)
+		return nil, SyntaxError{fmt.Errorf("expected %s://BUCKET/PATH, with no credentials in it", scheme)}
 	}
 	endpoint, err := parseWeb(cmp.Or(o.Endpoint, httpstore.GoogleEndpoint))
 	if err != nil || endpoint.User != nil || endpoint.RawQuery != "" {
-		return nil, errors.New("--endpoint has the form https://HOST:PORT, with no credentials in it")
+		return nil, SyntaxError{errors.New("--endpoint has the form https://HOST:PORT, with no credentials in it")}
 	}
 	if scheme == "gs" {
 		return httpstore.NewGoogle(endpoint, bucket, root, remote.DefaultPolicy()), nil

@@ -35,6 +35,9 @@ type Options struct {
 	AllowReferences []string // prefixes, beside the store's own, under which referenced bytes may lie
 }
 
+// SyntaxError is a location or an endpoint that can name no store.
+type SyntaxError struct{ error }
+
 var (
 	schemePattern = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
 	hostPattern   = regexp.MustCompile(`^(\[.*\]|[^:]*)(:[0-9]+)?$`)
@@ -61,7 +64,7 @@ func open(ctx context.Context, location string, o Options) (store.Store, error) 
 	case "file":
 		u, err := url.Parse(location)
 		if err != nil || u.Host != "" && u.Host != "localhost" {
-			return nil, errors.New("a file URL has the form file:///path")
+			return nil, SyntaxError{errors.New("a file URL has the form file:///path")}
 		}
 		return openPath(u.Path, o)
 	case "http", "https":
@@ -73,7 +76,7 @@ func open(ctx context.Context, location string, o Options) (store.Store, error) 
 	case "s3", "gs":
 		return openBucket(ctx, scheme, rest, o)
 	default:
-		return nil, errors.New("unknown kind of URL; use s3://, gs://, https://, http:// or a path")
+		return nil, SyntaxError{errors.New("unknown kind of URL; use s3://, gs://, https://, http:// or a path")}
 	}
 }
 
@@ -98,7 +101,7 @@ func openPath(path string, o Options) (store.Store, error) {
 func parseWeb(location string) (*url.URL, error) {
 	u, err := url.Parse(location)
 	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, errors.New("not a valid URL; special characters in a password must be percent-encoded")
+		return nil, SyntaxError{errors.New("not a valid URL; special characters in a password must be percent-encoded")}
 	}
 	u.RawQuery = strings.ReplaceAll(u.RawQuery, " ", "%20")
 	return u, nil
