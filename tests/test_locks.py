@@ -112,18 +112,20 @@ def granted(call, *args):
 
 
 @pytest.mark.parametrize(
-    ("kind", "access", "io_mode"),
+    ("kind", "access", "flag"),
     [
-        ("flock", "calls", "auto"),
-        ("lockf", "calls", "auto"),
-        ("ofd", "calls", "auto"),
-        ("flock", "calls", "cached"),
-        ("flock", "mapped", "auto"),
-        ("lockf", "mapped", "cached"),
+        ("flock", "calls", "--io=auto"),
+        ("lockf", "calls", "--io=auto"),
+        ("ofd", "calls", "--io=auto"),
+        ("flock", "calls", "--io=cached"),
+        ("flock", "mapped", "--io=auto"),
+        ("lockf", "mapped", "--io=cached"),
+        ("lockf", "calls", "--ttl=forever"),
+        ("flock", "mapped", "--ttl=forever"),
     ],
 )
-def test_a_guarded_counter_loses_no_update(mount, store, kind, access, io_mode):
-    mounts = [mount(store, "--rw", "--io", io_mode) for _ in range(2)]
+def test_a_guarded_counter_loses_no_update(mount, store, kind, access, flag):
+    mounts = [mount(store, "--rw", flag) for _ in range(2)]
     with ExitStack() as stack:
         children = [
             stack.enter_context(running(COUNT, kind, m.path / f"a.{view}", at, access))

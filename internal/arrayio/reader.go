@@ -29,14 +29,20 @@ type Reader struct {
 }
 
 // NewReader returns a Reader, which the caller closes.
-func (a *Array) NewReader() *Reader {
-	r := &Reader{array: a, id: a.clock.Add(1)}
-	r.since.Store(r.id)
+func (a *Array) NewReader() *Reader { return a.ReaderSince(a.Tick()) }
+
+// Tick returns a time of the clock at which nothing that is cached is known to be current.
+func (a *Array) Tick() int64 { return a.clock.Add(1) }
+
+// ReaderSince is NewReader for a reader that need only see what was stored before a Tick.
+func (a *Array) ReaderSince(tick int64) *Reader {
+	r := &Reader{array: a, id: a.Tick()}
+	r.since.Store(tick)
 	return r
 }
 
-// Renew makes the reads that start afterwards see everything stored before it.
-func (r *Reader) Renew() { raise(&r.since, r.array.clock.Add(1)) }
+// Renew makes the reads that start afterwards see everything stored before a Tick.
+func (r *Reader) Renew(tick int64) { raise(&r.since, tick) }
 
 // Arrived returns when the newest of all that the reader has served came from the
 // store. Whether that still held this array then is for the caller to find out.

@@ -63,6 +63,7 @@ type Version struct {
 	stored *arrayio.Array // nil if it never was the current one
 
 	refused rescued // see Keep
+	trust   trust
 
 	// Guarded by Array.mu.
 	kept    []int64 // the part of the shape that no cut has reached

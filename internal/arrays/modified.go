@@ -24,6 +24,7 @@ const (
 // times is what is known of when an array last changed.
 type times struct {
 	written atomic.Int64 // by this Store's user, in Unix nanoseconds
+	writes  atomic.Int64 // counts those, each after its end
 	expired atomic.Int64 // counts commits
 
 	mu      sync.Mutex // held while the store is examined
@@ -35,7 +36,10 @@ type times struct {
 	set, setAt, setOver time.Time
 }
 
-func (t *times) noteWrite() { t.written.Store(time.Now().UnixNano()) }
+func (t *times) noteWrite() {
+	t.written.Store(time.Now().UnixNano())
+	t.writes.Add(1)
+}
 
 func (t *times) expire() { t.expired.Add(1) }
 
@@ -75,7 +79,7 @@ func (a *Array) lastStored(ctx context.Context) time.Time {
 	if err != nil {
 		latest = time.Time{}
 	}
-	t.stored, t.commits, t.until = latest, commits, time.Now().Add(datingShare*time.Since(began))
+	t.stored, t.commits, t.until = latest, commits, time.Now().Add(max(datingShare*time.Since(began), a.store.ttl()))
 	return latest
 }
 

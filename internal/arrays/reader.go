@@ -18,7 +18,7 @@ import (
 const lookInterval = 20 * time.Millisecond
 
 // Reader reads one Version, unsaved bytes included. It sees everything that was
-// stored before it was made or last renewed, and is safe for concurrent use.
+// stored before it was made or last renewed, less the TTL, and is safe for concurrent use.
 type Reader struct {
 	Version *Version
 
@@ -35,7 +35,7 @@ func (r *Reader) Renew() {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	if r.inner != nil {
-		r.inner.Renew()
+		r.inner.Renew(r.of.since())
 	}
 }
 
@@ -52,7 +52,7 @@ func (r *Reader) turnTo(now *Version) {
 		r.inner.Close()
 	}
 	if r.of, r.inner = now, nil; now != nil {
-		r.inner = now.stored.NewReader()
+		r.inner = now.stored.ReaderSince(now.since())
 	}
 }
 
@@ -83,7 +83,7 @@ func (r *Reader) read(ctx context.Context, check func(access) error, do func(acc
 		}
 	}
 	if !v.store.cfg.Catalog.Store().Traits().Remote {
-		_ = v.confirm(ctx, time.Now().Add(-lookInterval)) // Doubt casts none on what was confirmed.
+		_ = v.confirm(ctx, time.Now().Add(-max(lookInterval, v.store.ttl()))) // Doubt casts none on what was confirmed.
 	}
 	at, err := v.access(false)
 	if err == nil {

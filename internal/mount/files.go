@@ -22,6 +22,8 @@ type handle struct {
 	writing bool
 	commits sync.WaitGroup // may outlast their requests
 	cleared atomic.Uint64  // the inode's fills that the kernel is known to have forgotten
+
+	dropping atomic.Pointer[vfs.Edition] // until its open is known to have dropped the pages
 }
 
 func (s *server) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -29,18 +31,22 @@ func (s *server) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 	return s.serve(cancel, &in.InHeader, "open", n.Path(), func(ctx context.Context) error {
 		h, err := n.Node.(vfs.File).Open(ctx, in.Flags)
 		if err == nil {
-			s.opened(n, h, in.Flags, out)
+			s.opened(ctx, n, h, in.Flags, out)
 		}
 		return err
 	})
 }
 
-// opened is followed by the kernel's forgetting all of the inode's pages.
-func (s *server) opened(n *inode, opened vfs.Handle, flags uint32, out *fuse.OpenOut) {
-	h := &handle{Handle: opened, inode: n, writing: flags&syscall.O_ACCMODE != syscall.O_RDONLY, io: s.chooseIO(flags, opened.Size(), opened.Computed())}
+func (s *server) opened(ctx context.Context, n *inode, opened vfs.Handle, flags uint32, out *fuse.OpenOut) {
+	h := &handle{Handle: opened, inode: n, writing: flags&syscall.O_ACCMODE != syscall.O_RDONLY}
+	keeps := h.keepsPages(ctx, flags)
+	h.io = s.chooseIO(flags, opened.Size(), opened.Computed(), keeps && n.mapped.Load())
+	if out.Fh, out.OpenFlags = s.handles.add(h), h.io.flags; keeps {
+		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
+		return
+	}
 	n.opens.Add(1)
 	h.cleared.Store(n.fills.Load())
-	out.Fh, out.OpenFlags = s.handles.add(h), h.io.flags
 }
 
 // route relies on this: only direct requests name a lock owner.
@@ -48,12 +54,15 @@ func (h *handle) route(hasOwner bool) vfs.Route {
 	if hasOwner {
 		return vfs.Direct
 	}
-	h.inode.fills.Add(1)
+	if h.inode.fills.Add(1); h.io.flags&fuse.FOPEN_DIRECT_IO != 0 {
+		h.inode.mapped.Store(true)
+	}
 	return vfs.Cached
 }
 
 func (s *server) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
 	h, r := s.handles.get(in.Fh), new(reply)
+	h.noteOpened()
 	status := s.serve(cancel, &in.InHeader, "read", h.Path(), func(ctx context.Context) (err error) {
 		r.size, err = h.Read(ctx, buf, int64(in.Offset), h.route(in.ReadFlags&fuse.READ_LOCKOWNER != 0), &r.loan)
 		return err
@@ -91,6 +100,7 @@ func (s *server) commit(in *fuse.InHeader, h *handle, do func() error) fuse.Stat
 // Flush also ends the fcntl locks that the closing process has on the file.
 func (s *server) Flush(cancel <-chan struct{}, request *fuse.FlushIn) fuse.Status {
 	h, in := s.handles.get(request.Fh), *request
+	h.noteOpened()
 	flush := func() fuse.Status {
 		status := s.commit(&in.InHeader, h, h.Flush)
 		unlocked := s.endLocks(&in.InHeader, h, func(l locks.Lock) bool { return !l.Flock && l.Owner == in.LockOwner })

@@ -57,7 +57,7 @@ func (s *server) SetLkw(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status {
 func (s *server) setLock(cancel <-chan struct{}, in *fuse.LkIn, waitUntil <-chan struct{}) fuse.Status {
 	h := s.handles.get(in.Fh)
 	return s.serve(cancel, &in.InHeader, "lock", h.Path(), func(ctx context.Context) error {
-		return h.Locks().Set(ctx, parseLock(in), waitUntil, func() error { return s.clearPages(ctx, h) })
+		return h.Locks().Set(parseLock(in), waitUntil, func() error { return s.clearPages(ctx, h) })
 	})
 }
 

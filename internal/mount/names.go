@@ -60,7 +60,7 @@ func (s *server) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *
 	return s.alter(&in.InHeader, "create", name, func(ctx context.Context, dir *vfs.Dir) error {
 		file, h, err := dir.Create(ctx, name, in.Flags, in.Mode)
 		if err == nil {
-			s.opened(s.enter(file, &out.EntryOut), h, in.Flags, &out.OpenOut)
+			s.opened(ctx, s.enter(file, &out.EntryOut), h, in.Flags, &out.OpenOut)
 		}
 		return err
 	})

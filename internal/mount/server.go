@@ -4,8 +4,8 @@
 //
 // A read is filled or fails, because the kernel takes a short one for the end of the
 // file. Nothing here calls into the mount or touches the kernel's pages: a thread
-// that waits for its own process survives even SIGKILL. No open keeps the pages that
-// were cached before it, and much in vfs relies on that.
+// that waits for its own process survives even SIGKILL. An open keeps the pages that
+// were cached before it only if vfs says that they are current.
 //
 // The locks of its tables are never held during a call to vfs.
 package mount

@@ -45,8 +45,11 @@ type inode struct {
 	number  uint64
 	lookups uint64 // guarded by inodeTable.mu
 
-	opens atomic.Uint64
+	opens atomic.Uint64 // that dropped its pages
 	fills atomic.Uint64 // requests that passed through the page cache
+
+	mapped atomic.Bool                 // a direct handle has been
+	pages  atomic.Pointer[vfs.Edition] // see keep.go
 }
 
 // inodeTable has one inode for each ID, until the kernel has forgotten it as often

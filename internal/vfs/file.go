@@ -33,6 +33,7 @@ type file struct {
 	creator  Owner
 	mode     atomic.Uint32 // as its creator, or a chmod, has asked
 	links    atomic.Int64  // its name and its handles
+	edits    atomic.Int64  // counts what may have changed its header or length, each after its end
 	openers  openers
 	given    pages.Given
 	joining  atomic.Pointer[string] // see join
@@ -142,6 +143,7 @@ func (f *file) Change(ctx context.Context, c Change) error {
 }
 
 func (f *file) truncate(ctx context.Context, handle Handle, size int64) error {
+	defer f.edits.Add(1)
 	defer f.fs.truncated.note(f)
 	if size > f.Status().Length {
 		f.fs.truncated.overtake(f)
@@ -169,7 +171,11 @@ func (f *file) check(ctx context.Context, writing bool) error {
 		return ErrOutdated
 	}
 	v := f.version()
-	now, err := v.Look(ctx)
+	look := v.Recent
+	if writing {
+		look = v.Look
+	}
+	now, err := look(ctx)
 	if errors.Is(err, arrays.ErrStale) || err == nil && !f.isShown(v) {
 		return ErrOutdated
 	}

@@ -62,6 +62,17 @@ func (h *fileHandle) Path() string   { return h.file.Path() }
 func (h *fileHandle) Size() int64    { return h.file.Status().Length }
 func (h *fileHandle) Computed() bool { return false }
 
+// Edition counts as an open, so that no older handle gives the kernel older pages.
+func (h *fileHandle) Edition(ctx context.Context) (Edition, bool) {
+	f := h.file
+	edits := f.edits.Load()
+	if s := f.Status(); h.writer != nil || f.given.Held() || s.Phase != edit.Stored || !s.Complete() {
+		return Edition{}, false
+	}
+	defer f.openers.bump()
+	return Edition{f.version().Edition(ctx), edits}, true
+}
+
 func (h *fileHandle) Read(ctx context.Context, p []byte, off int64, route Route, loan *arrayio.Loan) (n int, err error) {
 	f := h.file
 	if route != Direct {
@@ -102,6 +113,7 @@ func (h *fileHandle) Write(ctx context.Context, p []byte, off int64, route Route
 	if h.writer == nil {
 		return quietError(syscall.EBADF)
 	}
+	defer f.edits.Add(1)
 	f.fs.truncated.overtake(f)
 	if route == Mapped {
 		err = h.writePages(ctx, p, off)
@@ -143,6 +155,7 @@ func (h *fileHandle) Release() (err error) {
 		f.given.Release()
 	}
 	if h.writer != nil {
+		defer f.edits.Add(1)
 		err = h.writer.Release()
 	}
 	links := f.links.Add(-1)

@@ -2,7 +2,6 @@ package vfs
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -30,22 +29,23 @@ const (
 // As on NFS, locks order data. What was written is committed before an exclusive
 // lock is given up, and what was read is forgotten once any lock is taken.
 type Locks struct {
-	fs      *FS
-	file    locks.File
-	handle  Handle
-	source  *source
-	openers *openers
-	private func() bool // it has no other view, and no other mount has it
+	fs       *FS
+	file     locks.File
+	handle   Handle
+	source   *source
+	openers  *openers
+	distrust func()      // has the store asked again, whatever the TTL
+	private  func() bool // it has no other view, and no other mount has it
 }
 
 func (h *fileHandle) Locks() *Locks {
 	f := h.file
-	return &Locks{f.fs, f.lockable(), h, &h.source, &f.openers, f.isPrivate}
+	return &Locks{f.fs, f.lockable(), h, &h.source, &f.openers, f.distrust, f.isPrivate}
 }
 
 func (h *computedHandle) Locks() *Locks {
 	n := h.node
-	return &Locks{n.fs, n.lockable(), h, &h.source, &n.openers, func() bool { return false }}
+	return &Locks{n.fs, n.lockable(), h, &h.source, &n.openers, h.source.distrust, func() bool { return false }}
 }
 
 func lockError(err error) error {
@@ -71,7 +71,7 @@ func (k *Locks) Conflict(want locks.Lock) (locks.Lock, error) {
 //
 // clearPages must have what mappings changed written, and the file's cached pages
 // forgotten. If that fails for a lock just taken, the lock stays.
-func (k *Locks) Set(ctx context.Context, want locks.Lock, waitUntil <-chan struct{}, clearPages func() error) error {
+func (k *Locks) Set(want locks.Lock, waitUntil <-chan struct{}, clearPages func() error) error {
 	renewPages := func() error {
 		if k.private() {
 			return nil
@@ -94,8 +94,8 @@ func (k *Locks) Set(ctx context.Context, want locks.Lock, waitUntil <-chan struc
 		return err
 	}
 	// It counts as an open, so that no older handle gives the kernel older pages.
-	asOpen, _ := k.openers.add(ctx)
-	k.openers.remove(asOpen)
+	k.distrust()
+	k.openers.bump()
 	k.source.renew()
 	return renewPages()
 }
@@ -164,6 +164,12 @@ func (f *file) join(arrayPath *string) error {
 		return refuse(syscall.EBUSY, "the file's locks cannot pass to the array: %w", err)
 	}
 	return nil
+}
+
+func (f *file) distrust() {
+	if v := f.version(); v != nil {
+		v.Distrust()
+	}
 }
 
 func (f *file) isPrivate() bool {

@@ -41,6 +41,13 @@ func (o *openers) remove(gone *opener) {
 	o.open = slices.DeleteFunc(o.open, func(other *opener) bool { return other == gone })
 }
 
+// bump counts an open that has no handle.
+func (o *openers) bump() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.count++
+}
+
 func (o *openers) total() int64 {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrays"
 )
 
 // ID names one version of one file. Inode is the same in every mount of a store.
@@ -57,6 +58,12 @@ type File interface {
 	Open(ctx context.Context, flags uint32) (Handle, error)
 }
 
+// Edition stands for the bytes of a File.
+type Edition struct {
+	elements arrays.Edition
+	edits    int64
+}
+
 // Route is the way that bytes take between a program and a Handle.
 type Route uint8
 
@@ -73,6 +80,9 @@ type Handle interface {
 	Size() int64
 	// Computed reports whether a read of one part says little about the next.
 	Computed() bool
+	// Edition may follow Open. While a Node's handles have equal ones, what was read
+	// through shared pages after the first may be kept. It reports false if it never may.
+	Edition(ctx context.Context) (Edition, bool)
 	// Read fills p unless the file ends first. Long runs may go to the loan instead,
 	// if that is not nil.
 	Read(ctx context.Context, p []byte, off int64, route Route, loan *arrayio.Loan) (int, error)

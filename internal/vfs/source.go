@@ -66,6 +66,12 @@ func (s *source) renew() {
 	}
 }
 
+func (s *source) distrust() {
+	for v := range s.readers.Range {
+		v.(*arrays.Version).Distrust()
+	}
+}
+
 // catchUp precedes a read into the kernel's pages. All handles of an inode share
 // those, so they must be no older than the newest of its opens.
 func (s *source) catchUp(opens int64) {

@@ -129,6 +129,8 @@ func (h *computedHandle) Computed() bool { return true }
 func (h *computedHandle) Flush() error   { return nil }
 func (h *computedHandle) Sync() error    { return nil }
 
+func (h *computedHandle) Edition(context.Context) (Edition, bool) { return Edition{}, false }
+
 func (h *computedHandle) Read(ctx context.Context, p []byte, off int64, route Route, _ *arrayio.Loan) (int, error) {
 	content := h.built.content
 	if route != Direct {

@@ -63,7 +63,9 @@ func (c *call) open(parent uint64, name string, flags int) (*File, error) {
 	}
 	f := &File{OpenFlags: out.OpenFlags, call: *c, in: c.header(node), handle: out.Fh}
 	c.held = nil
-	f.dropPages(0, math.MaxInt64)
+	if f.OpenFlags&fuse.FOPEN_KEEP_CACHE == 0 {
+		f.dropPages(0, math.MaxInt64)
+	}
 	if flags&os.O_TRUNC != 0 {
 		// Linux sends this one without the handle.
 		if err := f.setattr(fuse.SetAttrInCommon{Valid: fuse.FATTR_SIZE}); err != nil {
@@ -128,7 +130,9 @@ func (f *File) write(header fuse.InHeader, flags uint32, p []byte, off int64) (n
 
 func (f *File) setattr(change fuse.SetAttrInCommon) error {
 	change.InHeader = f.in
-	f.dropPages(0, math.MaxInt64)
+	if f.OpenFlags&fuse.FOPEN_KEEP_CACHE == 0 {
+		f.dropPages(0, math.MaxInt64)
+	}
 	return asError(f.call.raw.SetAttr(f.Interrupt, &fuse.SetAttrIn{SetAttrInCommon: change}, &fuse.AttrOut{}))
 }
 

@@ -1,7 +1,7 @@
 // Package reopen opens and closes a file from another process.
 //
-// At an open, the kernel writes what mappings have changed and forgets the file's
-// pages. A daemon can ask for the same, but its thread then waits for requests that
+// At an open with O_DIRECT, the kernel writes what mappings have changed and forgets
+// the file's pages. A daemon can ask for the same, but its thread then waits for requests that
 // only the daemon can answer, and survives even SIGKILL. A child holds nothing of
 // the mount, so the daemon's death ends its wait.
 //
@@ -21,7 +21,7 @@ func init() {
 	if len(os.Args) != 2 || os.Args[0] != childName {
 		return
 	}
-	fd, err := syscall.Open(os.Args[1], syscall.O_RDONLY, 0)
+	fd, err := syscall.Open(os.Args[1], syscall.O_RDONLY|syscall.O_DIRECT, 0)
 	if err == nil {
 		err = syscall.Close(fd)
 	}
