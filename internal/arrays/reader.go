@@ -110,7 +110,7 @@ func (r *Reader) Lend(ctx context.Context, p []byte, off int64, loan *arrayio.Lo
 	return r.read(ctx, func(at access) error { return at.checkRange(off, n) }, func(at access, stored *arrayio.Reader) error {
 		return at.each(off, n, func(lo, hi, to int64) error {
 			switch {
-			case at.unsaved != nil:
+			case at.unsaved != nil && !at.unsaved.Clean():
 				return at.unsaved.ReadAt(ctx, stored, p[lo:hi], to)
 			case hi-lo == n:
 				return stored.Lend(ctx, p, to, loan)

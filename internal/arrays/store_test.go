@@ -40,10 +40,12 @@ func newRig(t *testing.T) rig {
 }
 
 // line gives an array of bytes a length, and returns it.
-func (r rig) line(path string, length int) *Version {
+func (r rig) line(path string, length int) *Version { return r.chunked(path, length, 4) }
+
+func (r rig) chunked(path string, length, chunk int) *Version {
 	r.t.Helper()
 	storetest.Put(r.t, r.store, path+"/.zarray", store.Any, fmt.Sprintf(
-		`{"zarr_format":2,"shape":[%d],"chunks":[4],"dtype":"|u1","order":"C","fill_value":0,"compressor":null,"filters":null}`, length))
+		`{"zarr_format":2,"shape":[%d],"chunks":[%d],"dtype":"|u1","order":"C","fill_value":0,"compressor":null,"filters":null}`, length, chunk))
 	node, err := r.cfg.Catalog.Refresh(r.t.Context(), path)
 	must(r.t, err)
 	v, err := r.Get(r.t.Context(), node)
@@ -102,5 +104,29 @@ func TestAnAppendLeavesChunksCached(t *testing.T) {
 		if decoded := r.cfg.Stats.BytesDecodedCPU.Load(); string(got) != "abcd" || decoded != 4 {
 			t.Errorf("read %q, having decoded %d bytes", got, decoded)
 		}
+	}
+}
+
+func TestReadsAreLentAgainAfterACommit(t *testing.T) {
+	const size = 64 << 10
+	r := newRig(t)
+	v := r.chunked("a", size, size)
+	reader := v.NewReader()
+	defer reader.Close()
+	lent := func() bool {
+		var loan arrayio.Loan
+		defer loan.Release()
+		p := make([]byte, size)
+		must(t, reader.Lend(t.Context(), p, 0, &loan))
+		if first := loan.Slices(p)[0][0]; first != 7 {
+			t.Errorf("read %d", first)
+		}
+		return p[0] == 0
+	}
+	must(t, v.WriteAt([]byte{7}, 0))
+	unsaved := lent()
+	must(t, v.Commit(t.Context(), 0, size))
+	if saved := lent(); unsaved || !saved {
+		t.Errorf("lent while unsaved: %t; afterwards: %t", unsaved, saved)
 	}
 }

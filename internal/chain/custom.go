@@ -12,6 +12,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/chain/buffers"
 	"github.com/zarrfs/zarrfs/internal/chain/compress"
+	"github.com/zarrfs/zarrfs/internal/panics"
 )
 
 // Custom is a bytes-to-bytes codec that a program has brought. Package codec has
@@ -36,7 +37,7 @@ func Register(name string, configure func(config json.RawMessage) (Custom, error
 		return errors.New("a codec needs a name and a function")
 	}
 	d := definition{role: bytesToBytes, bind: func(b *binder, p *params) (err error) {
-		defer contain(&err)
+		defer panics.Contain(&err)
 		config, err := json.Marshal(p.fields)
 		if err != nil {
 			return err
@@ -80,14 +81,14 @@ func (s customStage) bound(size int64) int64 {
 }
 
 func (s customStage) encodedForm(f form) (_ form, err error) {
-	defer contain(&err)
+	defer panics.Contain(&err)
 	return form{size: s.bound(f.size)}, nil
 }
 
 // encode stores nothing that could not be read back. The codec never sees what dst
 // holds, which may be a shard's other chunks.
 func (s customStage) encode(dst, src []byte, f form) (_ []byte, err error) {
-	defer contain(&err)
+	defer panics.Contain(&err)
 	encoded, err := s.Encode(dst[len(dst):], src)
 	if err != nil {
 		return nil, err
@@ -108,7 +109,7 @@ func (s customStage) encode(dst, src []byte, f form) (_ []byte, err error) {
 }
 
 func (s customStage) decode(dst, src []byte, _ form) (n int, err error) {
-	defer contain(&err)
+	defer panics.Contain(&err)
 	n, err = s.Decode(slices.Clip(dst), slices.Clip(src))
 	if errors.Is(err, io.ErrShortBuffer) || err == nil && (n < 0 || n > len(dst)) {
 		return 0, compress.ErrTooLong
@@ -118,10 +119,4 @@ func (s customStage) decode(dst, src []byte, _ form) (n int, err error) {
 		return 0, errors.New(err.Error())
 	}
 	return n, nil
-}
-
-func contain(err *error) {
-	if p := recover(); p != nil {
-		*err = fmt.Errorf("panic: %v", p)
-	}
 }

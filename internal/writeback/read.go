@@ -14,7 +14,7 @@ var _ arrayio.Unsaved = (*Array)(nil)
 func (a *Array) ReadAt(ctx context.Context, r *arrayio.Reader, p []byte, off int64) error {
 	stored := func() error { return r.ReadAt(ctx, p, off) }
 	n := int64(len(p))
-	if n == 0 || a.clean() {
+	if n == 0 || a.Clean() {
 		return stored()
 	}
 	if err := a.checkRange(off, n); err != nil {
@@ -26,7 +26,7 @@ func (a *Array) ReadAt(ctx context.Context, r *arrayio.Reader, p []byte, off int
 // ReadBox is r.ReadBox with unsaved bytes laid over the stored ones.
 func (a *Array) ReadBox(ctx context.Context, r *arrayio.Reader, p []byte, box grid.Box) error {
 	stored := func() error { return r.ReadBox(ctx, p, box) }
-	if len(p) == 0 || a.clean() {
+	if len(p) == 0 || a.Clean() {
 		return stored()
 	}
 	if err := a.checkBox(p, box); err != nil {
@@ -35,7 +35,8 @@ func (a *Array) ReadBox(ctx context.Context, r *arrayio.Reader, p []byte, box gr
 	return a.overlay(p, a.tight().Pieces(a.item, box), span{0, a.size}, stored)
 }
 
-func (a *Array) clean() bool {
+// Clean reports whether a read that starts now needs nothing but the store.
+func (a *Array) Clean() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return len(a.chunks) == 0 && len(a.zeros) == 0 && !a.retired.Load()
