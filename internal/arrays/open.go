@@ -15,6 +15,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/budget"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/store/consolidated"
 	"github.com/zarrfs/zarrfs/internal/store/locate"
 	"github.com/zarrfs/zarrfs/internal/writeback"
 )
@@ -43,9 +44,19 @@ func DefaultScratch() string {
 // OpenCatalog returns the hierarchy at a location, for work on metadata alone. The
 // caller closes its store.
 func OpenCatalog(ctx context.Context, location string, o Options) (*catalog.Catalog, error) {
+	if o.Consolidated && o.Writable {
+		return nil, errors.New("--consolidated cannot go with --rw: a writer must see each array as it is")
+	}
 	s, err := locate.Open(ctx, location, o.Options)
 	if err != nil {
 		return nil, err
+	}
+	if o.Consolidated && !s.Traits().Indexed {
+		copied, err := consolidated.Open(ctx, s, o.TTL)
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("store %q: %w", locate.Redact(location), err), s.Close())
+		}
+		s = copied
 	}
 	c := catalog.New(s, o.Log)
 	c.TransposedShards, c.TTL = o.TransposedShards, o.TTL

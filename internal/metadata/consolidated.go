@@ -20,6 +20,7 @@ type member struct {
 	name    string
 	text    []byte // all between the commas or braces around it, but the space before the last brace
 	valueAt int    // in the document
+	value   []byte
 }
 
 // members lists the object that starts at p.at, and returns where its members
@@ -41,7 +42,7 @@ func (p *parser) members() (list []member, start, end int, err error) {
 		valueAt := p.at
 		_, err = p.value(0, false)
 		end = p.at
-		list = append(list, member{name, p.text[from:end], valueAt})
+		list = append(list, member{name, p.text[from:end], valueAt, bytes.TrimSpace(p.text[valueAt:end])})
 		return err
 	})
 	return list, start, end, err
@@ -100,6 +101,28 @@ func (c *Consolidated) Paths() []string {
 		paths[i] = c.node(m)
 	}
 	return paths
+}
+
+// Documents returns the entries as they were parsed, each named by the key of its
+// original, relative to the group. The keys are untrusted, and may repeat.
+func (c *Consolidated) Documents() []Document {
+	docs := make([]Document, len(c.entries))
+	for i, m := range c.entries {
+		if docs[i] = (Document{m.name, m.value}); c.format == 3 {
+			docs[i].Name += "/" + NodeV3
+		}
+	}
+	return docs
+}
+
+// NamesArray reports whether a zarr.json says that it is an array's.
+func NamesArray(text []byte) bool {
+	p := newParser(text)
+	if found, _ := p.enter("node_type"); !found {
+		return false
+	}
+	kind, _ := p.value(0, true)
+	return kind == "array"
 }
 
 // Has reports whether the copy describes the node at path.

@@ -131,6 +131,25 @@ func AppendChildren(entries []Entry, prefix string, keys ...string) []Entry {
 	return entries
 }
 
+// Under returns those of some sorted keys that are under a prefix.
+func Under(keys []string, prefix string) []string {
+	if prefix == "" {
+		return keys
+	}
+	start, _ := slices.BinarySearch(keys, prefix+"/")
+	end, _ := slices.BinarySearch(keys, prefix+"0") // the character after the slash
+	return keys[start:end]
+}
+
+// IsMetadata reports whether a key is that of one of Zarr's metadata documents.
+func IsMetadata(key string) bool {
+	switch key[strings.LastIndexByte(key, '/')+1:] {
+	case "zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata":
+		return true
+	}
+	return false
+}
+
 // Parent returns the prefix that key is directly under.
 func Parent(key string) string { return key[:max(strings.LastIndexByte(key, '/'), 0)] }
 

@@ -26,6 +26,9 @@ var (
 	// nothing was deleted. The caller can Put an equivalent object, such as a chunk
 	// of fill values, under the same condition.
 	ErrUnsafeDelete = errors.New("the server cannot delete conditionally")
+	// ErrDamaged means that asking again is in vain: the fault is in what is stored,
+	// such as an archive, and not in the way to it.
+	ErrDamaged = errors.New("cannot be read")
 	// ErrNoListing means that this store cannot enumerate its keys.
 	ErrNoListing = errors.New("the store cannot be listed")
 )
@@ -79,6 +82,8 @@ type Traits struct {
 	// Remote stores have a latency that is worth hiding with many concurrent
 	// requests and merged ranges.
 	Remote bool
+	// Indexed stores hold all metadata and the listings of groups in memory.
+	Indexed bool
 }
 
 // Store holds objects by key. All methods are safe for concurrent use, retry
@@ -120,6 +125,28 @@ type Dated interface {
 	// examine more than limit objects. A wrapper around a store that is not Dated
 	// fails with errors.ErrUnsupported.
 	LastChange(ctx context.Context, prefix string, limit int) (latest time.Time, examined int, err error)
+}
+
+// LastChange is that of Dated, for a wrapper around any store.
+func LastChange(ctx context.Context, s Store, prefix string, limit int) (time.Time, int, error) {
+	if dated, ok := s.(Dated); ok {
+		return dated.LastChange(ctx, prefix, limit)
+	}
+	return time.Time{}, 0, errors.ErrUnsupported
+}
+
+// PartlyWritable is a Store that may be writable, and yet refuse some keys.
+type PartlyWritable interface {
+	// CheckWritable fails with ErrReadOnly if nothing under a prefix can be changed.
+	CheckWritable(ctx context.Context, prefix string) error
+}
+
+// CheckWritable is that of PartlyWritable, for any writable store.
+func CheckWritable(ctx context.Context, s Store, prefix string) error {
+	if partly, ok := s.(PartlyWritable); ok {
+		return partly.CheckWritable(ctx, prefix)
+	}
+	return nil
 }
 
 // Join returns the key of name under prefix, either of which may be empty.
