@@ -25,6 +25,7 @@ type keyKind uint8
 const (
 	nodeKey keyKind = iota
 	indexKey
+	directoriesKey
 	listingKey
 	namingKey
 	warningKey
@@ -47,9 +48,10 @@ type entry struct {
 	node   *Node             // nil if there is none
 	digest [sha256.Size]byte // of the node's documents
 
-	index   index
-	listing listing
-	named   bool // a group's arrays name their dimensions
+	index    index   // of a v3 group in a remote store, or under an indexKey
+	unlisted error   // why there are no directories
+	listing  listing // under a directoriesKey too
+	named    bool    // a group's arrays name their dimensions
 }
 
 func (e *entry) answer(path string) (*Node, error) {

@@ -96,6 +96,7 @@ type Catalog struct {
 
 	mu      sync.Mutex
 	claimed map[string]bool // paths
+	changed time.Time       // see noteChange
 	witness string          // see isAbsent
 }
 
@@ -110,6 +111,9 @@ func New(s store.Store, log *slog.Logger) *Catalog {
 	}
 }
 
+// IsDistant reports whether each node's metadata costs a request to a server.
+func (c *Catalog) IsDistant() bool { return c.remote && !c.store.Traits().Indexed }
+
 // Store returns the underlying store.
 func (c *Catalog) Store() store.Store { return c.store }
 
@@ -119,51 +123,40 @@ func (c *Catalog) Store() store.Store { return c.store }
 func (c *Catalog) Observe(observer func(path string, n *Node, asOf time.Time)) { c.observer = observer }
 
 // Lookup returns the node at a path, or store.ErrNotFound, without listing its
-// siblings. The answer may be a moment old. The root of an empty store is a
-// plain directory.
+// siblings. The answer may be a moment old, or as old as the TTL, unless the context is
+// from Since or Fresh. The root of an empty store is a plain directory.
 func (c *Catalog) Lookup(ctx context.Context, path string) (*Node, error) {
-	if n := c.listed(path); n != nil {
-		return n, nil
-	}
 	return c.lookup(ctx, path, 0)
 }
 
-// Refresh is Lookup with an answer that is no older than the call.
+// Refresh is Lookup with an answer that is no older than the call, whatever the TTL.
 func (c *Catalog) Refresh(ctx context.Context, path string) (*Node, error) {
-	return c.refresh(ctx, path, 0)
-}
-
-// LookupSince is Lookup with an answer that is no older than the given time.
-func (c *Catalog) LookupSince(ctx context.Context, path string, since time.Time) (*Node, error) {
-	if e := c.cache.get(key{nodeKey, path}); e != nil && !e.asOf.Before(since) {
-		return e.answer(path)
+	e, err := c.refresh(ctx, path, 0)
+	if err != nil {
+		return nil, err
 	}
-	return c.refresh(ctx, path, 0)
+	return e.answer(path)
 }
 
 // lookup takes the format that the node probably has, or zero.
 func (c *Catalog) lookup(ctx context.Context, path string, likely int) (*Node, error) {
-	if e := c.cache.get(key{nodeKey, path}); e != nil && c.now().Sub(e.asOf) < c.lifetime(e) {
-		return e.answer(path)
+	e, err := c.find(ctx, path, likely)
+	if err != nil {
+		return nil, err
+	}
+	return e.answer(path)
+}
+
+func (c *Catalog) find(ctx context.Context, path string, likely int) (*entry, error) {
+	if e := c.cache.get(key{nodeKey, path}); e != nil && (c.trusts(ctx, e, c.lifetime(e)) || c.isListed(ctx, path, e)) {
+		return e, nil
 	}
 	return c.refresh(ctx, path, likely)
 }
 
-// lifetime is how long Lookup trusts an entry. Absence is trusted least, so that
-// an array that another writer has just made is found.
-func (c *Catalog) lifetime(e *entry) time.Duration {
-	switch {
-	case c.remote && e.node != nil:
-		return remoteLifetime
-	case c.remote || e.node != nil:
-		return time.Second
-	}
-	return 0
-}
-
-func (c *Catalog) refresh(ctx context.Context, path string, likely int) (*Node, error) {
+func (c *Catalog) refresh(ctx context.Context, path string, likely int) (*entry, error) {
 	if store.CheckPrefix(path) != nil {
-		return nil, notFound(path)
+		return &entry{}, nil
 	}
 	if strings.Count(path, "/") >= MaxDepth {
 		return nil, tooDeep(path)
@@ -178,7 +171,7 @@ func (c *Catalog) refresh(ctx context.Context, path string, likely int) (*Node, 
 	if c.observer != nil {
 		c.observer(path, latest.node, latest.asOf)
 	}
-	return latest.answer(path)
+	return latest, nil
 }
 
 func notFound(path string) error { return fmt.Errorf("%q: %w", path, store.ErrNotFound) }

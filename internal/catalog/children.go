@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -22,18 +23,15 @@ func (c *Catalog) Children(ctx context.Context, path string) ([]*Node, error) {
 	if err != nil || parent.IsArray {
 		return nil, err
 	}
-	asOf := c.now()
-	entries, err := c.list(ctx, path)
-	if errors.Is(err, store.ErrNoListing) {
-		entries, err = c.recall(ctx, append(ancestors(path), path), path)
-	}
-	if errors.Is(err, store.ErrNoListing) {
-		c.noteListing(path, nil, asOf)
-	}
+	found, err := c.directories(ctx, path)
 	if err != nil {
 		return nil, err
 	}
-	paths := directories(path, entries)
+	if found.unlisted != nil {
+		c.noteListing(ctx, path, nil, found.asOf)
+		return nil, found.unlisted
+	}
+	paths := found.listing.paths
 	nodes := make([]*Node, len(paths))
 	err = each(ctx, len(paths), func(ctx context.Context, i int) (err error) {
 		switch nodes[i], err = c.lookup(ctx, paths[i], parent.Format); {
@@ -49,14 +47,52 @@ func (c *Catalog) Children(ctx context.Context, path string) ([]*Node, error) {
 		return nil, err
 	}
 	nodes = slices.DeleteFunc(nodes, func(n *Node) bool { return n == nil })
-	c.noteListing(path, nodes, asOf)
+	c.noteListing(ctx, path, nodes, found.asOf)
 	return nodes, nil
+}
+
+// Count returns how many directories a group has, or zero if that is unknown. It reads the
+// metadata of none. Within one call, Children asks for no second listing.
+func (c *Catalog) Count(ctx context.Context, path string) int {
+	found, err := c.directories(ctx, path)
+	if err != nil {
+		return 0
+	}
+	return len(found.listing.paths)
+}
+
+// directories returns the paths that may be a group's children. Only a call from Recent
+// takes an earlier listing without a TTL: whoever lists a group wants it as it is now.
+func (c *Catalog) directories(ctx context.Context, path string) (*entry, error) {
+	k := key{directoriesKey, path}
+	if old := c.cache.get(k); old != nil {
+		var lifetime time.Duration
+		if _, begun := c.callOf(ctx); begun && c.remote && !c.predatesChange(old) {
+			lifetime = remoteLifetime
+		}
+		if c.trusts(ctx, old, lifetime) {
+			return old, nil
+		}
+	}
+	e := entry{asOf: c.now()}
+	entries, err := c.list(ctx, path)
+	if errors.Is(err, store.ErrNoListing) {
+		entries, err = c.recall(ctx, append(ancestors(path), path), path)
+	}
+	if errors.Is(err, store.ErrNoListing) {
+		e.unlisted = err
+	} else if err != nil {
+		return nil, err
+	}
+	e.listing.paths = directories(path, entries)
+	e.weight = weigh(e.listing.paths)
+	return c.cache.put(k, e), nil
 }
 
 // IsPermanent reports whether an error is the fault of one path, which must not
 // hide its siblings, rather than of a connection, which must not hide the path.
 func (c *Catalog) IsPermanent(ctx context.Context, err error) bool {
-	return ctx.Err() == nil && (!c.remote || c.isDenied(err))
+	return ctx.Err() == nil && (!c.remote || c.isDenied(err) || errors.Is(err, store.ErrDamaged))
 }
 
 // list is the store's List, with a bucket that may not be listed as ErrNoListing.

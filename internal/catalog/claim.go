@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -183,16 +182,13 @@ func (h *claim) end() {
 	}
 }
 
-// isMetadata reports whether a name is that of a metadata document.
-func isMetadata(name string) bool {
-	return name == metadata.ConsolidatedV2 || slices.Contains(nodeDocuments, name)
-}
-
 // chunkName matches the first part of a chunk's key, in any key encoding.
 var chunkName = regexp.MustCompile(`^(c|\d+)(\.\d+)*$`)
 
 // isArrayPart reports whether an entry could belong to an array beside it.
-func isArrayPart(e store.Entry) bool { return chunkName.MatchString(e.Name) || isMetadata(e.Name) }
+func isArrayPart(e store.Entry) bool {
+	return chunkName.MatchString(e.Name) || store.IsMetadata(e.Name)
+}
 
 // removeLeftovers removes what an array that is not there has left under the path, and
 // reports whether only the claim remains. Anything else that people keep there

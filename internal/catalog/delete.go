@@ -35,6 +35,7 @@ func (c *Catalog) Delete(ctx context.Context, path string) error {
 		return err
 	}
 	defer held.abandon()
+	defer c.noteChange()
 	if err := c.deleteMetadata(ctx, path); err != nil {
 		return errors.Join(err, held.releaseIfIntact(ctx))
 	}

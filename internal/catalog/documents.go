@@ -27,6 +27,8 @@ const (
 // nodeDocuments lists the documents that describe a node, by precedence.
 var nodeDocuments = []string{metadata.NodeV3, metadata.ArrayV2, metadata.GroupV2, metadata.AttributesV2}
 
+var errUnasked = errors.New("the document was not asked for")
+
 // each runs n tasks concurrently until one fails.
 func each(ctx context.Context, n int, task func(ctx context.Context, i int) error) error {
 	group, taskCtx := errgroup.WithContext(ctx)
@@ -114,15 +116,31 @@ func descriptionOf(docs []metadata.Document) (d description) {
 	return d
 }
 
+// rounds returns the order in which to ask for nodeDocuments, until a node is found.
+//
+// A reader takes a v2 node in a remote v2 group for what it seems, as zarr-python does,
+// which halves the requests. A writer makes sure that no zarr.json overrules it.
+func (c *Catalog) rounds(likely int) [][]string {
+	switch {
+	case likely == 3 || !c.remote:
+		return [][]string{nodeDocuments[:1], nodeDocuments[1:]}
+	case likely == 2 && !c.store.Traits().Writable:
+		return [][]string{{metadata.ArrayV2, metadata.AttributesV2}, {metadata.GroupV2}, {metadata.NodeV3}}
+	}
+	return [][]string{nodeDocuments}
+}
+
 // describe fetches a node's own documents. likely is its probable format.
 func (c *Catalog) describe(ctx context.Context, path string, likely int) (description, error) {
-	var docs []document
-	if likely == 3 || !c.remote {
-		if docs = c.getAll(ctx, path, nodeDocuments[:1]); docs[0].exists() {
-			return docs, nil
+	docs := slices.Repeat([]document{{err: errUnasked}}, len(nodeDocuments))
+	for _, names := range c.rounds(likely) {
+		for _, d := range c.getAll(ctx, path, names) {
+			docs[slices.Index(nodeDocuments, d.Name)] = d
+		}
+		if slices.ContainsFunc(docs[:3], document.exists) {
+			break
 		}
 	}
-	docs = append(docs, c.getAll(ctx, path, nodeDocuments[len(docs):])...)
 	attributes := docs[3]
 	main := slices.IndexFunc(docs[:3], document.exists)
 	if main < 0 {
@@ -148,7 +166,7 @@ func (c *Catalog) describe(ctx context.Context, path string, likely int) (descri
 func (c *Catalog) requireAbsent(ctx context.Context, docs []document) error {
 	denialIsAbsence := false
 	for _, d := range docs {
-		if denialIsAbsence && c.isDenied(d.err) {
+		if errors.Is(d.err, errUnasked) || denialIsAbsence && c.isDenied(d.err) {
 			continue
 		}
 		if !c.isAbsent(ctx, d.err) {

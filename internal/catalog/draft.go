@@ -132,6 +132,7 @@ func (c *Catalog) checkVacant(ctx context.Context, path string) error {
 func (c *Catalog) Publish(ctx context.Context, d *Draft) (*Node, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	defer c.noteChange()
 	if !d.visible {
 		if err := c.reveal(ctx, d); err != nil {
 			return nil, err

@@ -22,6 +22,7 @@ func (c *Catalog) CreateGroup(ctx context.Context, path string, format int) (*No
 	if err != nil {
 		return nil, err
 	}
+	defer c.noteChange()
 	if err := c.ensureGroups(ctx, p.groups, p.format); err != nil {
 		return nil, err
 	}

@@ -19,19 +19,15 @@ type index struct {
 
 // recall lists the directories under path from the indexes of the given groups.
 func (c *Catalog) recall(ctx context.Context, groups []string, path string) ([]store.Entry, error) {
-	indexes := make([]index, len(groups))
-	err := each(ctx, len(groups), func(ctx context.Context, i int) (err error) {
-		indexes[i], err = c.index(ctx, groups[i])
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
 	var entries []store.Entry
 	complete := false
-	for i, x := range indexes {
+	for _, group := range groups { // in turn: to find a group may take the indexes above it
+		x, err := c.index(ctx, group)
+		if err != nil {
+			return nil, err
+		}
 		complete = complete || x.complete
-		prefix := relative(groups[i], path)
+		prefix := relative(group, path)
 		first, _ := slices.BinarySearch(x.paths, prefix)
 		for _, p := range x.paths[first:] {
 			if !strings.HasPrefix(p, prefix) {
@@ -48,14 +44,22 @@ func (c *Catalog) recall(ctx context.Context, groups []string, path string) ([]s
 	return store.Tidy(entries), nil
 }
 
+// index asks for no document that the group's node has been read from.
 func (c *Catalog) index(ctx context.Context, group string) (index, error) {
+	own, err := c.find(ctx, group, 0)
+	if err != nil {
+		return index{}, err
+	}
+	if own.index.complete || own.node != nil && own.node.IsArray {
+		return own.index, nil
+	}
 	k, asOf := key{indexKey, group}, c.now()
 	old := c.cache.get(k)
-	if old != nil && asOf.Sub(old.asOf) < remoteLifetime {
+	if old != nil && old.node == own.node && c.trusts(ctx, old, remoteLifetime) {
 		return old.index, nil
 	}
-	var e entry
-	if c.isCurrent(ctx, old) {
+	e := entry{node: own.node, digest: own.digest}
+	if old != nil && old.node == own.node && c.isCurrent(ctx, old) {
 		e = *old
 	} else if err := c.loadIndex(ctx, group, &e); err != nil {
 		return index{}, err
@@ -64,28 +68,38 @@ func (c *Catalog) index(ctx context.Context, group string) (index, error) {
 	return c.cache.put(k, e).index, nil
 }
 
+// loadIndex completes an entry that has the group's node, if there is one.
 func (c *Catalog) loadIndex(ctx context.Context, group string, e *entry) error {
-	docs := c.getAll(ctx, group, []string{metadata.NodeV3, metadata.ConsolidatedV2, metadata.AttributesV2})
+	names, attributes := []string{metadata.ConsolidatedV2}, metadata.Attributes(nil)
+	if e.node != nil && e.node.Format != 0 {
+		attributes = e.node.Attributes
+	} else {
+		names = append(names, metadata.AttributesV2)
+	}
+	docs := c.getAll(ctx, group, names)
 	if err := c.requireAbsent(ctx, slices.DeleteFunc(slices.Clone(docs), document.exists)); err != nil {
 		return err
 	}
-	var paths []string
-	for _, d := range docs[:2] {
-		if copied, _ := c.parseConsolidated(group, d); copied != nil {
-			paths, e.index.complete = append(paths, copied.Paths()...), true
-			e.noteSource(group, d)
-		}
+	if len(docs) > 1 && docs[1].err == nil {
+		attributes = metadata.ParseGroupV2(nil, docs[1].Text).Attributes
 	}
-	if v3, v2 := docs[0], docs[2]; v3.err == nil {
-		paths = append(paths, imagePaths(metadata.ParseV3(v3.Text).Attributes)...)
-	} else if v2.err == nil {
-		paths = append(paths, imagePaths(metadata.ParseGroupV2(nil, v2.Text).Attributes)...)
+	if e.index = c.newIndex(group, docs[0], attributes); e.index.complete {
+		e.noteSource(group, docs[0])
+	}
+	e.weight = weigh(e.index.paths)
+	return nil
+}
+
+// newIndex takes the document that may hold a group's consolidated copy.
+func (c *Catalog) newIndex(group string, d document, attributes metadata.Attributes) (x index) {
+	paths := imagePaths(attributes)
+	if copied, _ := c.parseConsolidated(group, d); copied != nil {
+		paths, x.complete = append(paths, copied.Paths()...), true
 	}
 	paths = slices.DeleteFunc(paths, func(p string) bool { return store.CheckKey(p) != nil })
 	slices.Sort(paths)
-	e.index.paths = slices.Clone(slices.Compact(paths))
-	e.weight = weigh(e.index.paths)
-	return nil
+	x.paths = slices.Clone(slices.Compact(paths))
+	return x
 }
 
 // parseConsolidated returns nil if the document is absent, holds no copy, or

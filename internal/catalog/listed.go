@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -33,7 +34,11 @@ func (l listing) has(path string) bool {
 }
 
 // noteListing remembers a group's children, which it began to look for at asOf.
-func (c *Catalog) noteListing(group string, children []*Node, asOf time.Time) {
+// A listing in force stays, since the children may have rested on it.
+func (c *Catalog) noteListing(ctx context.Context, group string, children []*Node, asOf time.Time) {
+	if c.listingInForce(ctx, group) != nil {
+		return
+	}
 	l := listing{ended: c.now()}
 	for _, n := range children {
 		l.paths = append(l.paths, n.Path)
@@ -48,17 +53,23 @@ func weigh(paths []string) (weight int64) {
 	return weight
 }
 
-// listed returns the node of a remote store that a recent listing supports, or nil.
-func (c *Catalog) listed(path string) *Node {
-	if !c.remote {
+// listingInForce returns a remote group's listing if a call from Recent may rest on it, or nil.
+func (c *Catalog) listingInForce(ctx context.Context, group string) *entry {
+	this, begun := c.callOf(ctx)
+	if !c.remote || !begun || this.slack != lifetimeOrTTL {
 		return nil
 	}
-	l, e := c.cache.get(key{listingKey, metadata.Parent(path)}), c.cache.get(key{nodeKey, path})
-	if l == nil || e == nil || !l.listing.has(path) || l.asOf.Sub(e.asOf) >= remoteLifetime ||
-		c.now().Sub(l.asOf) > remoteLifetime+time.Duration(len(l.listing.paths))*remoteTimePerChild {
+	l := c.cache.get(key{listingKey, group})
+	if l == nil || this.began.Sub(l.listing.ended) > remoteLifetime+time.Duration(len(l.listing.paths))*remoteTimePerChild {
 		return nil
 	}
-	return e.node
+	return l
+}
+
+// isListed reports whether a listing in force supports a node's entry.
+func (c *Catalog) isListed(ctx context.Context, path string, e *entry) bool {
+	l := c.listingInForce(ctx, metadata.Parent(path))
+	return l != nil && e.node != nil && l.listing.has(path) && l.asOf.Sub(e.asOf) < remoteLifetime
 }
 
 // RulesOutGroup reports whether a recent listing found no group or plain directory at
@@ -71,7 +82,7 @@ func (c *Catalog) RulesOutGroup(path string) bool {
 	if !c.remote {
 		lifetime = min(lifetime, time.Duration(len(l.listing.paths))*localTimePerChild)
 	}
-	if c.now().Sub(l.listing.ended) >= lifetime {
+	if c.now().Sub(l.listing.ended) >= lifetime && !c.withinTTL(l) {
 		return false
 	}
 	if e := c.cache.get(key{nodeKey, path}); e != nil && e.node != nil {

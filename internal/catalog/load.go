@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 
+	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -16,7 +17,7 @@ func (c *Catalog) load(ctx context.Context, path string, likely int) (entry, err
 		return *old, nil
 	}
 	if old != nil && old.node != nil {
-		likely = old.node.Format
+		likely = c.likelyFormat(old.node)
 	}
 	d, err := c.describe(ctx, path, likely)
 	switch {
@@ -35,6 +36,17 @@ func (c *Catalog) load(ctx context.Context, path string, likely int) (entry, err
 		e.noteSource(path, d[0])
 	}
 	return e, nil
+}
+
+// likelyFormat returns the format to expect of a node that has been seen, or zero.
+func (c *Catalog) likelyFormat(n *Node) int {
+	if n.Format != 2 {
+		return n.Format
+	}
+	if parent := c.cache.get(key{nodeKey, metadata.Parent(n.Path)}); n.Path != "" && parent != nil && parent.node != nil {
+		return parent.node.Format
+	}
+	return 0
 }
 
 // noteSource records that the entry stands or falls with one document.
@@ -79,5 +91,9 @@ func (c *Catalog) interpret(ctx context.Context, path string, d description, e *
 		c.warnOnce(path, "a group's metadata cannot be read; its children still can", "error", m.Err)
 	}
 	e.node, e.weight = newNode(path, m, d.modified()), nodeCost+m.Footprint()
+	if m.IsGroup && m.Format == 3 && c.IsDistant() {
+		e.index = c.newIndex(path, d[0], m.Attributes)
+		e.weight += weigh(e.index.paths)
+	}
 	return nil
 }

@@ -27,6 +27,9 @@ func (c *Catalog) checkPlace(ctx context.Context, path string, format int) (p pl
 	if err := c.checkName(path); err != nil {
 		return p, err
 	}
+	if err := store.CheckWritable(ctx, c.store, path); err != nil {
+		return p, err
+	}
 	above, around := ancestors(path), 0
 	for i, dir := range above {
 		switch n, err := c.Refresh(ctx, dir); {
@@ -57,7 +60,7 @@ func (c *Catalog) checkPlace(ctx context.Context, path string, format int) (p pl
 }
 
 func (c *Catalog) checkName(path string) error {
-	isReserved := func(name string) bool { return isMetadata(name) || name == claimName }
+	isReserved := func(name string) bool { return store.IsMetadata(name) || name == claimName }
 	parts := strings.Split(path, "/")
 	switch {
 	case !c.store.Traits().Writable:

@@ -65,7 +65,7 @@ func (s *search) pass(ctx context.Context, err error) error {
 func (s *search) below(ctx context.Context, path string, limit int) (int, error) {
 	entries, err := s.list(ctx, path)
 	if errors.Is(err, store.ErrNoListing) {
-		entries, err = s.recall(ctx, ancestors(path), path)
+		entries, err = s.recall(s.Recent(ctx), ancestors(path), path)
 	}
 	if errors.Is(err, store.ErrNoListing) || slices.ContainsFunc(entries, isClaim) {
 		return 0, nil
@@ -79,8 +79,11 @@ func (s *search) below(ctx context.Context, path string, limit int) (int, error)
 			break
 		}
 		s.spent += len(batch)
-		if format, err := s.among(ctx, batch); format != 0 || err != nil {
-			return format, err
+		// In a row of a plate, the first directory settles it.
+		for _, some := range [][]string{batch[:1], batch[1:]} {
+			if format, err := s.among(ctx, some); format != 0 || err != nil {
+				return format, err
+			}
 		}
 		for _, dir := range batch {
 			format, err := s.below(ctx, dir, s.spent+(limit-s.spent)/2)
@@ -94,6 +97,9 @@ func (s *search) below(ctx context.Context, path string, limit int) (int, error)
 
 // among returns the format of a node at one of the paths, or zero.
 func (s *search) among(ctx context.Context, paths []string) (int, error) {
+	if len(paths) == 0 {
+		return 0, nil
+	}
 	formats, failures := make([]int, len(paths)), make([]error, len(paths))
 	err := each(ctx, len(paths), func(ctx context.Context, i int) error {
 		var d description

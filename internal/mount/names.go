@@ -25,7 +25,7 @@ func (s *server) enter(child vfs.Node, out *fuse.EntryOut) *inode {
 	n := s.inodes.remember(child, attr.ID)
 	out.NodeId, out.Generation = n.number, attr.Generation
 	describe(attr, &out.Attr)
-	if !s.fs.Writable() { // Otherwise writes to one name change or remove another.
+	if !s.fs.Writable() && !attr.AlwaysLookUp { // Otherwise writes to one name change or remove another.
 		if out.SetEntryTimeout(cacheTimeout); attr.IsDir {
 			out.SetAttrTimeout(cacheTimeout)
 		}
@@ -93,7 +93,7 @@ func (s *server) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName stri
 }
 
 func (s *server) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, _ *fuse.EntryOut) fuse.Status {
-	return s.alter(&in.InHeader, "link", name, func(_ context.Context, dir *vfs.Dir) error { return dir.Link(name) })
+	return s.alter(&in.InHeader, "link", name, func(ctx context.Context, dir *vfs.Dir) error { return dir.Link(ctx, name) })
 }
 
 func (s *server) Symlink(<-chan struct{}, *fuse.InHeader, string, string, *fuse.EntryOut) fuse.Status {

@@ -5,16 +5,11 @@ import (
 	"errors"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view"
 )
-
-// refreshWidth is how many nodes of a view are read again at once.
-const refreshWidth = 32
 
 type viewKey struct {
 	path string
@@ -91,7 +86,7 @@ func (f *FS) fileName(ctx context.Context, array *catalog.Node, kind string) (st
 		return "", err
 	}
 	i := slices.IndexFunc(f.kinds, func(k view.Kind) bool { return k.Name == kind && !k.OfGroup })
-	return f.namer(ctx, group, f.catalog.Lookup).nameOf(entry{array, &f.kinds[i]})
+	return f.namer(ctx, group).nameOf(entry{array, &f.kinds[i]})
 }
 
 // nodesOf returns the nodes that a view is built from, its own first.
@@ -104,28 +99,14 @@ func (f *FS) nodesOf(ctx context.Context, e entry) ([]*catalog.Node, error) {
 	return append(nodes, inputs...), err
 }
 
-// refreshNodes is nodesOf with an answer that is no older than the call.
+// refreshNodes is nodesOf for a node that may itself have changed.
 func (f *FS) refreshNodes(ctx context.Context, e entry) ([]*catalog.Node, error) {
-	node, err := f.catalog.Refresh(ctx, e.node.Path)
+	node, err := f.catalog.Lookup(ctx, e.node.Path)
 	if errors.Is(err, store.ErrNotFound) || err == nil && (node.IsArray != e.node.IsArray || !e.kind.Applies(node)) {
 		return nil, ErrOutdated
 	}
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := f.nodesOf(ctx, entry{node, e.kind})
-	if err != nil {
-		return nil, err
-	}
-	var refreshes errgroup.Group
-	refreshes.SetLimit(refreshWidth)
-	for i := 1; i < len(nodes); i++ {
-		refreshes.Go(func() (err error) {
-			if nodes[i], err = f.catalog.Refresh(ctx, nodes[i].Path); errors.Is(err, store.ErrNotFound) {
-				return nil
-			}
-			return err
-		})
-	}
-	return nodes, refreshes.Wait()
+	return f.nodesOf(ctx, entry{node, e.kind})
 }

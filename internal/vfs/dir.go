@@ -47,19 +47,18 @@ func (d *Dir) resolve(ctx context.Context, name string) (entry, error) {
 		return entry{}, err
 	}
 	asked := time.Now()
-	e, err := d.fs.namer(ctx, group, d.fs.catalog.Lookup).resolve(name)
+	e, err := d.fs.namer(ctx, group).resolve(name)
 	if err != nil || e.node != nil {
 		return e, err
 	}
 	// An open notices that a name's meaning is old, but none follows "there is none".
-	return d.fs.namer(ctx, group, func(ctx context.Context, path string) (*catalog.Node, error) {
-		return d.fs.catalog.LookupSince(ctx, path, asked)
-	}).resolve(name)
+	return d.fs.namer(d.fs.catalog.Since(ctx, asked), group).resolve(name)
 }
 
 // Lookup finds a name without listing the directory.
 func (d *Dir) Lookup(ctx context.Context, name string) (Node, error) {
-	path := store.Join(d.path, name)
+	path, began := store.Join(d.path, name), time.Now()
+	ctx = d.fs.catalog.Recent(ctx)
 	if file := d.fs.pending.get(path); file != nil && !d.displace(ctx, file, name) {
 		return file, nil
 	}
@@ -74,6 +73,7 @@ func (d *Dir) Lookup(ctx context.Context, name string) (Node, error) {
 		return d.fs.fileOf(ctx, e, path)
 	default:
 		built, err := d.fs.viewOf(ctx, e, path)
+		d.fs.noteLookup(ctx, e, began)
 		return &computed{fs: d.fs, built: built}, err
 	}
 }
@@ -125,6 +125,11 @@ func (d *Dir) list(ctx context.Context) (map[string]Entry, error) {
 		return nil, err
 	}
 	entries := d.fs.listedViews(nil, group, true)
+	if view.IsDistantTree(d.fs.catalog, children) {
+		// "ls -l" would fetch the whole tree for their size, and a guessed size would make
+		// tar and its kin copy the wrong bytes. They still open by name.
+		entries = slices.DeleteFunc(entries, func(e entry) bool { return e.kind.Nested })
+	}
 	for _, child := range children {
 		d.fs.logUnreadable(child)
 		if child.IsArray {

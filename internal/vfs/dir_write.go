@@ -10,12 +10,15 @@ import (
 	"github.com/zarrfs/zarrfs/internal/vfs/edit"
 )
 
-// alter runs a call that changes a name in the directory.
-func (d *Dir) alter(name string, do func(path string) error) error {
+// alter runs a call that changes a name in the directory, and so trusts no earlier answer.
+func (d *Dir) alter(ctx context.Context, name string, do func(ctx context.Context, path string) error) error {
 	if !d.fs.Writable() {
 		return errReadOnly
 	}
-	return do(store.Join(d.path, name))
+	if err := store.CheckWritable(ctx, d.fs.catalog.Store(), d.path); err != nil {
+		return err
+	}
+	return do(d.fs.catalog.Fresh(ctx), store.Join(d.path, name))
 }
 
 // newArrayPath returns the array that a new file of this name would make.
@@ -46,7 +49,7 @@ func (d *Dir) checkVacant(ctx context.Context, path string) error {
 
 // Create starts a new array if the name ends in .npy, and otherwise a staged file.
 func (d *Dir) Create(ctx context.Context, name string, flags, mode uint32) (created File, h Handle, err error) {
-	err = d.alter(name, func(path string) error {
+	err = d.alter(ctx, name, func(ctx context.Context, path string) error {
 		file, err := d.newFile(ctx, name)
 		if err != nil {
 			return err
@@ -86,7 +89,7 @@ func (d *Dir) newFile(ctx context.Context, name string) (*file, error) {
 
 // Mkdir makes a group.
 func (d *Dir) Mkdir(ctx context.Context, name string, mode uint32) (child *Dir, err error) {
-	err = d.alter(name, func(path string) error {
+	err = d.alter(ctx, name, func(ctx context.Context, path string) error {
 		if d.fs.pending.get(path+"."+npyKind) != nil {
 			return refuse(syscall.EEXIST, "an array of that name is being made")
 		}

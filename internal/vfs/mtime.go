@@ -48,6 +48,12 @@ func (o *openers) bump() {
 	o.count++
 }
 
+func (o *openers) any() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.open) > 0
+}
+
 func (o *openers) total() int64 {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -60,7 +60,7 @@ type namer struct {
 }
 
 // namer returns a namer that asks the catalog about each name.
-func (f *FS) namer(ctx context.Context, group *catalog.Node, lookup func(context.Context, string) (*catalog.Node, error)) namer {
+func (f *FS) namer(ctx context.Context, group *catalog.Node) namer {
 	if group.IsArray {
 		return f.namerOf(group, []*catalog.Node{group})
 	}
@@ -69,7 +69,7 @@ func (f *FS) namer(ctx context.Context, group *catalog.Node, lookup func(context
 		if name == "" || name == "." || name == ".." {
 			return nil, nil
 		}
-		node, err := lookup(ctx, store.Join(group.Path, name))
+		node, err := f.catalog.Lookup(ctx, store.Join(group.Path, name))
 		if errors.Is(err, store.ErrNotFound) {
 			return nil, nil
 		}

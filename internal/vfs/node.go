@@ -28,6 +28,8 @@ type Attr struct {
 	BlockSize uint32
 	Modified  time.Time
 	Guessed   bool // Modified is only a time that hides no change
+	// AlwaysLookUp asks that each use of the name go through Dir.Lookup again.
+	AlwaysLookUp bool
 }
 
 // Change is what chmod, truncate and utimes ask for. A nil field stays as it is.

@@ -13,7 +13,7 @@ const jsonlKind = "jsonl"
 
 // Rmdir removes a group that has no children.
 func (d *Dir) Rmdir(ctx context.Context, name string) error {
-	return d.alter(name, func(path string) error {
+	return d.alter(ctx, name, func(ctx context.Context, path string) error {
 		group, err := d.fs.catalog.Refresh(ctx, path)
 		if errors.Is(err, store.ErrNotFound) || err == nil && group.IsArray {
 			return errNoEntry
@@ -36,7 +36,7 @@ func (d *Dir) Rmdir(ctx context.Context, name string) error {
 
 // Unlink removes a file that is not stored, or a whole array.
 func (d *Dir) Unlink(ctx context.Context, name string) error {
-	return d.alter(name, func(path string) error {
+	return d.alter(ctx, name, func(ctx context.Context, path string) error {
 		listing := d.fs.removers.find(ctx, d.path)
 		listed := listing.take(name)
 		if file := d.fs.pending.take(path); file != nil {

@@ -18,7 +18,7 @@ var errImmovable = refuse(syscall.EPERM, "only a .npy file that was made in this
 // else can move: a store has no rename, and EXDEV would make mv copy the
 // elements, lose the metadata and delete the original.
 func (d *Dir) Rename(ctx context.Context, name string, to *Dir, newName string) error {
-	return d.alter(name, func(path string) error {
+	return d.alter(ctx, name, func(ctx context.Context, path string) error {
 		file := d.fs.pending.get(path)
 		if file == nil {
 			return d.moveArray(ctx, name, to, newName)

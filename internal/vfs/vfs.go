@@ -68,6 +68,7 @@ type FS struct {
 	built     *lru.Cache[viewKey, *builtView]
 	logged    *lru.Cache[string, struct{}]
 	retries   *lru.Cache[retry, uint64] // the generation that was refused
+	lookups   *lru.Cache[retry, lookup]
 
 	generation atomic.Uint64
 }
@@ -87,6 +88,7 @@ func New(s *arrays.Store, cfg Config) *FS {
 		narrowed:  narrowed{modes: map[string]uint32{}},
 		built:     newLRU[viewKey, *builtView](maxBuiltViews),
 		logged:    newLRU[string, struct{}](maxRemembered),
+		lookups:   newLRU[retry, lookup](maxRemembered),
 		retries:   newLRU[retry, uint64](maxRemembered),
 	}
 	f.abandoned.Store(new([]loss))

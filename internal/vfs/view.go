@@ -38,6 +38,7 @@ func (n *computed) Attr() Attr {
 		paths[i] = node.Path
 	}
 	a := Attr{ID: b.id, Mode: 0o444, Size: b.size(), BlockSize: pageSize, Modified: time.Now()}
+	a.AlwaysLookUp = n.fs.isCostly(b.kind)
 	n.fs.restrict(&a, paths...)
 	return a
 }
@@ -97,6 +98,7 @@ func (n *computed) Open(ctx context.Context, flags uint32) (Handle, error) {
 // current returns an up-to-date build that has the Node's size.
 func (n *computed) current(ctx context.Context) (*builtView, error) {
 	old := n.built
+	ctx = n.fs.catalog.Since(ctx, n.openBegan(ctx))
 	nodes, err := n.fs.refreshNodes(ctx, old.entry)
 	if err != nil {
 		return nil, err

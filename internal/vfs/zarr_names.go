@@ -2,24 +2,24 @@ package vfs
 
 import (
 	"cmp"
-	"slices"
+	"context"
 	"syscall"
 
-	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/store"
 )
-
-var metadataNames = []string{metadata.NodeV3, metadata.ArrayV2, metadata.GroupV2, metadata.AttributesV2, metadata.ConsolidatedV2}
 
 // checkNewName stops a Zarr library that is writing a store inside the mount. Its
 // files would be staged, and read back, and never become an array.
 func checkNewName(name string) error {
-	if slices.Contains(metadataNames, name) {
+	if store.IsMetadata(name) {
 		return refuse(syscall.EPERM, "a Zarr store cannot be written inside a mount; give the library the store's own location")
 	}
 	return nil
 }
 
 // Link always fails. zarr-python names a new document this way, and is told why.
-func (d *Dir) Link(name string) error {
-	return d.alter(name, func(string) error { return cmp.Or(checkNewName(name), error(quietError(syscall.EOPNOTSUPP))) })
+func (d *Dir) Link(ctx context.Context, name string) error {
+	return d.alter(ctx, name, func(context.Context, string) error {
+		return cmp.Or(checkNewName(name), error(quietError(syscall.EOPNOTSUPP)))
+	})
 }

@@ -83,6 +83,12 @@ func members(ctx context.Context, c *catalog.Catalog, dir *catalog.Node) ([]*cat
 	return c.Children(ctx, dir.Path)
 }
 
+// IsDistantTree reports whether exploring a directory that has these members would
+// take requests for more than it holds itself.
+func IsDistantTree(c *catalog.Catalog, members []*catalog.Node) bool {
+	return c.IsDistant() && slices.ContainsFunc(members, func(n *catalog.Node) bool { return !n.IsArray })
+}
+
 // TreeInputs is the Inputs of a view of a Tree. An array's description uses only
 // its siblings and the groups above it.
 func TreeInputs(ctx context.Context, c *catalog.Catalog, dir *catalog.Node) ([]*catalog.Node, error) {
@@ -118,13 +124,7 @@ func subGroups(parents []*Group, left *int) (taken []*Group) {
 func (t *Tree) readMembers(ctx context.Context, groups []*Group, left *int) error {
 	counts := make([]int, len(groups))
 	_ = concurrently(len(groups), func(i int) error {
-		// A store that cannot be listed is charged for its members below.
-		entries, _ := t.catalog.Store().List(ctx, groups[i].Node.Path)
-		for _, e := range entries {
-			if e.IsDir {
-				counts[i]++
-			}
-		}
+		counts[i] = t.catalog.Count(ctx, groups[i].Node.Path)
 		return nil
 	})
 	charge := func(g *Group, n int) {

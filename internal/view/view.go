@@ -49,6 +49,8 @@ type Kind struct {
 	// OfGroup kinds are named group.NAME in each directory. The others are named
 	// after their array.
 	OfGroup bool
+	// Nested kinds show a group's sub-groups too, so their size takes the whole tree.
+	Nested bool
 	// Writable kinds take writes. Their Build gives a *Plain.
 	Writable bool
 	// SharedByInode says that the format's library serves all opens of one inode number

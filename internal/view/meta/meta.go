@@ -28,12 +28,15 @@ var Array = view.Kind{
 }
 
 // Group returns group.json: the group's attributes as they are stored, and what
-// its other views leave out, if anything.
+// its other views leave out, if anything, unless to find out would fetch a remote tree.
 func Group(others ...view.Kind) view.Kind {
 	build := func(ctx context.Context, env view.Env, n *catalog.Node) (view.File, error) {
 		attributes, err := meaning.StoredAttributes(n)
 		if err != nil {
 			return nil, err
+		}
+		if _, only := onlyMembers(ctx, env.Catalog, n); only {
+			return document(n, attributes)
 		}
 		omitted, err := view.Omitted(ctx, env, n, others)
 		if err != nil {
@@ -48,8 +51,19 @@ func Group(others ...view.Kind) view.Kind {
 	return view.Kind{Name: "json", OfGroup: true, Applies: view.Always, Build: build, Inputs: inputs}
 }
 
+// onlyMembers reports whether a group's file must look no further than its members.
+func onlyMembers(ctx context.Context, c *catalog.Catalog, n *catalog.Node) (members []*catalog.Node, only bool) {
+	if c.IsDistant() {
+		members, _ = c.Children(ctx, n.Path) // Exploring meets the error again.
+	}
+	return members, view.IsDistantTree(c, members)
+}
+
 // inputs has none for a directory that cannot be listed, whose attributes are still known.
 func inputs(ctx context.Context, c *catalog.Catalog, n *catalog.Node) ([]*catalog.Node, error) {
+	if members, only := onlyMembers(ctx, c, n); only {
+		return members, nil
+	}
 	nodes, err := view.TreeInputs(ctx, c, n)
 	if view.MayPass(ctx, c, err) {
 		return nil, err

@@ -37,7 +37,7 @@ const (
 )
 
 // Kind is group.nc.
-var Kind = view.Kind{Name: extension, OfGroup: true, SharedByInode: true, Applies: view.Always, Build: build, Inputs: view.TreeInputs}
+var Kind = view.Kind{Name: extension, OfGroup: true, Nested: true, SharedByInode: true, Applies: view.Always, Build: build, Inputs: view.TreeInputs}
 
 // planner turns nodes into groups, dimensions and variables.
 type planner struct {

@@ -39,7 +39,7 @@ var typeNames = map[string]string{
 }
 
 // Kind is group.safetensors.
-var Kind = view.Kind{Name: extension, OfGroup: true, Applies: view.Always, Build: build, Inputs: view.TreeInputs}
+var Kind = view.Kind{Name: extension, OfGroup: true, Nested: true, Applies: view.Always, Build: build, Inputs: view.TreeInputs}
 
 type tensor struct {
 	Type    string   `json:"dtype"`
