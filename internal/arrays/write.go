@@ -22,7 +22,7 @@ func (v *Version) CheckWritable() error {
 	if name := v.Meta.Codec.Lossy(); name != "" && !v.store.cfg.AllowLossy {
 		return fmt.Errorf("%w without --allow-lossy: %q would alter its values", ErrUnwritable, name)
 	}
-	return nil
+	return store.CheckWritable(context.Background(), v.store.cfg.Catalog.Store(), v.Path)
 }
 
 // write runs a change to the array's unsaved bytes.

@@ -32,16 +32,19 @@ func (f *FS) restrict(out *Attr, paths ...string) {
 
 func (f *FS) restrictToStore(out *Attr, root string, paths []string) {
 	var st syscall.Stat_t
-	if f.isArchive(&st) {
-		// Whoever can read an archive can read all that it holds.
-		out.Owner = Owner{st.Uid, st.Gid}
-		out.Mode &= classesWith(st.Mode, readBits) & (st.Mode | searchBits)
-		return
-	}
 	for i, path := range paths {
 		dir := filepath.Join(root, path)
-		if syscall.Stat(dir, &st) != nil {
-			out.Mode &= ownerBits
+		if err := syscall.Stat(dir, &st); err != nil || st.Mode&syscall.S_IFMT != syscall.S_IFDIR {
+			if !f.isInArchive(path, &st) {
+				out.Mode &= ownerBits
+				continue
+			}
+			// Whoever can read an archive can read all that it holds.
+			if i == 0 {
+				out.Owner = Owner{st.Uid, st.Gid}
+			}
+			mode := granted(&st, out.Owner)
+			out.Mode &= classesWith(mode, readBits) & (mode | searchBits)
 			continue
 		}
 		if i == 0 {

@@ -1,10 +1,13 @@
 package vfs
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"sync"
 	"syscall"
+
+	"github.com/zarrfs/zarrfs/internal/store"
 )
 
 // A local node is as private as its directory: whoever may not enter that can read
@@ -26,7 +29,7 @@ func readersOf(mode uint32) uint32 { return classesWith(mode, readBits) | ownerB
 func (f *FS) applyMode(path string, mode uint32) error {
 	root := f.LocalRoot()
 	var st syscall.Stat_t
-	if root == "" || f.isArchive(&st) {
+	if root == "" || f.isInArchive(path, &st) {
 		return nil
 	}
 	n, dir := &f.narrowed, filepath.Join(root, path)
@@ -57,17 +60,22 @@ func (f *FS) applyFirstMode(path string, mode uint32) error {
 	return f.applyMode(path, mode)
 }
 
-// isArchive reports whether the store is one local file, and describes that.
-func (f *FS) isArchive(st *syscall.Stat_t) bool {
-	root := f.LocalRoot()
-	return root != "" && syscall.Stat(root, st) == nil && st.Mode&syscall.S_IFMT == syscall.S_IFREG
+// isInArchive reports whether a path of a local store lies in a file. If it does, st
+// describes that file.
+func (f *FS) isInArchive(path string, st *syscall.Stat_t) bool {
+	for root := f.LocalRoot(); root != ""; path = store.Parent(path) {
+		if err := syscall.Stat(filepath.Join(root, path), st); !errors.Is(err, syscall.ENOTDIR) || path == "" {
+			return err == nil && st.Mode&syscall.S_IFMT == syscall.S_IFREG
+		}
+	}
+	return false
 }
 
 // checkArchiveMode refuses a new array that its archive would show to more users
 // than its mode does.
 func (f *FS) checkArchiveMode(mode uint32) error {
 	var st syscall.Stat_t
-	if f.isArchive(&st) && readersOf(st.Mode)&^readersOf(mode) != 0 {
+	if f.isInArchive("", &st) && readersOf(st.Mode)&^readersOf(mode) != 0 {
 		return refuse(syscall.EACCES, "the file has the mode %04o, but the archive %04o: chmod either", mode&0o777, st.Mode&0o777)
 	}
 	return nil

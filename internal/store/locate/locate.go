@@ -46,7 +46,7 @@ var (
 // Open returns the store at a location: a directory, a zip file, or an s3, gs,
 // http, https or file URL.
 func Open(ctx context.Context, location string, o Options) (store.Store, error) {
-	s, err := open(ctx, location, o)
+	s, err := openWithZips(ctx, location, o)
 	if err != nil {
 		return nil, fmt.Errorf("store %q: %w", Redact(location), err)
 	}

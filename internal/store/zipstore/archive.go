@@ -39,6 +39,7 @@ type object struct {
 	// version does not rest on the CRC: all chunks of one size that end in their
 	// own CRC-32 have the same one.
 	version store.Version
+	open    func() (io.ReadCloser, error) // nil for the File's own
 }
 
 func (o object) info() store.Info {
@@ -98,7 +99,7 @@ func (a *archive) index(top string) {
 	a.top, a.objects = top, make(map[string]object, len(a.reader.File))
 	for i, f := range a.reader.File {
 		if key, ok := a.key(f); ok {
-			a.objects[key] = object{f, store.Version(fmt.Sprint(a.file.Info.Version, "#", i))}
+			a.objects[key] = object{File: f, version: store.Version(fmt.Sprint(a.file.Info.Version, "#", i))}
 		}
 	}
 	a.keys = slices.Sorted(maps.Keys(a.objects))
@@ -108,16 +109,6 @@ func (a *archive) key(f *zip.File) (string, bool) {
 	key, ok := a.names.key(f)
 	key, inside := strings.CutPrefix(key, a.top)
 	return key, ok && inside
-}
-
-// under returns the keys under a prefix, sorted.
-func (a *archive) under(prefix string) []string {
-	if prefix == "" {
-		return a.keys
-	}
-	start, _ := slices.BinarySearch(a.keys, prefix+"/")
-	end, _ := slices.BinarySearch(a.keys, prefix+"0") // the character after the slash
-	return a.keys[start:end]
 }
 
 // check refuses an entry whose bytes we cannot give, before its size is trusted.
@@ -146,7 +137,10 @@ func (o object) readAll(p []byte) error {
 
 // stream lets consume read the entry, then checks its length and CRC.
 func (o object) stream(consume func(io.Reader) error) error {
-	r, err := o.Open()
+	if o.open == nil {
+		o.open = o.Open
+	}
+	r, err := o.open()
 	if err != nil {
 		return err
 	}

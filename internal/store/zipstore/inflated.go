@@ -105,7 +105,7 @@ func (c *inflatedCache) purge() {
 	leave(c.files.Purge()...)
 }
 
-// inflate returns neither a file nor an error if the scratch directory is at fault.
+// inflate returns neither a file nor an error if the entry is not at fault.
 func inflate(o object, dir string) (*scratch.Cache, error) {
 	file, err := scratch.NewCache(dir, o.info().Size)
 	if err != nil {
@@ -119,7 +119,7 @@ func inflate(o object, dir string) (*scratch.Cache, error) {
 		return file, nil
 	}
 	file.Close()
-	if _, ofDisk := errors.AsType[*os.PathError](err); ofDisk || errors.Is(err, syscall.ENOSPC) || errors.Is(err, os.ErrClosed) {
+	if _, ofDisk := errors.AsType[*os.PathError](err); ofDisk || isFetchError(err) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, os.ErrClosed) {
 		return nil, nil
 	}
 	return nil, err

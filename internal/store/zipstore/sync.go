@@ -172,7 +172,7 @@ func (s *Store) reopen(saved store.Version) error {
 	} else {
 		next.index(s.archive.top)
 		for key, o := range next.objects {
-			next.objects[key] = object{o.File, s.find(key).Version}
+			next.objects[key] = object{File: o.File, version: s.find(key).Version}
 		}
 	}
 	s.mu.Lock()

@@ -1,6 +1,7 @@
-// Package zipstore is a store in a zip file, read in place.
+// Package zipstore is a store in a zip file, read in place. A Store is a file on a
+// disk. A Ranged is an object of another store, and an Unfolded is all such objects.
 //
-// Changes are staged in a scratch file. Sync writes a new archive beside the old
+// Only a Store can be written. Changes are staged in a scratch file. Sync writes a new archive beside the old
 // one and renames it into place. Every call first checks whether another program
 // has changed the archive.
 //
@@ -194,7 +195,7 @@ func (s *Store) List(ctx context.Context, prefix string) (entries []store.Entry,
 
 // keysUnder returns the keys under a prefix that hold something.
 func (s *Store) keysUnder(prefix string) (keys []string) {
-	for _, key := range s.archive.under(prefix) {
+	for _, key := range store.Under(s.archive.keys, prefix) {
 		if _, staged := s.stage.changes[key]; !staged {
 			keys = append(keys, key)
 		}
