@@ -1,5 +1,4 @@
-// Package httpstore reads a store from a web server or a public Google Cloud
-// Storage bucket.
+// Package httpstore reads a store from a web server.
 //
 // The URL's user, password and query go with every request and nowhere else.
 // Only a 404 means that a key is missing.
@@ -27,7 +26,6 @@ type Store struct {
 	base   url.URL
 	name   string
 	client *http.Client
-	bucket *bucket // nil unless the server can list
 }
 
 var _ store.Store = (*Store)(nil)
@@ -55,14 +53,8 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 func (s *Store) send(ctx context.Context, key, byteRange string) (*http.Response, error) {
 	target := s.base
 	target.Path = strings.TrimRight(s.base.Path, "/") + "/" + key
-	target.RawPath = strings.TrimRight(s.base.EscapedPath(), "/") + "/" + escape(key)
+	target.RawPath = strings.TrimRight(s.base.EscapedPath(), "/") + "/" + remote.EscapePath(key)
 	return s.get(ctx, &target, byteRange)
-}
-
-// escape leaves only unreserved characters and slashes. A "+" is legal in a
-// path, but S3 reads it as a space.
-func escape(key string) string {
-	return strings.NewReplacer("+", "%20", "%2F", "/").Replace(url.QueryEscape(key))
 }
 
 func (s *Store) get(ctx context.Context, target *url.URL, byteRange string) (*http.Response, error) {
@@ -101,15 +93,12 @@ func (s *Store) get(ctx context.Context, target *url.URL, byteRange string) (*ht
 }
 
 // List implements store.Store.
-func (s *Store) List(ctx context.Context, prefix string) (_ []store.Entry, err error) {
+func (*Store) List(_ context.Context, prefix string) (_ []store.Entry, err error) {
 	defer store.Annotate(&err, "list", prefix)
 	if err := store.CheckPrefix(prefix); err != nil {
 		return nil, err
 	}
-	if s.bucket == nil {
-		return nil, store.ErrNoListing
-	}
-	return s.listBucket(ctx, prefix)
+	return nil, store.ErrNoListing
 }
 
 // Put implements store.Store.

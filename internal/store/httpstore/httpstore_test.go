@@ -4,17 +4,14 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -67,6 +64,23 @@ func files(objects map[string][]byte, send habit) http.HandlerFunc {
 
 func isSuffix(r *http.Request) bool { return strings.HasPrefix(r.Header.Get("Range"), "bytes=-") }
 
+func labelling(encoding string) habit {
+	return func(w http.ResponseWriter, r *http.Request, data []byte) {
+		w.Header().Set("Content-Encoding", encoding)
+		proper(w, r, data)
+	}
+}
+
+func compressing(label string) habit {
+	return func(w http.ResponseWriter, r *http.Request, data []byte) {
+		var packed bytes.Buffer
+		z, _ := gzip.NewWriterLevel(&packed, gzip.StatelessCompression)
+		_, _ = z.Write(data)
+		_ = z.Close()
+		labelling(label)(w, r, packed.Bytes())
+	}
+}
+
 var habits = map[string]habit{
 	"proper": proper,
 	"ignores ranges": func(w http.ResponseWriter, r *http.Request, data []byte) {
@@ -97,14 +111,11 @@ var habits = map[string]habit{
 		_ = http.NewResponseController(w).Flush()
 		_, _ = w.Write(data)
 	},
-	"compresses unasked": func(w http.ResponseWriter, r *http.Request, data []byte) {
-		var packed bytes.Buffer
-		z, _ := gzip.NewWriterLevel(&packed, gzip.StatelessCompression)
-		_, _ = z.Write(data)
-		_ = z.Close()
-		w.Header().Set("Content-Encoding", "gzip")
-		proper(w, r, packed.Bytes())
-	},
+	"compresses unasked":          compressing("gzip"),
+	"compresses, with two labels": compressing("gzip, aws-chunked"),
+	"repeats an upload's framing": labelling("aws-chunked"),
+	"names a character set":       labelling("UTF-8"),
+	"claims gzip falsely":         labelling("gzip"),
 	"weak ETags": func(w http.ResponseWriter, r *http.Request, data []byte) {
 		w.Header().Set("ETag", "W/"+w.Header().Get("ETag"))
 		proper(w, r, data)
@@ -135,60 +146,6 @@ func TestContract(t *testing.T) {
 			spoiled := storetest.Expect(t, "a failed request")
 			runContract(t, func(o map[string][]byte) http.Handler { return storetest.Unreliable(files(o, send), spoiled) })
 		})
-	}
-}
-
-// google serves the bucket "root", and lists it one name a page.
-func google(objects map[string][]byte) http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle("/", files(objects, proper))
-	mux.HandleFunc("/storage/v1/b/root/o", func(w http.ResponseWriter, r *http.Request) {
-		prefix, page := r.FormValue("prefix"), map[string]any{"kind": "storage#objects"}
-		for _, key := range slices.Sorted(maps.Keys(objects)) {
-			if rest, ok := strings.CutPrefix(key, prefix); ok && key > r.FormValue("pageToken") {
-				if dir, _, nested := strings.Cut(rest, "/"); nested {
-					page["prefixes"] = []string{prefix + dir + "/"}
-				} else {
-					page["items"] = []map[string]string{{"name": key}}
-				}
-				page["nextPageToken"] = key
-				break
-			}
-		}
-		_ = json.NewEncoder(w).Encode(page)
-	})
-	return mux
-}
-
-func TestGoogleContract(t *testing.T) {
-	spoiled := storetest.Expect(t, "a failed request")
-	for _, root := range []string{"", "my data+/x.zarr"} {
-		storetest.Run(t, func(t *testing.T, objects map[string][]byte) func() store.Store {
-			bucket := map[string][]byte{}
-			for key, data := range objects {
-				bucket[store.Join(root, key)] = data
-			}
-			s := NewGoogle(serve(t, storetest.Unreliable(google(bucket), spoiled)), "root", root, storetest.QuickPolicy())
-			storetest.WantListing(t, s, "ab", "0")
-			return func() store.Store { return s }
-		})
-	}
-}
-
-func TestGoogleListingFailures(t *testing.T) {
-	for want, c := range map[string]struct {
-		status int
-		body   string
-	}{
-		"cannot be listed": {401, ""},
-		"no such bucket":   {404, ""},
-		"not a listing":    {200, "{}"},
-		"repeats":          {200, `{"kind": "storage#objects", "nextPageToken": "same"}`},
-	} {
-		u := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, c.body, c.status) }))
-		if _, err := NewGoogle(u, "b", "", storetest.QuickPolicy()).List(t.Context(), ""); !strings.Contains(fmt.Sprint(err), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
 	}
 }
 
@@ -225,7 +182,8 @@ func TestBadRepliesAreNeitherDataNorMissing(t *testing.T) {
 		{whole, "200 OK|Content-Length: 9000000000000000000||x", "larger than expected"},
 		{store.Request{Limit: 3}, "200 OK||endless", "larger than expected"},
 		{whole, "200 OK|Content-Encoding: br||xxxx", "Content-Encoding"},
-		{whole, "200 OK|Content-Encoding: gzip||this is not gzip", "Content-Encoding"},
+		{whole, "200 OK|Content-Encoding: aws-chunked|Content-Encoding: zstd||xxxx", "Content-Encoding"},
+		{whole, "200 OK|Content-Encoding: gzip||\x1f\x8bthis is not gzip", "Content-Encoding"},
 		{whole, "206 OK|Content-Range: bytes 0-3/10||0123", "instead of"},
 		{part, "206 OK|Content-Range: bytes 0-3/10||0123", "instead of"},
 		{part, "206 OK|Content-Range: bytes 2-4/10||234", "instead of"},

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/store/httpstore"
+	"github.com/zarrfs/zarrfs/internal/store/gsstore"
 	"github.com/zarrfs/zarrfs/internal/store/remote"
 	"github.com/zarrfs/zarrfs/internal/store/s3store"
 )
@@ -24,15 +24,22 @@ func openBucket(ctx context.Context, scheme, rest string, o Options) (store.Stor
 	if !bucketPattern.MatchString(bucket) || store.CheckPrefix(root) != nil {
 		return nil, SyntaxError{fmt.Errorf("expected %s://BUCKET/PATH, with no credentials in it", scheme)}
 	}
-	endpoint, err := parseWeb(cmp.Or(o.Endpoint, httpstore.GoogleEndpoint))
+	endpoint, err := parseWeb(cmp.Or(o.Endpoint, gsstore.GoogleEndpoint))
 	if err != nil || endpoint.User != nil || endpoint.RawQuery != "" {
 		return nil, SyntaxError{errors.New("--endpoint has the form https://HOST:PORT, with no credentials in it")}
 	}
+	if o.Anonymous && o.RequesterPays {
+		return nil, SyntaxError{errors.New("--requester-pays needs an account to charge, so it cannot go with --anonymous")}
+	}
 	if scheme == "gs" {
-		return httpstore.NewGoogle(endpoint, bucket, root, remote.DefaultPolicy()), nil
+		return gsstore.Open(ctx, gsstore.Options{
+			Bucket: bucket, Root: root, Endpoint: endpoint, Policy: remote.DefaultPolicy(),
+			Anonymous: o.Anonymous, Writable: o.Writable, RequesterPays: o.RequesterPays,
+		})
 	}
 	return s3store.Open(ctx, s3store.Options{
-		Bucket: bucket, Root: root, Endpoint: o.Endpoint,
-		Anonymous: o.Anonymous, Writable: o.Writable, SingleWriter: o.SingleWriter, Policy: remote.DefaultPolicy(),
+		Bucket: bucket, Root: root, Endpoint: o.Endpoint, Policy: remote.DefaultPolicy(),
+		Anonymous: o.Anonymous, Writable: o.Writable, SingleWriter: o.SingleWriter,
+		RequesterPays: o.RequesterPays, VirtualHost: o.VirtualHost,
 	})
 }

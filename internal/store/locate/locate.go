@@ -55,8 +55,8 @@ func Open(ctx context.Context, location string, o Options) (store.Store, error) 
 
 func open(ctx context.Context, location string, o Options) (store.Store, error) {
 	scheme, rest := split(location)
-	if o.Writable && (scheme == "http" || scheme == "https" || scheme == "gs") {
-		return nil, fmt.Errorf("%w: only directories, zip files and s3:// can be written", store.ErrReadOnly)
+	if o.Writable && (scheme == "http" || scheme == "https") {
+		return nil, fmt.Errorf("%w: only directories, zip files, s3:// and gs:// can be written", store.ErrReadOnly)
 	}
 	switch scheme {
 	case "":

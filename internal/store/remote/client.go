@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"strings"
 	"time"
 )
 
@@ -124,6 +125,12 @@ func classify(err error) error {
 		return err
 	}
 	return Transient(err)
+}
+
+// EscapePath leaves only unreserved characters and slashes. A "+" is legal in a
+// path, but S3 reads it as a space.
+func EscapePath(key string) string {
+	return strings.NewReplacer("+", "%20", "%2F", "/").Replace(url.QueryEscape(key))
 }
 
 var queryString = regexp.MustCompile(`\?[^\s"]*`)

@@ -10,8 +10,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/klauspost/compress/gzip"
-
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -114,8 +112,7 @@ func content(reply *http.Response) (body io.Reader, size int64, err error) {
 	switch name := encoding(reply); name {
 	case "":
 	case "gzip", "x-gzip":
-		size = -1
-		if body, err = gzip.NewReader(body); err != nil {
+		if body, size, err = gunzip(body, size); err != nil {
 			return nil, 0, fmt.Errorf("undoing Content-Encoding: %w", err)
 		}
 	default:
@@ -135,13 +132,6 @@ func content(reply *http.Response) (body io.Reader, size int64, err error) {
 		return nil, 0, errWebPage
 	}
 	return buffered, size, nil
-}
-
-func encoding(reply *http.Response) string {
-	if name := strings.ToLower(reply.Header.Get("Content-Encoding")); name != "identity" {
-		return name
-	}
-	return ""
 }
 
 func labelledHTML(reply *http.Response) bool {

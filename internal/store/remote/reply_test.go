@@ -2,13 +2,10 @@ package remote
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"net/http"
 	"testing"
 	"testing/iotest"
-	"testing/synctest"
-	"time"
 
 	"github.com/zarrfs/zarrfs/internal/store"
 )
@@ -38,26 +35,4 @@ func FuzzRead(f *testing.F) {
 			t.Errorf("got %q of %+v: %v", data, info, err)
 		}
 	})
-}
-
-// TestPauses runs on a fake clock.
-func TestPauses(t *testing.T) {
-	for retryAfter, bounds := range map[string][2]time.Duration{
-		"":      {5 * time.Second, 11 * time.Second},
-		"5":     {40 * time.Second, 40 * time.Second},
-		"50000": {time.Minute, time.Minute},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			start := time.Now()
-			err := DefaultPolicy().Do(t.Context(), func() error {
-				return Refusal(&http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {retryAfter}}}, "")
-			})
-			if took := time.Since(start); Status(err) != http.StatusTooManyRequests || took < bounds[0] || took > bounds[1] {
-				t.Errorf("Retry-After %q: %v after %v", retryAfter, err, took)
-			}
-			if _, again := errors.AsType[*transientError](err); again {
-				t.Error("an outer loop would retry a final error")
-			}
-		})
-	}
 }

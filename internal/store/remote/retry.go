@@ -1,5 +1,6 @@
 // Package remote is what the stores behind HTTP share: a client that notices
-// stalls, retries, and the reading of a reply that may be anything.
+// stalls, retries, the reading of a reply that may be anything, credentials that
+// change, and the record of writes that may still arrive.
 //
 // No error from this package holds a URL or a reply's text, either of which
 // could carry credentials.
@@ -12,7 +13,6 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"net/http"
-	"strconv"
 	"time"
 )
 
@@ -20,8 +20,9 @@ const (
 	// minAttempts are made however long they take, so that a long transfer that
 	// breaks is tried again.
 	minAttempts = 3
-	// maxRetryAfter bounds the pause that a server may ask for.
-	maxRetryAfter = 15 * time.Second
+	// maxAsked bounds the sum of the pauses that a server may ask of one request.
+	// It covers Hugging Face, which counts requests in windows of five minutes.
+	maxAsked = 6 * time.Minute
 )
 
 // Policy says how patient to be with a server.
@@ -42,10 +43,13 @@ func DefaultPolicy() Policy {
 	}
 }
 
-// Do calls attempt until it returns anything but a transient error.
+// Do calls attempt until it returns anything but a transient error. The pauses
+// that the server asks for cost no patience, and sitting out a rate limit costs no
+// attempt: maxAsked bounds both.
 func (p Policy) Do(ctx context.Context, attempt func() error) error {
 	start := time.Now()
-	for n, pause := 1, p.FirstPause; ; n, pause = n+1, min(2*pause, p.LastPause) {
+	var asked time.Duration
+	for n, pause := 0, p.FirstPause; ; pause = min(2*pause, p.LastPause) {
 		err := attempt()
 		if err != nil && ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -54,14 +58,25 @@ func (p Policy) Do(ctx context.Context, attempt func() error) error {
 		if !ok {
 			return err
 		}
-		if n >= p.Attempts || n >= minAttempts && time.Since(start) > p.Patience {
+		if transient.wait == 0 || Status(err) != http.StatusTooManyRequests {
+			n++
+		}
+		if n >= p.Attempts || n >= minAttempts && time.Since(start)-asked > p.Patience {
 			return fmt.Errorf("giving up after %d attempts: %w", n, transient.cause)
 		}
+		if transient.wait > max(maxAsked-asked, 0) {
+			return fmt.Errorf("%w, and asks to wait another %v", transient.cause, transient.wait)
+		}
 		// Jitter keeps many readers from coming back together.
+		sleep := max(pause/2, transient.wait) + rand.N(pause/2+1)
+		if transient.wait > 0 {
+			asked += sleep
+			announce(transient.wait)
+		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(max(pause/2+rand.N(pause/2+1), transient.wait)):
+		case <-time.After(sleep):
 		}
 	}
 }
@@ -80,7 +95,7 @@ func Transient(err error) error { return &transientError{cause: err} }
 // StatusError is a server's refusal.
 type StatusError struct {
 	Status int
-	Code   string // S3's name for it, if any
+	Code   string // the server's name for it, if any
 }
 
 func (e *StatusError) Error() string {
@@ -102,11 +117,18 @@ func Refusal(reply *http.Response, code string) error {
 	switch status := reply.StatusCode; {
 	case status == http.StatusRequestTimeout, status == http.StatusTooManyRequests, code == "RequestTimeout",
 		status >= http.StatusInternalServerError && status != http.StatusNotImplemented:
-		seconds, _ := strconv.ParseUint(reply.Header.Get("Retry-After"), 10, 16)
-		return &transientError{cause: err, wait: min(time.Duration(seconds)*time.Second, maxRetryAfter)}
+		return &transientError{cause: err, wait: askedPause(reply)}
 	default:
 		return err
 	}
+}
+
+// Code returns the server's name for the refusal behind an error, if any.
+func Code(err error) string {
+	if refusal, ok := errors.AsType[*StatusError](err); ok {
+		return refusal.Code
+	}
+	return ""
 }
 
 // Status returns the HTTP status behind an error, or zero.

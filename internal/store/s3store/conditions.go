@@ -12,12 +12,8 @@ import (
 	"github.com/zarrfs/zarrfs/internal/store/remote"
 )
 
-const (
-	// trialPrefix starts the name of the object on which conditions are tried.
-	trialPrefix = ".zarrfs-trial-"
-	// wrongETag is well formed, and that of no object.
-	wrongETag store.Version = `"00000000000000000000000000000000"`
-)
+// wrongETag is well formed, and that of no object.
+const wrongETag store.Version = `"00000000000000000000000000000000"`
 
 var errUnconditional = errors.New("the server has no conditional writes, so writers could undo each other's work; " +
 	"if nothing else writes to this store, use --single-writer")
@@ -48,7 +44,7 @@ func (v server) headers(condition store.Version) (ifMatch, ifNoneMatch *string) 
 // tryConditions fills in s.server by writing an object of its own. Nothing less
 // shows a server that ignores a condition, since it answers with success.
 func (s *Store) tryConditions(ctx context.Context, singleWriter bool) error {
-	key := trialPrefix + rand.Text()
+	key := remote.TrialPrefix + rand.Text()
 	version, err := s.tryPuts(ctx, key)
 	if err == nil {
 		s.server.conditionalDelete = true
@@ -74,7 +70,7 @@ func (s *Store) tryConditions(ctx context.Context, singleWriter bool) error {
 // tryPuts checks that each condition passes when it holds, and only then.
 func (s *Store) tryPuts(ctx context.Context, key string) (store.Version, error) {
 	put := func(condition store.Version) (store.Version, error) {
-		return s.upload(ctx, key, condition, lend([][]byte{[]byte(rand.Text())}))
+		return s.upload(ctx, key, condition, remote.Lend([][]byte{[]byte(rand.Text())}))
 	}
 	version, err := put(store.Absent)
 	if err != nil {

@@ -2,15 +2,10 @@ package s3store
 
 import (
 	"crypto/md5"
-	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"net"
-	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -31,76 +26,29 @@ import (
 // lateLimit is how long S3 accepts a request after it was signed.
 const lateLimit = 15 * time.Minute
 
-var errUnanswered = fmt.Errorf("an earlier request got no answer, and could undo this write for up to %v", lateLimit)
-
-// unanswered holds the conditions of requests that may still arrive. The zero
-// value is empty.
-type unanswered struct {
-	mu     sync.Mutex
-	byKey  map[string]map[store.Version]time.Time // when each expires
-	pruned time.Time
-}
+var errUnanswered = fmt.Errorf("%w for up to %v", remote.ErrUnanswered, lateLimit)
 
 // noteUnanswered does nothing for a server without conditions, whose user has
 // accepted the risk: otherwise every hiccup would stop all writes of the key.
 func (s *Store) noteUnanswered(key string, condition store.Version) {
 	if !s.server.unconditional {
-		s.unanswered.add(key, condition)
+		s.unanswered.Add(key, unquoted(condition), lateLimit)
 	}
 }
 
-func (u *unanswered) add(key string, condition store.Version) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if time.Since(u.pruned) > lateLimit {
-		u.pruned = time.Now()
-		for key := range u.byKey {
-			u.expire(key)
-		}
-	}
-	if u.byKey == nil {
-		u.byKey = map[string]map[store.Version]time.Time{}
-	}
-	if u.byKey[key] == nil {
-		u.byKey[key] = map[store.Version]time.Time{}
-	}
-	u.byKey[key][unquoted(condition)] = time.Now().Add(lateLimit)
-}
-
-// conditions returns them unquoted. store.Any stands for a request that had none.
-func (u *unanswered) conditions(key string) []store.Version {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.expire(key)
-	return slices.Collect(maps.Keys(u.byKey[key]))
-}
-
-func (u *unanswered) expire(key string) {
-	maps.DeleteFunc(u.byKey[key], func(_ store.Version, end time.Time) bool { return time.Now().After(end) })
-	if len(u.byKey[key]) == 0 {
-		delete(u.byKey, key)
-	}
-}
-
-// mayArriveLate reports whether a write's failure leaves its fate open. Any 5xx
-// that is not S3's own may come from a gateway that has merely stopped waiting.
+// mayArriveLate knows the 5xx answers that are S3's own, and so no gateway's.
 func mayArriveLate(err error) bool {
-	if op, ok := errors.AsType[*net.OpError](err); err == nil || ok && op.Op == "dial" {
-		return false
-	}
-	status := remote.Status(err)
-	answered := status != 0 && status < http.StatusInternalServerError || status == http.StatusNotImplemented
-	return !answered && !hasCode(err, "InternalError") && !hasCode(err, "SlowDown")
+	return remote.MayArriveLate(err) && !hasCode(err, "InternalError") && !hasCode(err, "SlowDown")
 }
 
 // needsMultipart chooses how to store body over the version current, so that none
 // of the open conditions holds afterwards.
-func needsMultipart(open []store.Version, current store.Version, body *loan) (bool, error) {
+func needsMultipart(open []store.Version, current store.Version, body *remote.Loan) (bool, error) {
 	if len(open) == 0 {
 		return false, nil
 	}
 	hash := md5.New()
-	if _, err := io.Copy(hash, io.NewSectionReader(body, 0, body.size)); err != nil {
+	if _, err := io.Copy(hash, body.Reader()); err != nil {
 		return false, err
 	}
 	const onePart = "-1"

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/remote"
 )
 
 var errNotS3 = errors.New("the reply is not that of an S3 server")
@@ -25,7 +26,7 @@ func (s *Store) List(ctx context.Context, prefix string) (entries []store.Entry,
 	dir := *s.object(prefix)
 	err = s.eachPage(ctx, dir, new("/"), func(page []listed) error {
 		for _, item := range page {
-			if entry, ok := store.Child(dir, item.name); ok && !strings.HasPrefix(entry.Name, trialPrefix) {
+			if entry, ok := store.Child(dir, item.name); ok && !strings.HasPrefix(entry.Name, remote.TrialPrefix) {
 				entries = append(entries, entry)
 			}
 		}

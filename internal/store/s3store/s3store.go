@@ -19,7 +19,6 @@ import (
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
@@ -30,9 +29,6 @@ import (
 	"github.com/zarrfs/zarrfs/internal/store/remote"
 )
 
-// firstRegion is asked when the user names none. It redirects to the right one.
-const firstRegion = "us-east-1"
-
 // Options say where a store is and how to reach it.
 type Options struct {
 	Bucket    string
@@ -41,8 +37,10 @@ type Options struct {
 	Anonymous bool
 	Writable  bool
 	// SingleWriter allows writing to a server that has no conditional writes.
-	SingleWriter bool
-	Policy       remote.Policy
+	SingleWriter  bool
+	RequesterPays bool
+	VirtualHost   bool // name the bucket in the host, also with an Endpoint
+	Policy        remote.Policy
 }
 
 // Store is a store.Store in a bucket.
@@ -54,7 +52,7 @@ type Store struct {
 	root       string
 	writable   bool
 	server     server
-	unanswered unanswered
+	unanswered remote.Unanswered
 }
 
 var _ store.Store = (*Store)(nil)
@@ -77,9 +75,18 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 }
 
 func newStore(ctx context.Context, o Options) (*Store, error) {
-	cfg, err := loadConfig(ctx, o.Anonymous)
+	// This configuration's own credentials are never asked for.
+	cfg, err := loadConfig(ctx, config.WithCredentialsProvider(aws.AnonymousCredentials{}))
 	if err != nil {
 		return nil, err
+	}
+	if !o.Anonymous {
+		if err := addCredentials(ctx, &cfg); err != nil {
+			return nil, err
+		}
+	}
+	if o.RequesterPays {
+		cfg.APIOptions = append(cfg.APIOptions, smithyhttp.SetHeaderValue("X-Amz-Request-Payer", "requester"))
 	}
 	var authorities *tls.Config
 	if custom, ok := cfg.HTTPClient.(*awshttp.BuildableClient); ok {
@@ -96,65 +103,19 @@ func newStore(ctx context.Context, o Options) (*Store, error) {
 		}
 		c.HTTPClient, c.Retryer, c.Logger = s.http, aws.NopRetryer{}, logging.Nop{}
 		c.RetryMaxAttempts = 0
+		c.HTTPSignerV4 = signer{c.HTTPSignerV4}
 		c.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 		if !s.server.amazon {
 			// Few other servers have a DNS name a bucket, or take trailing checksums.
-			c.UsePathStyle = true
+			c.UsePathStyle = !o.VirtualHost
 			c.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		}
 	})
 	return s, nil
 }
 
-func loadConfig(ctx context.Context, anonymous bool) (aws.Config, error) {
-	options := []func(*config.LoadOptions) error{config.WithDefaultRegion(firstRegion), config.WithLogger(logging.Nop{})}
-	if anonymous {
-		options = append(options, config.WithCredentialsProvider(aws.AnonymousCredentials{}))
-	}
-	cfg, err := config.LoadDefaultConfig(ctx, options...)
-	if err != nil || anonymous {
-		return cfg, err
-	}
-	if _, err := cfg.Credentials.Retrieve(ctx); err != nil {
-		return cfg, fmt.Errorf("no AWS credentials (for a public bucket, use --anonymous): %w", withoutOutput(err))
-	}
-	return cfg, nil
-}
-
-// withoutOutput keeps the SDK from quoting what a credential_process printed.
-func withoutOutput(err error) error {
-	if _, ok := errors.AsType[*processcreds.ProviderError](err); ok {
-		return errors.New("the profile's credential_process failed")
-	}
-	return err
-}
-
-func (s *Store) probe(ctx context.Context) error {
-	var page *s3.ListObjectsV2Output
-	var region string
-	attempt := func() (err error) {
-		page, err = s.client.ListObjectsV2(ctx, &s3.ListObjectsV2Input{
-			Bucket: &s.bucket, Prefix: new(store.DirPrefix(s.root)), Delimiter: new("/"), MaxKeys: new(int32(1)),
-		})
-		if reply := failedReply(err); reply != nil { //nolint:bodyclose // the SDK has closed it
-			region = reply.Header.Get("X-Amz-Bucket-Region")
-		}
-		return translate(err)
-	}
-	err := s.Policy.Do(ctx, attempt)
-	if err != nil && region != "" && region != s.client.Options().Region {
-		s.client = s3.New(s.client.Options(), func(c *s3.Options) { c.Region = region })
-		err = s.Policy.Do(ctx, attempt)
-	}
-	switch {
-	case hasCode(err, "AccessDenied"):
-		return nil // objects may be readable all the same
-	case err != nil:
-		return err
-	case !s.writable && len(page.Contents)+len(page.CommonPrefixes) == 0 && !aws.ToBool(page.IsTruncated):
-		return fmt.Errorf("%w: the bucket holds nothing under that path", store.ErrNotFound)
-	}
-	return nil
+func loadConfig(ctx context.Context, more ...func(*config.LoadOptions) error) (aws.Config, error) {
+	return config.LoadDefaultConfig(ctx, append(more, config.WithDefaultRegion(firstRegion), config.WithLogger(logging.Nop{}))...)
 }
 
 func (s *Store) send(ctx context.Context, key, byteRange string) (*http.Response, error) {
@@ -187,9 +148,12 @@ func translate(err error) error {
 	if err == nil {
 		return nil
 	}
+	if done, ok := errors.AsType[translatedError](err); ok {
+		return done.error
+	}
 	reply := failedReply(err) //nolint:bodyclose // the SDK has closed it
 	if reply == nil {
-		return remote.WithoutURL(withoutOutput(err))
+		return remote.WithoutURL(err)
 	}
 	if reply.StatusCode < http.StatusMultipleChoices {
 		return remote.Transient(errors.New("the reply was cut short or garbled"))
@@ -198,8 +162,14 @@ func translate(err error) error {
 	if api, ok := errors.AsType[smithy.APIError](err); ok {
 		code = api.ErrorCode()
 	}
+	if blamesClock(err) {
+		return remote.Transient(fmt.Errorf("%w: the server answered %q, and its clock differs from ours", remote.ErrCredentials, code))
+	}
 	return remote.Refusal(reply, code)
 }
+
+// translatedError carries an error of package remote up through the SDK.
+type translatedError struct{ error }
 
 func failedReply(err error) *http.Response {
 	if e, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && e.Response != nil && e.Response.StatusCode != 0 {
@@ -208,10 +178,7 @@ func failedReply(err error) *http.Response {
 	return nil
 }
 
-func hasCode(err error, code string) bool {
-	refusal, ok := errors.AsType[*remote.StatusError](err)
-	return ok && refusal.Code == code
-}
+func hasCode(err error, code string) bool { return remote.Code(err) == code }
 
 // Sync implements store.Store. S3 acknowledges only what is durable.
 func (*Store) Sync(context.Context) error { return nil }

@@ -5,8 +5,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -14,12 +12,12 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/iotest"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/remote"
 	"github.com/zarrfs/zarrfs/internal/store/s3store/s3test"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
 )
@@ -105,7 +103,7 @@ func TestRealServer(t *testing.T) {
 		first := storetest.Put(t, s, "again", store.Absent, "one")
 		s.noteUnanswered("again", first)
 		second := storetest.Put(t, s, "again", first, "two")
-		_, err := s.upload(t.Context(), "again", wrongETag, lend([][]byte{[]byte("one")}))
+		_, err := s.upload(t.Context(), "again", wrongETag, remote.Lend([][]byte{[]byte("one")}))
 		storetest.WantError(t, err, store.ErrChanged)
 		third := storetest.Put(t, s, "again", second, "one")
 		if info := storetest.WantObject(t, s, "again", []byte("one")); third == first || info.Version != third {
@@ -275,12 +273,4 @@ func TestEndpointAndAuthorityFromTheEnvironment(t *testing.T) {
 	}
 	storetest.Put(t, s, "k", store.Absent, "over TLS")
 	storetest.WantObject(t, s, "k", []byte("over TLS"))
-}
-
-func TestLoan(t *testing.T) {
-	l := lend([][]byte{nil, []byte("a"), []byte("bcd"), {}, []byte("ef")})
-	storetest.Must(t, iotest.TestReader(io.NewSectionReader(l, 0, l.size), []byte("abcdef")))
-	l.end()
-	_, err := l.ReadAt(make([]byte, 1), 0)
-	storetest.WantError(t, err, fs.ErrClosed)
 }

@@ -3,7 +3,6 @@ package s3store
 import (
 	"context"
 	"crypto/rand"
-	"io"
 	"net/http"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -22,15 +21,15 @@ type upload struct {
 	*Store
 	key       string
 	condition store.Version
-	body      *loan
+	body      *remote.Loan
 	metadata  map[string]string
 }
 
 // upload sends the condition as it is, and leaves the server to judge it.
-func (s *Store) upload(ctx context.Context, key string, condition store.Version, body *loan) (store.Version, error) {
+func (s *Store) upload(ctx context.Context, key string, condition store.Version, body *remote.Loan) (store.Version, error) {
 	u := upload{s, key, condition, body, map[string]string{writerLabel: rand.Text()}}
 	attempt := u.whole
-	if multipart, err := needsMultipart(s.unanswered.conditions(key), condition, body); err != nil {
+	if multipart, err := needsMultipart(s.unanswered.Conditions(key), condition, body); err != nil {
 		return store.Any, err
 	} else if multipart {
 		attempt = u.multipart
@@ -57,7 +56,7 @@ func (s *Store) upload(ctx context.Context, key string, condition store.Version,
 
 func (u upload) whole(ctx context.Context) (etag *string, _ error) {
 	input := &s3.PutObjectInput{
-		Bucket: &u.bucket, Key: u.object(u.key), Metadata: u.metadata, Body: io.NewSectionReader(u.body, 0, u.body.size),
+		Bucket: &u.bucket, Key: u.object(u.key), Metadata: u.metadata, Body: u.body.Reader(),
 	}
 	input.IfMatch, input.IfNoneMatch = u.server.headers(u.condition)
 	output, err := u.client.PutObject(ctx, input)
@@ -85,7 +84,7 @@ func (u upload) multipart(ctx context.Context) (etag *string, err error) {
 	}()
 	first := new(int32(1))
 	part, err := u.client.UploadPart(ctx, &s3.UploadPartInput{
-		Bucket: bucket, Key: object, UploadId: begun.UploadId, PartNumber: first, Body: io.NewSectionReader(u.body, 0, u.body.size),
+		Bucket: bucket, Key: object, UploadId: begun.UploadId, PartNumber: first, Body: u.body.Reader(),
 	})
 	if err != nil {
 		return nil, translateWrite(err)

@@ -19,8 +19,6 @@ const (
 	MaxObject = 5 << 30
 	// deleteWorkers is how many objects DeletePrefix removes at once.
 	deleteWorkers = 32
-	// maxRivals is how often a write that may replace anything gives way to others.
-	maxRivals = 64
 )
 
 // Put implements store.Store.
@@ -29,10 +27,10 @@ func (s *Store) Put(ctx context.Context, key string, ifVersion store.Version, pa
 	if err := s.checkWrite(key); err != nil {
 		return store.Any, err
 	}
-	body := lend(parts)
-	defer body.end()
-	if body.size > MaxObject {
-		return store.Any, fmt.Errorf("%w: %d bytes, and S3 takes %d at once", store.ErrTooLarge, body.size, int64(MaxObject))
+	body := remote.Lend(parts)
+	defer body.End()
+	if body.Size() > MaxObject {
+		return store.Any, fmt.Errorf("%w: %d bytes, and S3 takes %d at once", store.ErrTooLarge, body.Size(), int64(MaxObject))
 	}
 	put := func(current store.Version) (err error) {
 		version, err = s.upload(ctx, key, current, body)
@@ -40,35 +38,21 @@ func (s *Store) Put(ctx context.Context, key string, ifVersion store.Version, pa
 	}
 	switch {
 	case s.server.unconditional:
-		if err := s.checkVersion(ctx, key, ifVersion); err != nil {
+		if err := s.CheckVersion(ctx, key, ifVersion); err != nil {
 			return store.Any, err
 		}
 		err = put(store.Any)
 	case ifVersion == store.Any:
-		err = s.onCurrent(ctx, key, put)
+		err = s.OnCurrent(ctx, key, put)
 	case ifVersion == store.Absent || s.server.amazon:
 		err = put(ifVersion)
 	default:
 		// MinIO lets If-Match pass when the object has been deleted.
-		if err = s.checkVersion(ctx, key, ifVersion); err == nil {
+		if err = s.CheckVersion(ctx, key, ifVersion); err == nil {
 			err = put(ifVersion)
 		}
 	}
 	return version, err
-}
-
-// onCurrent gives a write without a condition one, so that it can undo nothing if
-// it arrives late: the version that the key has now.
-func (s *Store) onCurrent(ctx context.Context, key string, write func(current store.Version) error) error {
-	for rivals := 0; ; rivals++ {
-		current, err := s.version(ctx, key)
-		if err == nil {
-			err = write(current)
-		}
-		if !errors.Is(err, store.ErrChanged) || rivals == maxRivals {
-			return err
-		}
-	}
 }
 
 // Delete implements store.Store. Where the server ignores If-Match on a DELETE,
@@ -82,18 +66,18 @@ func (s *Store) Delete(ctx context.Context, key string, ifVersion store.Version)
 	if ifVersion == store.Any {
 		return s.deleteAny(ctx, key)
 	}
-	quiet := len(s.unanswered.conditions(key)) == 0
+	quiet := len(s.unanswered.Conditions(key)) == 0
 	if ifVersion != store.Absent && s.server.conditionalDelete && quiet {
 		return s.remove(ctx, key, ifVersion)
 	}
-	if err := s.checkVersion(ctx, key, ifVersion); err != nil || ifVersion == store.Absent && quiet {
+	if err := s.CheckVersion(ctx, key, ifVersion); err != nil || ifVersion == store.Absent && quiet {
 		return err
 	}
 	return store.ErrUnsafeDelete
 }
 
 func (s *Store) deleteAny(ctx context.Context, key string) error {
-	return s.onCurrent(ctx, key, func(current store.Version) error {
+	return s.OnCurrent(ctx, key, func(current store.Version) error {
 		if current == store.Absent {
 			return nil
 		}
@@ -184,30 +168,6 @@ func (s *Store) checkWrite(key string) error {
 		return store.ErrReadOnly
 	}
 	return store.CheckKey(key)
-}
-
-func (s *Store) checkVersion(ctx context.Context, key string, ifVersion store.Version) error {
-	if ifVersion == store.Any {
-		return nil
-	}
-	current, err := s.version(ctx, key)
-	if err != nil {
-		return err
-	}
-	return ifVersion.Check(current)
-}
-
-// version never returns store.Any without an error.
-func (s *Store) version(ctx context.Context, key string) (store.Version, error) {
-	info, err := s.Stat(ctx, key)
-	switch {
-	case errors.Is(err, store.ErrNotFound):
-		return store.Absent, nil
-	case err == nil && info.Version == store.Any:
-		return store.Any, errNotS3
-	default:
-		return info.Version, err
-	}
 }
 
 func (s *Store) head(ctx context.Context, key string) (head *s3.HeadObjectOutput, err error) {

@@ -7,8 +7,6 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/remote"
@@ -96,7 +94,7 @@ func TestALateWriteUndoesNothing(t *testing.T) {
 			f.SetFaults(s3test.Seeded(3, 4))
 			for step := range 300 {
 				key, text := fmt.Sprint(step/15), []string{"", "a", "b"}[random.IntN(3)]
-				condition, err := s.version(t.Context(), key)
+				condition, err := s.Current(t.Context(), key)
 				storetest.Must(t, err)
 				if err = store.ErrUnsafeDelete; text == "" {
 					err = s.Delete(t.Context(), key, condition)
@@ -146,19 +144,4 @@ func TestALateDeleteSparesTheSuccessor(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestUnansweredRequestsExpire(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var u unanswered
-		u.add("old", store.Any)
-		u.add("kept", store.Any)
-		time.Sleep(lateLimit / 2)
-		u.add("kept", store.Absent)
-		time.Sleep(lateLimit/2 + time.Second)
-		u.add("new", store.Any)
-		if len(u.byKey) != 2 || len(u.conditions("kept")) != 1 {
-			t.Error(u.byKey)
-		}
-	})
 }

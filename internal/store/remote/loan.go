@@ -1,4 +1,4 @@
-package s3store
+package remote
 
 import (
 	"io"
@@ -7,10 +7,10 @@ import (
 	"sync"
 )
 
-// loan is a caller's buffers as one io.ReaderAt, for a limited time. net/http may
+// Loan is a caller's buffers as one io.ReaderAt, for a limited time. net/http may
 // go on reading a request's body after the reply has come, by when the caller
 // may have reused or unmapped them.
-type loan struct {
+type Loan struct {
 	size   int64
 	starts []int64 // of each part
 
@@ -19,8 +19,9 @@ type loan struct {
 	ended bool
 }
 
-func lend(parts [][]byte) *loan {
-	l := &loan{}
+// Lend does not copy the parts.
+func Lend(parts [][]byte) *Loan {
+	l := &Loan{}
 	for _, part := range parts {
 		if len(part) > 0 {
 			l.parts, l.starts = append(l.parts, part), append(l.starts, l.size)
@@ -30,7 +31,7 @@ func lend(parts [][]byte) *loan {
 	return l
 }
 
-func (l *loan) ReadAt(p []byte, offset int64) (n int, err error) {
+func (l *Loan) ReadAt(p []byte, offset int64) (n int, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.ended {
@@ -47,7 +48,14 @@ func (l *loan) ReadAt(p []byte, offset int64) (n int, err error) {
 	return n, nil
 }
 
-func (l *loan) end() {
+// Size is that of all the parts.
+func (l *Loan) Size() int64 { return l.size }
+
+// Reader starts at the first byte.
+func (l *Loan) Reader() *io.SectionReader { return io.NewSectionReader(l, 0, l.size) }
+
+// End gives the buffers back: every later read fails.
+func (l *Loan) End() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.parts, l.ended = nil, true
