@@ -16,8 +16,8 @@ ROOT = Path(__file__).resolve().parent.parent
 TIMEOUT = 120
 NOT_MOUNTED = 6  # exit code
 
-# Without this, an S3 client that finds no credentials asks the cloud's metadata service.
-os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Without this, a client that finds no credentials asks the cloud's metadata service.
+os.environ["AWS_EC2_METADATA_DISABLED"] = os.environ["NO_GCE_CHECK"] = "true"
 
 
 @pytest.hookimpl(wrapper=True)
