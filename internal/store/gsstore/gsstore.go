@@ -83,6 +83,9 @@ func (s *Store) probe(ctx context.Context) error {
 		_, err := s.listPage(ctx, s.options.Root, url.Values{"maxResults": {"1"}})
 		return err
 	})
+	if errors.Is(err, errNoBucket) {
+		return fmt.Errorf("%w: %w", store.ErrNotFound, err)
+	}
 	if isDenial(err) && !s.options.Writable {
 		return nil // objects may be readable all the same
 	}

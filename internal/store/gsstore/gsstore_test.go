@@ -85,7 +85,7 @@ func TestEmulator(t *testing.T) {
 		o := options(t, endpoint)
 		o.Bucket, o.Root = "go-"+strings.ToLower(rand.Text()), "a root"
 		_, err := Open(t.Context(), o)
-		storetest.WantError(t, err, errNoBucket)
+		storetest.WantError(t, err, store.ErrNotFound)
 		post(t, "/storage/v1/b", "application/json", fmt.Appendf(nil, `{"name": %q}`, o.Bucket))
 		for key, data := range objects {
 			post(t, "/upload/storage/v1/b/"+o.Bucket+"/o?uploadType=media&name="+url.QueryEscape(o.Root+"/"+key), "application/octet-stream", data)
