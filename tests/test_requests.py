@@ -68,6 +68,7 @@ class Handler(BaseHTTPRequestHandler):
         )
 
     def reply(self, status, body, headers=None):
+        self.server.sizes.append(len(body))
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **(headers or {})}.items():
             self.send_header(name, str(value))
@@ -80,7 +81,7 @@ class Server(ThreadingHTTPServer):
 
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.root, self.requests = root, []
+        self.root, self.requests, self.sizes = root, [], []
 
     def location(self, scheme, name):
         url = f"http://127.0.0.1:{self.server_port}"
@@ -242,6 +243,19 @@ def test_an_open_sees_what_was_stored_after_a_stat(server, mount, scheme):
     zarr.consolidate_metadata(path)
     content = file.read_bytes()
     assert b"a later attribute" in content and b"a_later_array" in content
+
+
+@everywhere
+def test_a_zip_costs_its_directory_and_the_chunks_that_are_read(server, mount, scheme):
+    path = server.root / f"zipped-{scheme}"
+    values = np.random.default_rng(3).integers(0, 256, (200, 40_000), dtype="u1")
+    zarr.create_array(path, data=values, chunks=(1, 40_000))
+    shutil.make_archive(str(path), "zip", path)
+    start = len(server.sizes)
+    mounted = mount(*server.location(scheme, f"{path.name}.zip"), "--io", "direct")
+    with (mounted.path / "array.raw").open("rb", buffering=0) as file:
+        assert os.pread(file.fileno(), 100, 150 * 40_000) == values[150, :100].tobytes()
+    assert sum(server.sizes[start:]) < values.size / 50
 
 
 def test_consolidated_makes_no_fill_values_of_a_removed_array(server, mount):
