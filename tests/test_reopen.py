@@ -1,5 +1,6 @@
 """A process that holds an HDF5 view open, and opens it again."""
 
+import contextlib
 import fcntl
 import multiprocessing
 import os
@@ -16,9 +17,10 @@ import zarr
 READERS = {
     "netCDF4": ("group.nc", netCDF4.Dataset, lambda file: file.title),
     "h5py-nc": ("group.nc", h5py.File, lambda file: file.attrs["title"].decode()),
+    "h5py": ("group.h5", h5py.File, lambda file: file.attrs["title"]),
 }
 readers = pytest.mark.parametrize(("name", "open_file", "title_of"), READERS.values(), ids=READERS)
-names = pytest.mark.parametrize("name", ["group.nc"])
+names = pytest.mark.parametrize("name", ["group.nc", "group.h5"])
 
 
 @pytest.fixture(params=["dated", "undated"])
@@ -107,3 +109,12 @@ def test_an_unchanged_file_keeps_its_number(group, tmp_path, mount, name):
     time.sleep(0.05)  # the tick of the last change
     with open(path) as first, open(path) as second:
         assert {os.fstat(f.fileno()).st_ino for f in (first, second)} == {other.stat().st_ino}
+
+
+def test_overwritten_strings_are_seen(group, tmp_path, mount):
+    words = group.create_array("words", shape=(2,), dtype=str)
+    path = mount(tmp_path / "store").path / "group.h5"
+    with contextlib.ExitStack() as held:
+        for want in (["a", "bc"], ["de", "f"], ["g" * 5000, ""]):
+            words[:] = want
+            assert held.enter_context(h5py.File(path))["words"].asstr()[:].tolist() == want

@@ -55,6 +55,9 @@ func (o *Omissions) Report(env Env, dir *catalog.Node, kind string) string {
 	return o.String()
 }
 
+// OnlyOmissions reports whether the file that is being built will never be read.
+func (env Env) OnlyOmissions() bool { return env.omitted != nil }
+
 // Omitted returns what each of some views of a group leaves out, by the name of its
 // file. A directory that can never be listed has no such views, and so no omissions.
 func Omitted(ctx context.Context, env Env, dir *catalog.Node, kinds []Kind) (map[string][]string, error) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/zarrfs/zarrfs/internal/view"
+	"github.com/zarrfs/zarrfs/internal/view/h5"
 	"github.com/zarrfs/zarrfs/internal/view/jsonl"
 	"github.com/zarrfs/zarrfs/internal/view/meta"
 	"github.com/zarrfs/zarrfs/internal/view/netcdf"
@@ -21,7 +22,7 @@ var Default = []string{"raw", "npy", "json", "nc"}
 
 // All returns every kind. A name occurs twice where arrays and groups both have it.
 func All() []view.Kind {
-	ofTrees := []view.Kind{netcdf.Kind, safetensors.Kind}
+	ofTrees := []view.Kind{netcdf.Kind, h5.Kind, safetensors.Kind}
 	return append([]view.Kind{
 		raw.Kind,
 		npy.Kind,
