@@ -11,6 +11,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/jsonl"
 	"github.com/zarrfs/zarrfs/internal/view/raw"
@@ -94,6 +95,10 @@ type oneArray struct{ reader *arrays.Reader }
 
 func (s oneArray) ReadAt(ctx context.Context, _ *catalog.Node, p []byte, off int64) error {
 	return s.reader.ReadAt(ctx, p, off)
+}
+
+func (s oneArray) ReadBox(ctx context.Context, _ *catalog.Node, p []byte, box grid.Box) error {
+	return s.reader.ReadBox(ctx, p, box)
 }
 
 func (s oneArray) Stored(ctx context.Context, _ *catalog.Node, chunk int64) ([]byte, error) {

@@ -94,7 +94,7 @@ func (s *stack) Status() daemon.Status {
 	status := daemon.Status{
 		Store: s.store.Location(), MountPoint: o.dir, Writable: o.Writable,
 		Version: buildName(), PID: os.Getpid(), Log: o.logFile,
-		Snapshot: layers.Stats.Snapshot(),
+		Snapshot:    layers.Stats.Snapshot(),
 		CacheBytes:  layers.Engine.CacheBytes(),
 		CacheBudget: layers.Engine.Config().CacheBytes,
 		Goroutines:  int64(runtime.NumGoroutine()),

@@ -15,6 +15,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/dtype"
+	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/stats"
 	"github.com/zarrfs/zarrfs/internal/store/locate"
@@ -119,6 +120,10 @@ type source struct{ reader *arrayio.Reader }
 
 func (s source) ReadAt(ctx context.Context, _ *catalog.Node, p []byte, off int64) error {
 	return s.reader.ReadAt(ctx, p, off)
+}
+
+func (s source) ReadBox(ctx context.Context, _ *catalog.Node, p []byte, box grid.Box) error {
+	return s.reader.ReadBox(ctx, p, box)
 }
 
 func (s source) Stored(ctx context.Context, _ *catalog.Node, chunk int64) ([]byte, error) {

@@ -73,14 +73,10 @@ func (d *describer) drop(name string, why error) {
 // readers will see it: 255 for the int8 -1.
 func (d *describer) element(t dtype.Type, value any) ([]byte, error) {
 	element, err := parseElement(t, value)
-	switch flag := d.Attributes.text(unsigned); {
-	case err == nil:
-	case t.Kind == dtype.Int && flag == "true":
-		return parseElement(dtype.Type{Kind: dtype.Uint, Size: t.Size}, value)
-	case t.Kind == dtype.Uint && flag == "false":
-		return parseElement(dtype.Type{Kind: dtype.Int, Size: t.Size}, value)
+	if err != nil {
+		return parseElement(d.ValueType(), value)
 	}
-	return element, err
+	return element, nil
 }
 
 // readPacking makes both numbers float64, as xarray takes them to be. On float32
@@ -170,6 +166,15 @@ func (d *describer) fillIsMissing() bool {
 func (a *Array) HasMask() bool {
 	nan, _ := parseElement(a.Node.Array.Type, "NaN")
 	return a.Missing != nil && !bytes.Equal(a.Missing, nan) || a.Attributes.index("missing_value") >= 0
+}
+
+// ValueType returns the array's type with the sign that _Unsigned gives it.
+func (a *Array) ValueType() dtype.Type {
+	t := a.Node.Array.Type
+	if kind := map[string]dtype.Kind{"true": dtype.Uint, "false": dtype.Int}[a.Attributes.text(unsigned)]; kind != 0 && isInteger(t) {
+		t.Kind = kind
+	}
+	return t
 }
 
 // Bounds returns the name of the array that holds the edges of this one's cells, or "".

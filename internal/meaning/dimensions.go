@@ -74,6 +74,14 @@ func (a *Array) IsCoordinate() bool {
 	return len(a.Dimensions) == 1 && a.Dimensions[0].Coordinate == a.Node
 }
 
+// IsColour reports whether each pixel is three or four bytes of red, green, blue and alpha.
+func (a *Array) IsColour() bool { return a.mayBeColour() && a.Index(C) == len(a.Dimensions)-1 }
+
+func (a *Array) mayBeColour() bool {
+	t, last := a.Node.Array.Type, len(a.Dimensions)-1
+	return t.Kind == dtype.Uint && t.Size == 1 && last >= 2 && (a.Dimensions[last].Length == 3 || a.Dimensions[last].Length == 4)
+}
+
 // Spacing returns the distance between neighbours along dimension j in its Unit,
 // or zero.
 func (a *Array) Spacing(j int) (distance float64) {
@@ -96,6 +104,34 @@ func (a *Array) Step(i int) (step float64) {
 		}
 	}
 	return step
+}
+
+// Factor is Steps[j] of dimension i. Where that has none, its position is its index.
+func (a *Array) Factor(i, j int) float64 {
+	if steps := a.Dimensions[i].Steps; steps != nil {
+		return steps[j]
+	} else if i == j {
+		return 1
+	}
+	return 0
+}
+
+// IsOriented reports whether any dimension has an anatomical direction.
+func (a *Array) IsOriented() bool {
+	return slices.ContainsFunc(a.Dimensions, func(d Dimension) bool { return d.Toward != [3]float64{} })
+}
+
+// Anatomy returns the dimensions that point right, anterior and superior or, where
+// the sign is -1, the other way. It reports whether X, Y and Z are those three.
+func (a *Array) Anatomy() (dimensions [3]int, signs [3]float64, ok bool) {
+	for k := range dimensions {
+		i := slices.IndexFunc(a.Dimensions, func(d Dimension) bool { return d.Role.IsSpace() && d.Toward[k] != 0 })
+		if i < 0 {
+			return dimensions, signs, false
+		}
+		dimensions[k], signs[k] = i, a.Dimensions[i].Toward[k]
+	}
+	return dimensions, signs, true
 }
 
 // ImageRoles gives every dimension a role, for a format that knows only images.
@@ -175,11 +211,7 @@ func (d *describer) assignRoles() {
 			d.Dimensions[i].Role = role
 		}
 	}
-	t, last := d.Node.Array.Type, len(d.Dimensions)-1
-	if t.Kind != dtype.Uint || t.Size != 1 || last < 2 || d.Index(C) >= 0 {
-		return
-	}
-	if dim := &d.Dimensions[last]; dim.Name == "" && dim.Role == 0 && (dim.Length == 3 || dim.Length == 4) {
-		dim.Role = C
+	if last := len(d.Dimensions) - 1; d.mayBeColour() && d.Index(C) < 0 && d.Dimensions[last].Name == "" && d.Dimensions[last].Role == 0 {
+		d.Dimensions[last].Role = C
 	}
 }

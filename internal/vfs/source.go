@@ -7,6 +7,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/grid"
 )
 
 // source is the readers of one handle, or of one build of a view. Each is made
@@ -48,6 +49,15 @@ func (s *source) ReadAt(ctx context.Context, array *catalog.Node, p []byte, off 
 		return err
 	}
 	return r.ReadAt(ctx, p, off)
+}
+
+// ReadBox implements view.Source.
+func (s *source) ReadBox(ctx context.Context, array *catalog.Node, p []byte, box grid.Box) error {
+	r, err := s.openNode(ctx, array)
+	if err != nil {
+		return err
+	}
+	return r.ReadBox(ctx, p, box)
 }
 
 // Stored implements view.Source.

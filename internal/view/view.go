@@ -11,12 +11,15 @@ import (
 	"log/slog"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/grid"
 )
 
 // Source reads arrays for one open file, or while one is being built.
 type Source interface {
 	// ReadAt fills p with an array's C-order bytes from off, or fails.
 	ReadAt(ctx context.Context, array *catalog.Node, p []byte, off int64) error
+	// ReadBox fills p with a box of an array in C order, or fails.
+	ReadBox(ctx context.Context, array *catalog.Node, p []byte, box grid.Box) error
 	// Stored returns a chunk's encoded bytes, or store.ErrNotFound.
 	Stored(ctx context.Context, array *catalog.Node, chunk int64) ([]byte, error)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/view/jsonl"
 	"github.com/zarrfs/zarrfs/internal/view/meta"
 	"github.com/zarrfs/zarrfs/internal/view/netcdf"
+	"github.com/zarrfs/zarrfs/internal/view/nifti"
 	"github.com/zarrfs/zarrfs/internal/view/npy"
 	"github.com/zarrfs/zarrfs/internal/view/nrrd"
 	"github.com/zarrfs/zarrfs/internal/view/ometiff"
@@ -30,6 +31,7 @@ func All() []view.Kind {
 		jsonl.Kind,
 		ometiff.Kind,
 		nrrd.Kind,
+		nifti.Kind,
 		meta.Group(ofTrees...),
 	}, ofTrees...)
 }

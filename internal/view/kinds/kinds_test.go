@@ -21,8 +21,8 @@ func TestWhichViewsAnArrayHas(t *testing.T) {
 	s.Array("broken", "<q7", "{}", 3, 4)
 	s.Strings("text", "", []int64{2}, []int64{2})
 	for path, want := range map[string]string{
-		"scalar": "raw npy json", "line": "raw npy json nhdr", "image": "raw npy json ome.tif nhdr",
-		"half": "raw npy json ome.tif", "empty": "raw npy json", "six": "raw npy json nhdr",
+		"scalar": "raw npy json", "line": "raw npy json nhdr", "image": "raw npy json ome.tif nhdr nii",
+		"half": "raw npy json ome.tif nii", "empty": "raw npy json", "six": "raw npy json nhdr",
 		"words": "raw npy json", "line\nbreak": "raw npy json", "broken": "json", "text": "json jsonl",
 	} {
 		_, n := s.Open(path)

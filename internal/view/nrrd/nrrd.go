@@ -2,7 +2,6 @@
 package nrrd
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,10 +11,10 @@ import (
 	"unicode"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/meaning"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view"
-	"github.com/zarrfs/zarrfs/internal/view/ome"
 	"github.com/zarrfs/zarrfs/internal/view/raw"
 )
 
@@ -36,7 +35,7 @@ func inputs(ctx context.Context, c *catalog.Catalog, n *catalog.Node) ([]*catalo
 	if err := checkUnmistakable(ctx, c, n); err != nil {
 		return nil, err
 	}
-	return ome.Ancestors(ctx, c, n)
+	return view.ImageInputs(ctx, c, n)
 }
 
 // checkUnmistakable refuses the header of ΔT if there is a T. pynrrd drops all but
@@ -76,39 +75,59 @@ func build(ctx context.Context, env view.Env, n *catalog.Node) (view.File, error
 	if err := checkUnmistakable(ctx, env.Catalog, n); err != nil {
 		return nil, err
 	}
-	image, err := ome.Describe(ctx, env.Catalog, n)
+	im, err := view.DescribeImage(ctx, env, n)
 	if err != nil {
 		return nil, err
 	}
-	var sizes, spacings, units, labels []string
-	var hasSpacing, hasUnit, hasLabel bool
-	for i, axis := range slices.Backward(image.Axes) { // NRRD lists the fastest axis first
-		sizes = append(sizes, strconv.FormatInt(n.Array.Shape[i], 10))
-		spacings = append(spacings, strconv.FormatFloat(cmp.Or(axis.Scale, 1), 'g', -1, 64))
-		units, labels = append(units, quote(axis.Unit)), append(labels, quote(axis.Name))
-		hasSpacing, hasUnit, hasLabel = hasSpacing || axis.Scale != 0, hasUnit || axis.Unit != "", hasLabel || axis.Name != ""
+	if im.Packing != nil {
+		im.Omit(view.ErrPacked)
 	}
+	fields := append([]field{
+		{"type", typeNames[im.ValueType().String()]},
+		{"dimension", strconv.Itoa(len(im.Dimensions))},
+		perAxis(im, "sizes", func(i int) string { return strconv.FormatInt(im.Dimensions[i].Length, 10) }),
+	}, geometry(im)...)
+	if slices.ContainsFunc(im.Dimensions, func(d meaning.Dimension) bool { return d.Role != 0 }) {
+		fields = append(fields, perAxis(im, "kinds", func(i int) string { return kindOf(im, i) }))
+	}
+	if slices.ContainsFunc(im.Dimensions, func(d meaning.Dimension) bool { return d.Name != "" }) {
+		fields = append(fields, perAxis(im, "labels", func(i int) string { return quote(im.Dimensions[i].Name) }))
+	}
+	fields = append(fields, field{"endian", "little"}, field{"encoding", "raw"})
 
 	header := []byte("NRRD0004\n")
-	for _, field := range []struct {
-		name, value string
-		known       bool
-	}{
-		{"type", typeNames[n.Array.Type.String()], true},
-		{"dimension", strconv.Itoa(len(sizes)), true},
-		{"sizes", strings.Join(sizes, " "), true},
-		{"spacings", strings.Join(spacings, " "), hasSpacing},
-		{"units", strings.Join(units, " "), hasSpacing && hasUnit},
-		{"labels", strings.Join(labels, " "), hasLabel},
-		{"endian", "little", true},
-		{"encoding", "raw", true},
-		{"data file", dataFile(env.FileName(raw.Kind.Name)), true},
-	} {
-		if field.known {
-			header = fmt.Appendf(header, "%s: %s\n", field.name, field.value)
-		}
+	for _, f := range fields {
+		header = fmt.Appendf(header, "%s: %s\n", f.name, f.value)
 	}
-	return view.Bytes(header), nil
+	if omitted := im.Omitted.String(); omitted != "" {
+		header = fmt.Appendf(header, "%s:=%s\n", view.OmittedAttribute, printable(strings.ReplaceAll(omitted, "\n", "; ")))
+	}
+	return view.Bytes(fmt.Appendf(header, "data file: %s\n", dataFile(env.FileName(raw.Kind.Name)))), nil
+}
+
+type field struct{ name, value string }
+
+// perAxis lists the fastest axis first.
+func perAxis(im *view.Image, name string, value func(i int) string) field {
+	var values []string
+	for i := range slices.Backward(im.Dimensions) {
+		values = append(values, value(i))
+	}
+	return field{name, strings.Join(values, " ")}
+}
+
+func kindOf(im *view.Image, i int) string {
+	switch d := im.Dimensions[i]; {
+	case d.Role == meaning.C && im.IsColour():
+		return map[int64]string{3: "RGB-color", 4: "RGBA-color"}[d.Length]
+	case d.Role == meaning.C:
+		return "list"
+	case d.Role == meaning.T:
+		return "time"
+	case d.Role.IsSpace():
+		return "space"
+	}
+	return "domain"
 }
 
 // dataFile keeps readers from trimming a name, or taking it for the keyword LIST.
@@ -119,13 +138,15 @@ func dataFile(name string) string {
 	return name
 }
 
-// quote replaces what could end the string or the line. Readers disagree about
-// escapes and about anything but ASCII.
-func quote(s string) string {
-	return `"` + strings.Map(func(r rune) rune {
-		if r < ' ' || r > '~' || r == '"' || r == '\\' {
+func quote(s string) string { return `"` + printable(strings.ReplaceAll(s, `"`, "_")) + `"` }
+
+// printable replaces what could end the line. Readers disagree about escapes and
+// about anything but ASCII.
+func printable(s string) string {
+	return strings.Map(func(r rune) rune {
+		if r < ' ' || r > '~' || r == '\\' {
 			return '_'
 		}
 		return r
-	}, s) + `"`
+	}, s)
 }

@@ -26,6 +26,7 @@ dimension: 2
 sizes: 5 2
 spacings: 0.25 6
 units: "micrometer" ""
+kinds: space domain
 labels: "x" "y__data file: other.raw"
 endian: little
 encoding: raw

@@ -1,5 +1,6 @@
 // Package ometiff is NAME.ome.tif: an image of two to five dimensions as
-// OME-TIFF, with one page for each plane in the array's own order.
+// OME-TIFF, with one page for each plane in the array's own order. An array whose
+// last axes are not Y and X is transposed as it is read.
 //
 // The file is a header, a gap, the pixels, the OME-XML and the directories.
 // Opening it reads both ends and, because read-ahead only runs forward, no
@@ -8,14 +9,14 @@ package ometiff
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/meaning"
 	"github.com/zarrfs/zarrfs/internal/view"
-	"github.com/zarrfs/zarrfs/internal/view/ome"
 )
 
 const (
@@ -43,7 +44,7 @@ var pixelTypes = map[string]pixelType{
 }
 
 // Kind is NAME.ome.tif.
-var Kind = view.Kind{Name: "ome.tif", Applies: applies, Build: build, Inputs: ome.Ancestors}
+var Kind = view.Kind{Name: "ome.tif", Applies: applies, Build: build, Inputs: view.ImageInputs}
 
 func applies(n *catalog.Node) bool {
 	if !view.HasElements(n) {
@@ -55,94 +56,95 @@ func applies(n *catalog.Node) bool {
 		slices.Max(a.Shape) <= MaxLength && grid.Volume(a.Shape[:len(a.Shape)-2]) <= MaxLength
 }
 
-// image is an array with a role for each axis.
+// image is an array with its axes in the file's order.
 type image struct {
-	ome.Image
+	*view.Image
 	pixelType
-	shape      []int64
-	roles      string // a letter of TCZYX for each axis
+	order      []int          // the array's dimension for each of the file's
+	roles      []meaning.Role // likewise
 	sampleSize int64
 }
 
 func build(ctx context.Context, env view.Env, n *catalog.Node) (view.File, error) {
-	described, err := ome.Describe(ctx, env.Catalog, n)
+	described, err := view.DescribeImage(ctx, env, n)
 	if err != nil {
 		return nil, err
 	}
-	t, shape := view.WideType(n.Array.Type), n.Array.Shape
-	im := &image{described, pixelTypes[t.String()], shape, assignRoles(described.Axes, shape), t.Size}
+	t := view.WideType(described.ValueType())
+	im := &image{Image: described, pixelType: pixelTypes[t.String()], sampleSize: t.Size}
+	if im.arrange(); im.planes() > MaxLength {
+		return nil, errors.New("the image has more planes than OME-TIFF allows")
+	}
+	if im.Packing != nil {
+		im.Omit(view.ErrPacked)
+	}
 	description, err := im.xml()
 	if err != nil {
 		return nil, err
 	}
-	pixels := view.WideElements(n)
+	pixels := view.Transposed(n, im.order)
 	if file := classic.layout(im, pixels, description); file.Size() <= math.MaxUint32 {
 		return file, nil
 	}
 	return big.layout(im, pixels, description), nil
 }
 
-// assignRoles makes the last two axes the plane whatever their names, since the
-// bytes lie that way, unless a few channels follow them. The other axes are what
-// they say they are, or else what OME-Zarr's order TCZYX makes them.
-func assignRoles(axes []ome.Axis, shape []int64) string {
-	tail, free := "YX", "ZCT"
-	if last := len(axes) - 1; last >= 2 && role(axes[last]) == "C" && shape[last] > 1 && shape[last] <= maxSamples {
-		tail, free = "YXC", "ZT"
+// arrange puts Y and X last, unless a few channels end the array, which then stay
+// interleaved. Dimensions without a role are what OME-Zarr's order TCZYX makes them.
+func (im *image) arrange() {
+	roles, last := im.ImageRoles(meaning.Z, meaning.C, meaning.T), len(im.Dimensions)-1
+	tail := []meaning.Role{meaning.Y, meaning.X}
+	if n := im.Dimensions[last].Length; last >= 2 && im.Index(meaning.C) == last && n > 1 && n <= maxSamples {
+		tail = append(tail, meaning.C)
 	}
-	roles := make([]string, len(axes)-len(tail))
-	for i := range roles {
-		if r := role(axes[i]); strings.Contains(free, r) {
-			roles[i], free = r, strings.Replace(free, r, "", 1)
-		}
+	im.roles = slices.Clone(roles)
+	slices.SortStableFunc(im.roles, func(a, b meaning.Role) int { return slices.Index(tail, a) - slices.Index(tail, b) })
+	for _, role := range im.roles {
+		im.order = append(im.order, slices.Index(roles, role))
 	}
-	for i, r := range slices.Backward(roles) {
-		if r == "" {
-			roles[i], free = free[:1], free[1:]
-		}
-	}
-	return strings.Join(roles, "") + tail
 }
 
-// role returns "T", "C", "Z" or "".
-func role(a ome.Axis) string {
-	switch name := strings.ToLower(a.Name); {
-	case a.Type == "time", a.Type == "" && (name == "t" || name == "time"):
-		return "T"
-	case a.Type == "channel", a.Type == "" && (name == "c" || name == "channel" || name == "band"):
-		return "C"
-	case a.Type == "space", name == "z":
-		return "Z"
+// dimension returns the array's that has a role in the file, or -1.
+func (im *image) dimension(role meaning.Role) int {
+	if i := slices.Index(im.roles, role); i >= 0 {
+		return im.order[i]
 	}
-	return ""
+	return -1
 }
 
-// axis returns the length and meaning of the axis with a role, which has length
-// one if the array lacks it.
-func (im *image) axis(role rune) (int64, ome.Axis) {
-	if i := strings.IndexRune(im.roles, role); i >= 0 {
-		return im.shape[i], im.Axes[i]
+// length is one for a role that the array lacks.
+func (im *image) length(role meaning.Role) int64 {
+	if i := im.dimension(role); i >= 0 {
+		return im.Dimensions[i].Length
 	}
-	return 1, ome.Axis{}
+	return 1
 }
 
-func (im *image) length(role rune) int64 {
-	n, _ := im.axis(role)
-	return n
+// scale returns the distance between neighbours, or zero.
+func (im *image) scale(role meaning.Role) (float64, meaning.Unit) {
+	if i := im.dimension(role); i >= 0 {
+		return im.Spacing(i), im.Dimensions[i].Unit
+	}
+	return 0, meaning.Unit{}
 }
 
 // samples returns the number of channels in each pixel.
 func (im *image) samples() int64 {
-	if strings.HasSuffix(im.roles, "C") {
-		return im.length('C')
+	if im.roles[len(im.roles)-1] == meaning.C {
+		return im.length(meaning.C)
 	}
 	return 1
 }
 
 // outerRoles returns the roles of the axes that count planes.
-func (im *image) outerRoles() string {
-	outer, _, _ := strings.Cut(im.roles, "Y")
-	return outer
+func (im *image) outerRoles() []meaning.Role {
+	return im.roles[:slices.IndexFunc(im.roles, func(r meaning.Role) bool { return r == meaning.Y || r == meaning.X })]
 }
 
-func (im *image) planes() int64 { return grid.Volume(im.shape[:len(im.outerRoles())]) }
+func (im *image) planes() int64 {
+	planes := int64(1)
+	for _, role := range im.outerRoles() {
+		planes *= im.length(role)
+	}
+	return planes
+}

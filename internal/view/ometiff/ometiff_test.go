@@ -4,11 +4,12 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/xml"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/zarrfs/zarrfs/internal/meaning"
 	"github.com/zarrfs/zarrfs/internal/view"
-	"github.com/zarrfs/zarrfs/internal/view/ome"
 	"github.com/zarrfs/zarrfs/internal/view/viewtest"
 )
 
@@ -77,15 +78,20 @@ func TestABillionPlanesAreNotHeld(t *testing.T) {
 func TestRoles(t *testing.T) {
 	for names, want := range map[string]string{
 		"? ?": "YX", "? ? ?": "ZYX", "? ? ? ?": "CZYX", "? ? ? ? ?": "TCZYX", "time lat lon": "TYX", "z c y x": "ZCYX",
-		"c ? ? y x": "CTZYX", "t t y x": "TZYX", "y x c": "YXC", "c ? y x c": "TZYXC", "y c": "YX", "x y z": "ZYX",
+		"c ? ? y x": "CTZYX", "t t y x": "TZYX", "y x c": "YXC", "c ? y x c": "CTZYX", "y c": "CX", "x y z": "ZYX",
+		"y c x": "CYX", "time station": "YX",
 	} {
-		var axes []ome.Axis
-		var shape []int64
-		for name := range strings.FieldsSeq(names) {
-			axes, shape = append(axes, ome.Axis{Name: name}), append(shape, 3)
+		s, axes := viewtest.New(t), strings.Fields(names)
+		attributes := `{"_ARRAY_DIMENSIONS": ["` + strings.Join(axes, `", "`) + `"]}`
+		s.Array("a", "<u2", attributes, slices.Repeat([]int64{3}, len(axes))...)
+		env, n := s.Open("a")
+		described, err := view.DescribeImage(t.Context(), env, n)
+		if err != nil {
+			t.Fatal(err)
 		}
-		if got := assignRoles(axes, shape); got != want {
-			t.Errorf("%s: got %s, want %s", names, got, want)
+		im := image{Image: described}
+		if im.arrange(); !slices.Equal(im.roles, []meaning.Role(want)) {
+			t.Errorf("%s: got %s, want %s", names, im.roles, want)
 		}
 	}
 }

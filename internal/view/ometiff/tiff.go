@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/zarrfs/zarrfs/internal/meaning"
 	"github.com/zarrfs/zarrfs/internal/view"
 )
 
@@ -78,11 +79,16 @@ func (f flavour) layout(im *image, pixels view.File, description []byte) view.Fi
 	// Values that do not fit in an entry are stored once, ahead of the directories.
 	tail := view.RoundUp(gap+pixels.Size(), gap)
 	var values []byte
-	described := f.spill(entry{tagDescription, typeASCII, int64(len(description)), description}, tail, &values)
+	var described []entry
+	for _, text := range [][]byte{description, im.imageJ()} {
+		if text != nil {
+			described = append(described, f.spill(entry{tagDescription, typeASCII, int64(len(text)), text}, tail, &values))
+		}
+	}
 	for i, e := range entries {
 		entries[i] = f.spill(e, tail, &values)
 	}
-	first, others := f.directory(append(slices.Clone(entries), described)), f.directory(entries)
+	first, others := f.directory(slices.Concat(entries, described)), f.directory(entries)
 
 	firstAt := tail + int64(len(values))
 	othersAt, width := firstAt+int64(len(first.bytes)), int64(len(others.bytes))
@@ -125,7 +131,7 @@ type directory struct {
 
 func (f flavour) directory(entries []entry) directory {
 	entries = append(slices.Clone(entries), f.offset(tagStripOffsets, 0))
-	slices.SortFunc(entries, func(a, b entry) int { return int(a.tag - b.tag) })
+	slices.SortStableFunc(entries, func(a, b entry) int { return int(a.tag - b.tag) })
 	d := directory{bytes: appendUint(nil, f.countSize, int64(len(entries))), word: f.word}
 	for _, e := range entries {
 		d.bytes = appendUint(appendUint(appendUint(d.bytes, 2, e.tag), 2, e.kind), f.word, e.count)
@@ -178,14 +184,25 @@ func (im *image) resolution() []entry {
 		denominator := math.Floor(math.MaxInt32 / max(value, 1))
 		return entry{tag, typeRational, 1, appendUint(appendUint(nil, 4, int64(math.Round(value*denominator))), 4, int64(denominator))}
 	}
-	perCentimetre := func(role rune) float64 {
-		_, axis := im.axis(role)
-		return 0.01 / (axis.Scale * units[axis.Unit].metres)
-	}
-	x, y, unit := perCentimetre('X'), perCentimetre('Y'), int64(centimetre)
-	// A size that is unknown, and so zero, is out of range too.
-	if min(x, y) < 1e-6 || max(x, y) > math.MaxInt32 {
-		x, y, unit = 1, 1, noUnit
+	x, y, metric := im.perUnit()
+	unit := int64(noUnit)
+	if metric {
+		unit = centimetre
 	}
 	return []entry{rational(tagXResolution, x), rational(tagYResolution, y), shorts(tagResolutionUnit, 1, unit)}
+}
+
+// perUnit returns the pixels in a centimetre or, failing that, in X's own unit.
+func (im *image) perUnit() (x, y float64, metric bool) {
+	width, xUnit := im.scale(meaning.X)
+	height, yUnit := im.scale(meaning.Y)
+	// A size that is unknown, and so zero, is out of range too.
+	inRange := func(x, y float64) bool { return min(x, y) >= 1e-6 && max(x, y) <= math.MaxInt32 }
+	if x, y = 0.01/(width*xUnit.Metres), 0.01/(height*yUnit.Metres); inRange(x, y) {
+		return x, y, true
+	}
+	if x, y = 1/width, 1/(height*yUnit.In(xUnit)); inRange(x, y) {
+		return x, y, false
+	}
+	return 1, 1, false
 }

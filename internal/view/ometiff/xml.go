@@ -2,37 +2,25 @@ package ometiff
 
 import (
 	"encoding/xml"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/zarrfs/zarrfs/internal/meaning"
+	"github.com/zarrfs/zarrfs/internal/view"
 )
 
 // MaxChannels is the most channels that are described one by one.
 const MaxChannels = 10000
-
-// unit is OME-XML's symbol for one of OME-Zarr's units.
-type unit struct {
-	symbol string
-	metres float64 // zero for a time
-}
-
-var units = map[string]unit{
-	"picometer": {"pm", 1e-12}, "angstrom": {"Å", 1e-10}, "nanometer": {"nm", 1e-9},
-	"micrometer": {"µm", 1e-6}, "micron": {"µm", 1e-6}, "millimeter": {"mm", 1e-3},
-	"centimeter": {"cm", 1e-2}, "decimeter": {"dm", 1e-1}, "meter": {"m", 1}, "kilometer": {"km", 1e3},
-	"inch": {"in", 0.0254}, "foot": {"ft", 0.3048}, "yard": {"yd", 0.9144}, "mile": {"mi", 1609.344},
-
-	"femtosecond": {symbol: "fs"}, "picosecond": {symbol: "ps"}, "nanosecond": {symbol: "ns"},
-	"microsecond": {symbol: "µs"}, "millisecond": {symbol: "ms"}, "second": {symbol: "s"},
-	"minute": {symbol: "min"}, "hour": {symbol: "h"}, "day": {symbol: "d"},
-}
 
 // element is any XML element. encoding/xml escapes its attributes.
 type element struct {
 	XMLName    xml.Name
 	Attributes []xml.Attr `xml:",any,attr"`
 	Children   []*element
+	Text       string `xml:",chardata"`
 }
 
 func newElement(name string, children ...*element) *element {
@@ -50,15 +38,23 @@ func (im *image) xml() ([]byte, error) {
 	pixels := newElement("Pixels", append(im.channels(), planes)...).
 		set("ID", "Pixels:0").set("DimensionOrder", im.dimensionOrder()).set("Type", im.name).
 		set("BigEndian", false).set("Interleaved", im.samples() > 1)
-	for _, role := range "XYZCT" {
+	for _, role := range []meaning.Role("XYZCT") {
 		pixels.set("Size"+string(role), im.length(role))
 	}
-	for _, role := range "XYZ" {
+	for _, role := range []meaning.Role("XYZ") {
 		im.setScale(pixels, role, "PhysicalSize"+string(role))
 	}
 	im.setScale(pixels, 'T', "TimeIncrement")
+	if first := im.firstPlane(); first != nil {
+		pixels.Children = append(pixels.Children, first)
+	}
 
-	root := newElement("OME", newElement("Image", pixels).set("ID", "Image:0").set("Name", im.Name)).
+	parts := []*element{pixels}
+	if omitted := im.Omitted.String(); omitted != "" {
+		parts = []*element{newElement("Description"), pixels}
+		parts[0].Text = view.OmittedAttribute + ":\n" + omitted
+	}
+	root := newElement("OME", newElement("Image", parts...).set("ID", "Image:0").set("Name", im.Title)).
 		set("xmlns", "http://www.openmicroscopy.org/Schemas/OME/2016-06").set("Creator", "zarrfs")
 	text, err := xml.Marshal(root)
 	return slices.Concat([]byte(xml.Header), text, []byte{0}), err
@@ -66,9 +62,9 @@ func (im *image) xml() ([]byte, error) {
 
 // dimensionOrder lists the roles from the fastest to the slowest.
 func (im *image) dimensionOrder() string {
-	order := []byte(im.outerRoles())
+	order := slices.Clone(im.outerRoles())
 	slices.Reverse(order)
-	for _, role := range []byte("ZCT") {
+	for _, role := range []meaning.Role("ZCT") {
 		if !slices.Contains(order, role) {
 			order = append(order, role)
 		}
@@ -76,22 +72,51 @@ func (im *image) dimensionOrder() string {
 	return "XY" + string(order)
 }
 
-// setScale never leaves the unit unsaid, which would mean micrometres or seconds.
-func (im *image) setScale(pixels *element, role rune, name string) {
-	_, axis := im.axis(role)
-	u, known := units[axis.Unit]
+// symbol returns OME-XML's for a unit, or "" if a role cannot have it. No unit
+// may be left unsaid, since that would mean micrometres or seconds.
+func symbol(role meaning.Role, u meaning.Unit) string {
 	switch {
-	case axis.Scale == 0:
-	case known && (u.metres == 0) == (role == 'T'):
-		pixels.set(name, axis.Scale).set(name+"Unit", u.symbol)
-	case role != 'T':
-		pixels.set(name, axis.Scale).set(name+"Unit", "reference frame")
+	case role == meaning.T && u.Seconds != 0, role != meaning.T && u.Metres != 0:
+		return u.Symbol
+	case role != meaning.T:
+		return "reference frame"
 	}
+	return ""
+}
+
+func (im *image) setScale(pixels *element, role meaning.Role, name string) {
+	if scale, unit := im.scale(role); scale != 0 && symbol(role, unit) != "" {
+		pixels.set(name, scale).set(name+"Unit", symbol(role, unit))
+	} else if scale != 0 && scale != 1 {
+		im.Omit(errors.New("its time step, which has no known unit"))
+	}
+}
+
+// firstPlane returns the element that gives the image's origin, or nil.
+func (im *image) firstPlane() *element {
+	plane, isTurned, isMoved := newElement("Plane").set("TheZ", 0).set("TheT", 0).set("TheC", 0), im.IsOriented(), false
+	for _, role := range []meaning.Role("XYZ") {
+		if i := im.dimension(role); i >= 0 && im.Dimensions[i].Steps != nil {
+			d, name := im.Dimensions[i], "Position"+string(role)
+			plane.set(name, d.Start).set(name+"Unit", symbol(role, d.Unit))
+			isTurned, isMoved = isTurned || im.Step(i) <= 0, isMoved || d.Start != 0
+		}
+	}
+	if isTurned {
+		im.Omit(errors.New("the directions of its axes"))
+	}
+	if !isMoved {
+		return nil
+	}
+	return plane
 }
 
 func (im *image) channels() []*element {
 	count := im.length('C') / im.samples()
 	if count > MaxChannels {
+		if len(im.Channels) > 0 {
+			im.Omit(errors.New("the names of its channels"))
+		}
 		return nil
 	}
 	channels := make([]*element, count)

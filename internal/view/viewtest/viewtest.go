@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/memstore"
 	"github.com/zarrfs/zarrfs/internal/view"
@@ -111,6 +112,18 @@ func (s *Store) ReadAt(_ context.Context, array *catalog.Node, p []byte, off int
 		copy(p, data[off:])
 	} else {
 		copy(p, Pattern(array.Path, off, int64(len(p))))
+	}
+	return nil
+}
+
+// ReadBox implements view.Source.
+func (s *Store) ReadBox(ctx context.Context, array *catalog.Node, p []byte, box grid.Box) error {
+	a := array.Array
+	piece := box.Within(grid.Box{Origin: make([]int64, len(a.Shape)), Shape: a.Shape}, a.Type.Size)
+	for inBox, inArray := range piece.Runs() {
+		if err := s.ReadAt(ctx, array, p[inBox:inBox+piece.Run], inArray); err != nil {
+			return err
+		}
 	}
 	return nil
 }

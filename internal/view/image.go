@@ -1,0 +1,54 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/meaning"
+)
+
+// Image is an array that a view shows by itself, and what the view leaves out.
+type Image struct {
+	*meaning.Array
+	Omitted Omissions
+}
+
+// DescribeImage fails rather than show an array whose axes may have another order or scale.
+func DescribeImage(ctx context.Context, env Env, n *catalog.Node) (*Image, error) {
+	a, err := meaning.Describe(ctx, env.Catalog, n)
+	if err != nil {
+		return nil, err
+	}
+	im := &Image{Array: a}
+	im.Omit(a.Ignored...)
+	if a.Err != nil {
+		im.Omit(a.Err)
+	}
+	if a.HasMask() {
+		im.Omit(errors.New("missing values are not marked"))
+	}
+	if a.Raster != nil && a.Raster.CRS != (meaning.CRS{}) {
+		im.Omit(errors.New("its CRS"))
+	}
+	if slices.ContainsFunc(a.Dimensions, func(d meaning.Dimension) bool { return d.Coordinate != nil && d.Coordinate != n }) {
+		im.Omit(errors.New("its coordinate arrays"))
+	}
+	return im, a.Doubt
+}
+
+// ErrPacked is for Omit, in a format that cannot say how to unpack elements.
+var ErrPacked = errors.New("its scale_factor and add_offset are not applied")
+
+// Omit records parts of the array's meaning that the view lacks.
+func (im *Image) Omit(reasons ...error) { im.Omitted.Node(im.Node, reasons...) }
+
+// ImageInputs is the Inputs of a view that uses DescribeImage.
+func ImageInputs(ctx context.Context, c *catalog.Catalog, n *catalog.Node) ([]*catalog.Node, error) {
+	a, err := meaning.Describe(ctx, c, n)
+	if err != nil {
+		return nil, err
+	}
+	return a.Inputs, nil
+}
