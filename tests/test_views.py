@@ -129,7 +129,8 @@ def test_tiff_of_ome_zarr(mounted, version, level):
         ("colour", "YXS", sample("u1")[..., :3]),
         ("plane", "YX", sample("f4")[0]),
         ("numbers/bfloat16", "ZYX", sample("f4")),
-        *((f"numbers/{np.dtype(t).name}", "ZYX", sample(t)) for t in NUMBERS),
+        ("numbers/uint8", "YXS", sample("u1")),
+        *((f"numbers/{np.dtype(t).name}", "ZYX", sample(t)) for t in NUMBERS if t != "u1"),
     ],
 )
 def test_tiff_axes_and_types(mounted, name, axes, want):
@@ -178,6 +179,16 @@ def test_safetensors(mounted):
         metadata = f.metadata()
     assert "complex128" in metadata.pop("zarrfs_omitted")
     assert metadata == {"step": "7", "name": "é"}
+
+
+def test_safetensors_has_sub_groups_and_group_json_has_omissions(mounted):
+    with safetensors.safe_open(mounted.path / "group.safetensors", "numpy") as f:
+        np.testing.assert_array_equal(f.get_tensor("numbers/int16"), sample("i2"), strict=True)
+        lines = f.metadata()["zarrfs_omitted"].splitlines()
+    omitted = json.loads((mounted.path / "group.json").read_text())["zarrfs_omitted"]
+    assert omitted["group.safetensors"] == lines
+    assert '"/numbers/complex128": safetensors has no type for "<c16"' in lines
+    assert '"/numbers/complex64": netCDF has no type for "<c8"' in omitted["group.nc"]
 
 
 def test_new_ome_attributes_are_seen_at_the_next_open(tmp_path, mount):

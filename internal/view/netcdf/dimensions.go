@@ -120,8 +120,8 @@ func (p *planner) bind(g *group, a axis, name string) *dimension {
 	for outer := g.parent; outer != nil && d == nil; outer = outer.parent {
 		d = outer.byName[name]
 	}
-	hasOwnPlace := d != nil && d.ramp != a.ramp && (d.coordinate == nil || d.coordinate.array == nil)
-	if d == nil || d.length != a.length || g.Member(name) != nil || g.defines[name] || hasOwnPlace {
+	// A formula places the arrays of one group only.
+	if d == nil || d.length != a.length || g.Member(name) != nil || g.defines[name] || d.ramp != (ramp{}) || a.ramp != (ramp{}) {
 		d = &dimension{name: name, length: a.length, id: p.dimensions, ramp: a.ramp}
 		p.dimensions++
 		g.dimensions = append(g.dimensions, d)

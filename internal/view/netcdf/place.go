@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/meaning"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/hdf5"
@@ -19,16 +20,18 @@ import (
 // store lacks are added. GDAL trusts a coordinate only if it says which axis it
 // is, and otherwise takes the first row for the southernmost.
 
+const transformAttribute = "GeoTransform"
+
 // ramp is the coordinate of a dimension that the store places by a formula.
 type ramp struct {
-	start, step float64
+	start, step float64 // a step of zero: the grid is rotated, and no coordinate can place it
 	role        meaning.Role
 	units       string
 }
 
 func rampOf(a *meaning.Array, i int) ramp {
 	d, step := a.Dimensions[i], a.Step(i)
-	if step == 0 || d.Coordinate != nil || !d.Role.IsSpace() {
+	if d.Steps == nil || d.Coordinate != nil || !d.Role.IsSpace() {
 		return ramp{}
 	}
 	r := ramp{d.Start, step, d.Role, ""}
@@ -49,29 +52,24 @@ type gridMapping struct {
 func (p *planner) addPlaces(g *group) {
 	stored := g.variables
 	for _, d := range g.dimensions {
-		if d.ramp != (ramp{}) && d.coordinate == nil && g.Member(d.name) == nil {
+		if d.ramp.step != 0 && d.coordinate == nil && g.Member(d.name) == nil {
 			p.addCoordinate(g, d)
 		}
 	}
 	names := map[gridMapping]string{}
+	needsTransform := map[*catalog.Node]bool{} // for each of the store's grid mappings
 	for _, v := range stored {
 		raster := v.array.Raster
 		if raster == nil {
 			continue
 		}
-		for _, role := range []meaning.Role{meaning.X, meaning.Y} {
-			if c := v.dimensions[v.array.Index(role)].coordinate; c != nil && c.array != nil && !c.array.SaysRole() {
-				c.setText("axis", string(role))
-			}
-		}
 		m := gridMapping{CRS: raster.CRS}
-		if t, ok := v.array.Transform(); ok && (t[1] != 0 || t[3] != 0) {
+		hasCoordinates := v.markCoordinates()
+		if t, ok := v.array.Transform(); ok && !hasCoordinates {
 			m.geoTransform = geoTransform(t)
-			if m.WKT == "" && m.CRS != (meaning.CRS{}) {
-				p.omitted.Node(v.array.Node, errors.New("GDAL will not find its CRS: a rotated grid needs it as WKT"))
-			}
 		}
 		if raster.Mapping != nil {
+			needsTransform[raster.Mapping] = needsTransform[raster.Mapping] || !hasCoordinates
 			if _, named := v.array.Attributes.Get("grid_mapping"); !named {
 				v.setText("grid_mapping", raster.Mapping.Name())
 			}
@@ -79,9 +77,33 @@ func (p *planner) addPlaces(g *group) {
 			if names[m] == "" {
 				names[m] = g.addGridMapping(m, len(names))
 			}
-			v.setText("grid_mapping", names[m])
+			if v.setText("grid_mapping", names[m]); m.geoTransform != "" && m.WKT == "" && m.CRS != (meaning.CRS{}) {
+				p.omitted.Node(v.array.Node, errors.New("GDAL will not find its CRS, which beside a GeoTransform must be WKT"))
+			}
 		}
 	}
+	// Given both, some releases of GDAL prefer a stale transform, and some turn the raster over.
+	for _, v := range stored {
+		if needed, isMapping := needsTransform[v.array.Node]; isMapping && !needed && v.remove(transformAttribute) {
+			p.omitted.Attribute(v.array.Node, transformAttribute, errors.New("the coordinates say the same, or more truly"))
+		}
+	}
+}
+
+// markCoordinates makes those of a raster say which axis they are, and reports
+// whether they suffice to place it.
+func (v *variable) markCoordinates() (suffice bool) {
+	suffice = true
+	for _, role := range []meaning.Role{meaning.X, meaning.Y} {
+		i := v.array.Index(role)
+		d := v.dimensions[i]
+		if c := d.coordinate; c != nil && c.array != nil && !c.array.SaysRole() {
+			c.setText("axis", string(role))
+		}
+		isRotated := v.array.Dimensions[i].Steps != nil && v.array.Step(i) == 0
+		suffice = suffice && d.coordinate != nil && d.length > 1 && !isRotated
+	}
+	return suffice
 }
 
 func (p *planner) addCoordinate(g *group, d *dimension) {
@@ -123,7 +145,7 @@ func (g *group) addGridMapping(m gridMapping, count int) string {
 		v.setText("srid", srid)
 	}
 	if m.geoTransform != "" {
-		v.setText("GeoTransform", m.geoTransform)
+		v.setText(transformAttribute, m.geoTransform)
 	}
 	g.variables = append(g.variables, v)
 	return v.name

@@ -74,9 +74,16 @@ func (p *planner) mapElements(v *variable) error {
 	return nil
 }
 
+// remove reports whether the variable had an attribute.
+func (v *variable) remove(name string) bool {
+	before := len(v.Attributes)
+	v.Attributes = slices.DeleteFunc(v.Attributes, func(a hdf5.Attribute) bool { return a.Name == name })
+	return len(v.Attributes) < before
+}
+
 // setText adds or replaces an attribute.
 func (v *variable) setText(name, text string) {
-	v.Attributes = slices.DeleteFunc(v.Attributes, func(a hdf5.Attribute) bool { return a.Name == name })
+	v.remove(name)
 	v.Attributes = append(v.Attributes, hdf5.Attribute{Name: name, Value: hdf5.Text(text)})
 }
 

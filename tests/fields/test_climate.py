@@ -1,0 +1,136 @@
+"""netCDF-C, NCO and xarray must see through group.nc what they see in the original."""
+
+import re
+import subprocess
+import sys
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
+formats = pytest.mark.parametrize("version", [2, 3])
+
+CDL = """netcdf all {
+dimensions: x = 3; n = 2; time = 2;
+variables:
+  float x(x); x:units = "m";
+  int time(time); time:units = "hours since 2001-01-01";
+  double alone; alone:tiny = 200UB; alone:vast = Infinityf; alone:big = 18446744073709551615ULL;
+    alone:digits = "1.50"; alone:truth = "true"; alone:list = "[1,2]"; alone:none = "";
+    string alone:words = "a", "b";
+  short packed(time, x); packed:scale_factor = 0.5f; packed:add_offset = 1.f;
+    packed:_FillValue = -5s; packed:valid_range = 0s, 100s;
+  float albedo(x); albedo:valid_max = 0.7f;
+  byte flags(x); flags:_Unsigned = "true"; flags:flag_masks = 1b, -128b;
+  char letters(x, n);
+  string names(n);
+  :revision = "7"; :count = 7s;
+data:
+  x = 10, 20, 30; time = 0, 6; alone = 2.5; packed = 0, 1, _, 101, 4, 5; albedo = 0.25, 0.7, 0.75;
+  flags = 1, -128, 0; letters = "ab", "c", ""; names = "Oslo", "Zürich";
+group: inner {
+  dimensions: n = 4;
+  variables: int field(x, n); int single; :level = 1b;
+  data: field = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12; single = 3;
+  }
+}
+"""
+
+
+def run(tool, *args):
+    command = [tool if tool == "cdo" else f"{sys.prefix}/bin/{tool}", *map(str, args)]
+    return subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
+
+
+def contents(group, but=()):
+    """Everything that netCDF4-python finds, with its type."""
+
+    def attributes(owner):
+        # The view spells out the fill value, which netCDF-C leaves unsaid if it is the default.
+        names = set(owner.ncattrs()) - {"_FillValue"}
+        values = {name: np.asarray(owner.getncattr(name)) for name in names}
+        return {name: (value.dtype, value.tolist()) for name, value in values.items()}
+
+    variables = {
+        name: (v.dimensions, v.dtype, attributes(v), np.ma.asarray(v[...]).tolist())
+        for name, v in group.variables.items()
+        if name not in but
+    }
+    dimensions = {name: len(d) for name, d in group.dimensions.items()}
+    groups = {name: contents(g) for name, g in group.groups.items()}
+    return variables, dimensions, attributes(group), groups
+
+
+def test_written_by_netcdf_c(tmp_path, mount):
+    (tmp_path / "all.cdl").write_text(CDL)
+    url = f"file://{tmp_path}/all.zarr#mode=nczarr,file"
+    run("ncgen", "-4", "-o", url, tmp_path / "all.cdl")
+    run("ncgen", "-4", "-o", tmp_path / "all.nc", tmp_path / "all.cdl")
+    file = mount(tmp_path / "all.zarr").path / "group.nc"
+    with netCDF4.Dataset(tmp_path / "all.nc") as want, netCDF4.Dataset(file) as got:
+        assert contents(got) == contents(want)
+    with netCDF4.Dataset(url) as want, netCDF4.Dataset(file) as got:
+        # netCDF-C misreads its own text attributes if they look like a number or a boolean.
+        assert contents(got, but={"alone", "flags"}) == contents(want, but={"alone", "flags"})
+        assert got["packed"][:].mask.tolist() == [[False, False, True], [True, False, False]]
+    assert "nczarr" not in run("ncdump", file).lower()
+
+
+@formats
+def test_written_by_xarray(tmp_path, mount, version):
+    """The same dataset as netCDF, where attributes have types, says what the store means."""
+    f4, i2, i1 = np.float32, np.int16, np.int8
+    variables = {
+        "limited": (f4([0.1, 0.7, 0.8]), {"valid_range": f4([0.1, 0.7])}),
+        "marked": (f4([1e20, 1, 2]), {"missing_value": f4([1e20, 2])}),
+        "packed": (i2([1, 2, 300]), {"scale_factor": 0.1, "valid_max": i2(200)}),
+        "whole": (f4([0.25, 1.5, 2]), {"scale_factor": f4(2), "add_offset": f4(0)}),
+        "flags": (i1([1, 2, 4]), {"flag_values": i1([1, 2, 4]), "flag_meanings": "a b c"}),
+        "unsigned": (i1([1, -56, -1]), {"_Unsigned": "true", "_FillValue": i1(-1)}),
+    }
+    ds = xr.Dataset({name: ("n", *parts) for name, parts in variables.items()})
+    ds.to_netcdf(tmp_path / "a.nc")
+    ds.to_zarr(tmp_path / "s", zarr_format=version, consolidated=False)
+    file = mount(tmp_path / "s").path / "group.nc"
+    with netCDF4.Dataset(tmp_path / "a.nc") as want, netCDF4.Dataset(file) as got:
+        assert contents(got) == contents(want)
+
+
+@formats
+@pytest.mark.parametrize("encoded", [False, True])
+@pytest.mark.parametrize(
+    ("step", "units"), [("48h", "days"), ("6h", "hours"), ("90s", "seconds"), ("1500ms", "milli")]
+)
+def test_times(tmp_path, mount, version, encoded, step, units):
+    count, unit = re.fullmatch(r"(\d+)(\w+)", step).groups()
+    edges = np.datetime64("2021-03-01", "ns") + np.arange(4) * np.timedelta64(int(count), unit)
+    arrays = {
+        "time": (edges[:3], ["time"], {"bounds": "cells"}),
+        "cells": (np.stack([edges[:3], edges[1:]], 1), ["time", "side"], {}),
+        "a": (np.arange(6.0).reshape(3, 2), ["time", "side"], {}),
+    }
+    root = zarr.create_group(tmp_path, zarr_format=version)
+    for name, (data, dims, attributes) in arrays.items():
+        if encoded and name != "a":
+            data = data.view("i8")
+            attributes |= {"units": "nanoseconds since 1970-01-01"} if name == "time" else {}
+        names = {"dimension_names": dims} if version == 3 else {}
+        attributes |= {} if names else {"_ARRAY_DIMENSIONS": dims}
+        root.create_array(name, data=data, attributes=attributes, **names)
+    file = mount(tmp_path).path / "group.nc"
+
+    with netCDF4.Dataset(file) as ds:
+        assert ds["time"].units.startswith(units)
+        for name in ("time", "cells"):
+            dates = netCDF4.num2date(ds[name][:], ds["time"].units, only_use_cftime_datetimes=False)
+            np.testing.assert_array_equal(np.array(dates, "M8[ns]"), arrays[name][0])
+    with xr.open_dataset(file) as ds:
+        np.testing.assert_array_equal(ds.cells, arrays["cells"][0])
+    if units != "milli":  # These count whole seconds.
+        stamps = [str(t) for t in edges[:3].astype("M8[s]")]
+        assert run("cdo", "-s", "showtimestamp", file).split() == stamps
+        later = run("ncks", "-H", "--trd", "-C", "-v", "a", "-d", f"time,{stamps[2]}", file)
+        assert re.findall(r"a\[\d+\]=(\d)", later) == ["4", "5"]
