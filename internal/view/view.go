@@ -65,3 +65,6 @@ type Kind struct {
 	// same limits. The file is outdated when they change. nil means none.
 	Inputs func(ctx context.Context, c *catalog.Catalog, n *catalog.Node) ([]*catalog.Node, error)
 }
+
+// Always is the Applies of a file that every directory has.
+func Always(*catalog.Node) bool { return true }

@@ -204,7 +204,8 @@ def test_packed_values(mounted):
     want, got = voxels("zyx") / 2 + 10, nibabel.load(mounted / "packed.nii")
     np.testing.assert_array_equal(got.get_fdata().T, want)
     assert b"missing values" in got.header.extensions[0].get_content()
-    np.testing.assert_array_equal(sitk.GetArrayFromImage(sitk.ReadImage(mounted / "packed.nii")), want)
+    itk = sitk.ReadImage(mounted / "packed.nii")
+    np.testing.assert_array_equal(sitk.GetArrayFromImage(itk), want)
     assert "scale_factor" in sitk.ReadImage(mounted / "packed.nhdr").GetMetaData("zarrfs_omitted")
 
 

@@ -15,7 +15,7 @@ os.environ |= {
 
 import numpy as np
 import pytest
-import rioxarray  # noqa: F401
+import rioxarray
 import xarray as xr
 import zarr
 from osgeo import gdal, osr
