@@ -6,9 +6,11 @@ import (
 	"slices"
 
 	"github.com/zarrfs/zarrfs/internal/view"
+	"github.com/zarrfs/zarrfs/internal/view/h5"
 	"github.com/zarrfs/zarrfs/internal/view/jsonl"
 	"github.com/zarrfs/zarrfs/internal/view/meta"
 	"github.com/zarrfs/zarrfs/internal/view/netcdf"
+	"github.com/zarrfs/zarrfs/internal/view/nifti"
 	"github.com/zarrfs/zarrfs/internal/view/npy"
 	"github.com/zarrfs/zarrfs/internal/view/nrrd"
 	"github.com/zarrfs/zarrfs/internal/view/ometiff"
@@ -21,7 +23,7 @@ var Default = []string{"raw", "npy", "json", "nc"}
 
 // All returns every kind. A name occurs twice where arrays and groups both have it.
 func All() []view.Kind {
-	ofTrees := []view.Kind{netcdf.Kind, safetensors.Kind}
+	ofTrees := []view.Kind{netcdf.Kind, h5.Kind, safetensors.Kind}
 	return append([]view.Kind{
 		raw.Kind,
 		npy.Kind,
@@ -29,6 +31,7 @@ func All() []view.Kind {
 		jsonl.Kind,
 		ometiff.Kind,
 		nrrd.Kind,
+		nifti.Kind,
 		meta.Group(ofTrees...),
 	}, ofTrees...)
 }
