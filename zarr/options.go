@@ -27,7 +27,7 @@ func (s *settings) refuse(format string, args ...any) {
 	s.err = errors.Join(s.err, errkind.With(ErrInvalid, fmt.Errorf(format, args...)))
 }
 
-// Writable allows writing. Directories, zip files and s3 URLs can be written.
+// Writable allows writing. Directories, local zip files and buckets can be written.
 func Writable() Option { return func(s *settings) { s.Writable = true } }
 
 // WithCache gives the store a cache, which others may share, instead of its own.
@@ -61,13 +61,13 @@ func WithScratch(dir string) Option { return func(s *settings) { s.Scratch = dir
 // WithLog has faults of the store logged. The default is silence.
 func WithLog(log *slog.Logger) Option { return func(s *settings) { s.Log = log } }
 
-// Anonymous sends no credentials to S3. Otherwise they are found as the AWS tools do.
+// Anonymous sends no credentials to a bucket. Otherwise they are found as its cloud's tools do.
 func Anonymous() Option { return func(s *settings) { s.Anonymous = true } }
 
 // WithEndpoint names the server of an s3 or gs URL, if it is not Amazon's or Google's.
 func WithEndpoint(url string) Option { return func(s *settings) { s.Endpoint = url } }
 
-// RequesterPays agrees to be charged for the requests to an S3 bucket.
+// RequesterPays agrees to be charged for the requests to a bucket.
 func RequesterPays() Option { return func(s *settings) { s.RequesterPays = true } }
 
 // VirtualHost names an S3 bucket in the endpoint's host name, not in its path.

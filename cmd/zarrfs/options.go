@@ -28,9 +28,9 @@ type storeOptions struct{ arrays.Options }
 
 func (o *storeOptions) addFlags(cmd *cobra.Command) {
 	o.Scratch = arrays.DefaultScratch()
-	cmd.Flags().BoolVar(&o.Anonymous, "anonymous", false, "s3: send no credentials")
+	cmd.Flags().BoolVar(&o.Anonymous, "anonymous", false, "s3, gs: send no credentials")
 	cmd.Flags().StringVar(&o.Endpoint, "endpoint", "", "s3, gs: the `URL` of a server other than Amazon's or Google's")
-	cmd.Flags().BoolVar(&o.RequesterPays, "requester-pays", false, "s3: agree to be charged for the requests")
+	cmd.Flags().BoolVar(&o.RequesterPays, "requester-pays", false, "s3, gs: agree to be charged for the requests")
 	cmd.Flags().BoolVar(&o.VirtualHost, "virtual-host", false, "s3: name the bucket in the host name of --endpoint, not in the path")
 	cmd.Flags().StringVar(&o.Ref, "ref", "", "Icechunk: the `NAME` of a branch, tag or snapshot (default: main)")
 	cmd.Flags().StringSliceVar(&o.AllowReferences, "allow-references", nil, "other paths or URLs under which referenced chunks may lie, as `PREFIX,...`")

@@ -33,7 +33,7 @@ var (
 )
 
 // Kind is group.h5.
-var Kind = view.Kind{Name: extension, OfGroup: true, SharedByInode: true, Applies: view.Always, Build: build, Inputs: view.TreeInputs}
+var Kind = view.Kind{Name: extension, OfGroup: true, Nested: true, SharedByInode: true, Applies: view.Always, Build: build, Inputs: view.TreeInputs}
 
 // elements returns what lies at a dataset's address: its elements, and then whatever they refer to.
 type elements func(at hdf5.Address) view.File
