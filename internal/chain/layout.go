@@ -3,6 +3,7 @@ package chain
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/chain/buffers"
 	"github.com/zarrfs/zarrfs/internal/chain/compress"
@@ -129,6 +130,10 @@ func (s swapStage) encode(dst, src []byte, _ form) ([]byte, error) {
 type shuffleStage struct {
 	sameForm
 	size int
+	// summed bytes end in a checksum, which need not fill an element. netCDF-4 orders
+	// its filters so, and HDF5 leaves the odd bytes in place. numcodecs refuses them,
+	// so they are read but never written.
+	summed bool
 }
 
 func (b *binder) shuffle(p *params) error {
@@ -138,7 +143,8 @@ func (b *binder) shuffle(p *params) error {
 		size = int(b.Type.Size)
 	}
 	if size > 1 {
-		b.add(shuffleStage{size: size})
+		stages := b.chain.stages
+		b.add(shuffleStage{size: size, summed: len(stages) > 0 && strings.HasSuffix(stages[len(stages)-1].name, "fletcher32")})
 	}
 	return nil
 }
@@ -155,6 +161,9 @@ func (s shuffleStage) decode(dst, src []byte, _ form) (int, error) {
 		return 0, compress.ErrTooLong
 	}
 	shuffle.UndoBytes(dst[:len(src)], src, s.size)
+	if s.summed {
+		return len(src), nil
+	}
 	return len(src), checkMultiple(len(src), s.size)
 }
 
