@@ -51,6 +51,7 @@ type Info struct {
 	Size     int64
 	Version  Version
 	Modified time.Time // zero if unknown
+	ETag     string    // as a server sent it, to compare with one that another program recorded
 }
 
 // Request selects bytes of an object. The zero value asks for all of it.

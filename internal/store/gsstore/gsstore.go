@@ -103,9 +103,8 @@ func (s *Store) download(ctx context.Context, key, byteRange string) (*http.Resp
 	} else if err != nil {
 		return nil, err
 	}
-	// The Reader takes a strong ETag for the version.
 	if generation := reply.Header.Get("X-Goog-Generation"); generation != "" {
-		reply.Header.Set("ETag", generation)
+		remote.SetVersion(reply.Header, generation)
 	}
 	return reply, nil
 }

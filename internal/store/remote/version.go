@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -27,17 +28,27 @@ const (
 	provisionalMark = "\n"
 )
 
+// sentETag is a name that no header on the wire can have.
+const sentETag = ":etag"
+
+// SetVersion makes a reply's version something other than its ETag, which is still
+// reported as Info.ETag.
+func SetVersion(header http.Header, version string) {
+	header.Set(sentETag, header.Get("ETag"))
+	header.Set("ETag", version)
+}
+
 // describe takes a strong ETag as the version. Failing that it combines what
 // there is.
 func describe(header http.Header, size int64) store.Info {
 	etag := header.Get("ETag")
-	info := store.Info{Size: size, Version: store.Version(etag)}
+	info := store.Info{Size: size, Version: store.Version(etag), ETag: cmp.Or(header.Get(sentETag), etag)}
 	info.Modified, _ = http.ParseTime(header.Get("Last-Modified"))
 	if etag != "" && !strings.HasPrefix(etag, "W/") {
 		return info
 	}
 	if info.Modified.IsZero() {
-		return store.Info{Size: size, Version: store.Any}
+		return store.Info{Size: size, Version: store.Any, ETag: info.ETag}
 	}
 	info.Version = store.Version(fmt.Sprintf("%s %d %d", etag, info.Modified.Unix(), size))
 	return info
