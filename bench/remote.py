@@ -141,8 +141,9 @@ def make_large_stores(root: Path, arrays: int) -> dict[str, str]:
 
 
 def chunk_requests(server: Server) -> list[str]:
-    """Return the requests that were not for metadata."""
-    return [key for key in server.requests if key.rpartition("/")[2] not in _METADATA]
+    """Return the requests that were not for metadata, Icechunk's included."""
+    names = {*_METADATA, "repo", "ref.json"}
+    return [key for key in server.requests if key.rpartition("/")[2] not in names]
 
 
 def _time_mounts(binary: str, server: Server, arrays: int, repeats: int) -> None:

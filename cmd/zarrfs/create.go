@@ -14,6 +14,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/locate"
 	"github.com/zarrfs/zarrfs/internal/store/memstore"
 )
 
@@ -77,6 +78,9 @@ func (o *createOptions) makeStore(ctx context.Context, local, path string) error
 	}
 	if err := catalog.New(memstore.New(), terminalLog()).CheckNew(ctx, path, o.array); err != nil {
 		return withCode(exitUsage, err)
+	}
+	if err := locate.CheckWritable(ctx, local, o.Options.Options); err != nil {
+		return withCode(exitStore, err)
 	}
 	if !strings.EqualFold(filepath.Ext(local), ".zip") {
 		return withCode(exitStore, os.MkdirAll(local, 0o777))

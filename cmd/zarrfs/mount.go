@@ -153,6 +153,11 @@ func (o *mountOptions) resolvePaths() (err error) {
 			return fmt.Errorf("the mount point %s is inside the store; choose another directory", o.dir)
 		}
 	}
+	for i, prefix := range o.AllowReferences {
+		if path, local := localPath(prefix); local && path != "" && err == nil {
+			o.AllowReferences[i], err = filepath.Abs(path)
+		}
+	}
 	resolve("the scratch directory", &o.Scratch)
 	if filepath.Dir(o.logFile) != "/dev" { // /dev/stdout may link to a pipe, which has no path
 		resolve("the log", &o.logFile)

@@ -52,11 +52,13 @@ func OpenCatalog(ctx context.Context, location string, o Options) (*catalog.Cata
 		return nil, err
 	}
 	if o.Consolidated && !s.Traits().Indexed {
-		copied, err := consolidated.Open(ctx, s, o.TTL)
-		if err != nil {
+		switch copied, err := consolidated.Open(ctx, s, o.TTL); {
+		case s.Traits().Indexed: // That has shown it to be a repository.
+		case err != nil:
 			return nil, errors.Join(fmt.Errorf("store %q: %w", locate.Redact(location), err), s.Close())
+		default:
+			s = copied
 		}
-		s = copied
 	}
 	c := catalog.New(s, o.Log)
 	c.TransposedShards, c.TTL = o.TransposedShards, o.TTL
@@ -82,6 +84,7 @@ func Open(ctx context.Context, location string, o Options) (_ *Store, err error)
 	if err := o.Engine.Hold(); err != nil {
 		return nil, err
 	}
+	o.IndexBytes = b.Index()
 	c, err := OpenCatalog(ctx, location, o)
 	if err != nil {
 		return nil, errors.Join(err, o.Engine.Release())

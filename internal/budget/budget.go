@@ -21,6 +21,8 @@ const (
 	maxBudget = 1 << 46
 	// minRoom is the least in which the default budgets are of any use.
 	minRoom = 128 << 20
+	// minIndex holds some hundred thousand references.
+	minIndex = 64 << 20
 	// chunkCopies is how many buffers of a chunk's size may be outside the budgets
 	// at once: stored, decoded and between codecs, for one chunk and the next.
 	chunkCopies = 6
@@ -79,6 +81,10 @@ func Plan(w Wish) (Budgets, error) {
 	b.maxChunk = max(spare/chunkCopies, smallChunk)
 	return b, nil
 }
+
+// Index is the memory for what says where chunks are: Icechunk's manifests, or a file
+// of references.
+func (b Budgets) Index() int64 { return max(b.Cache/4, minIndex) }
 
 // Admit refuses an array whose chunks would exhaust a ulimit.
 func (b Budgets) Admit(a *metadata.Array) error {

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/icechunk"
 )
 
 // place is where a new node is to be.
@@ -28,6 +29,9 @@ func (c *Catalog) checkPlace(ctx context.Context, path string, format int) (p pl
 		return p, err
 	}
 	if err := store.CheckWritable(ctx, c.store, path); err != nil {
+		return p, err
+	}
+	if err := icechunk.CheckOutside(ctx, c.store, path); err != nil {
 		return p, err
 	}
 	above, around := ancestors(path), 0

@@ -33,6 +33,7 @@ type Options struct {
 
 	Ref             string   // Icechunk: a branch, tag or snapshot; "" is main
 	AllowReferences []string // prefixes, beside the store's own, under which referenced bytes may lie
+	IndexBytes      int64    // memory for manifests, or for a file of references; zero chooses a default
 }
 
 // SyntaxError is a location or an endpoint that can name no store.
@@ -44,9 +45,11 @@ var (
 )
 
 // Open returns the store at a location: a directory, a zip file, or an s3, gs,
-// http, https or file URL.
+// http, https or file URL. An Icechunk repository or a file of Kerchunk references
+// is returned as the Zarr keys that it stands for. What a remote location holds may
+// be found out, and refused, only at the store's first use.
 func Open(ctx context.Context, location string, o Options) (store.Store, error) {
-	s, err := openWithZips(ctx, location, o)
+	s, err := openAny(ctx, location, o)
 	if err != nil {
 		return nil, fmt.Errorf("store %q: %w", Redact(location), err)
 	}
