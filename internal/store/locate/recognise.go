@@ -116,10 +116,6 @@ func newUndecided(files store.Store, location string, o Options) store.Store {
 	ctx, stop := context.WithCancel(context.Background())
 	u := &undecided{Store: files, stop: stop, decided: make(chan struct{}), missing: map[string]bool{}}
 	u.foreign = sync.OnceValue(func() error { return cmp.Or(checkForeign(ctx, files), u.doubt) })
-	if o.Writable { // CheckWritable has looked
-		close(u.decided)
-		return u
-	}
 	go func() {
 		defer close(u.decided)
 		var format int

@@ -155,9 +155,9 @@ func newFollower(location string, isFile bool, o Options) (*reference.Follower, 
 // repository or lies in one. It writes nothing, as opening a bucket for writing may.
 func CheckWritable(ctx context.Context, location string, o Options) error {
 	scheme, rest := split(location)
-	top, key := "/", ""
+	var top, key string
 	if file, isLocal := localPath(location); isLocal {
-		key = existingPath(file)
+		top, key = "/", existingPath(file)
 	} else if scheme == "s3" || scheme == "gs" {
 		top, key, _ = strings.Cut(rest, "/")
 		top = scheme + "://" + top + "/"
