@@ -333,6 +333,19 @@ def test_damaged_chunk_fails_only_its_variable(tmp_path, mount):
             ds.temp.load()
 
 
+def test_open_file_keeps_the_unit_of_its_times(tmp_path, mount):
+    """The two units have names of one length, so the file's size does not change."""
+    times = np.array([0, 60], "M8[s]")
+    array = add(zarr.create_group(tmp_path), "when", times, ["n"])
+    file = mount(tmp_path).path / "group.nc"
+    with netCDF4.Dataset(file) as old:
+        assert old["when"].units.startswith("minutes")
+        array[1] = np.datetime64(61, "s")
+        with netCDF4.Dataset(file) as new:
+            assert (new["when"].units.split()[0], new["when"][1]) == ("seconds", 61)
+        assert old["when"][1] == 1
+
+
 def test_store_that_is_one_array(tmp_path, mount):
     zarr.create_array(tmp_path, data=np.arange(3), dimension_names=["x"], attributes={"a": "b"})
     got = xr.load_dataset(mount(tmp_path).path / "group.nc")

@@ -30,7 +30,8 @@ const (
 func (r Role) IsSpace() bool { return r == X || r == Y || r == Z }
 
 var rolesByName = map[string]Role{
-	"x": X, "lon": X, "longitude": X, "y": Y, "lat": Y, "latitude": Y, "z": Z, "t": T, "time": T,
+	"x": X, "lon": X, "longitude": X, "easting": X, "y": Y, "lat": Y, "latitude": Y, "northing": Y,
+	"z": Z, "t": T, "time": T,
 	"c": C, "ch": C, "channel": C, "channels": C, "band": C, "bands": C, "rgb": C, "rgba": C,
 }
 

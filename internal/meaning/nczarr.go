@@ -30,15 +30,44 @@ func anyCase(object metadata.Attributes, name string) any {
 	return field(object, strings.ToUpper(name))
 }
 
+func recordedArray(n *catalog.Node) any {
+	if array := anyCase(n.Attributes, "_nczarr_array"); array != nil || n.Array == nil {
+		return array
+	}
+	return anyCase(n.Array.NetCDF, "_nczarr_array")
+}
+
+// WithoutNCZarr returns stored attributes less those in which netCDF-C describes the store.
+func WithoutNCZarr(stored metadata.Attributes) metadata.Attributes {
+	return slices.DeleteFunc(slices.Clone(stored), func(a metadata.Attribute) bool {
+		return strings.HasPrefix(strings.ToLower(a.Name), "_nczarr")
+	})
+}
+
+// Summary returns an array's, with the names that NCZarr gives its dimensions in
+// place of that bookkeeping. It uses no other node.
+func Summary(n *catalog.Node) metadata.Summary {
+	summary := n.Summary
+	summary.Attributes = WithoutNCZarr(summary.Attributes)
+	if recorded := (nczarr{array: recordedArray(n)}); n.Array != nil && recorded.array != nil {
+		d := describer{Array: &Array{Node: n}}
+		d.nameDimensions(recorded)
+		summary.DimensionNames = make([]*string, len(d.Dimensions))
+		for i, dim := range d.Dimensions {
+			if dim.Name != "" {
+				summary.DimensionNames[i] = &dim.Name
+			}
+		}
+	}
+	return summary
+}
+
 func readNCZarr(ctx context.Context, s Store, n *catalog.Node) (r nczarr, err error) {
-	r.array = anyCase(n.Attributes, "_nczarr_array")
+	r.array = recordedArray(n)
 	attributes := anyCase(n.Attributes, "_nczarr_attr")
 	mayBeOldest := text(n.Attributes, "_NCProperties") != ""
 	if n.Array != nil {
-		if r.array == nil {
-			r.array = anyCase(n.Array.NetCDF, "_nczarr_array")
-		}
-		mayBeOldest = n.Array.NetCDF != nil && r.array == nil
+		mayBeOldest = n.Array.NetCDF != nil && r.array == nil && n.Array.DimensionNames == nil
 	}
 	if mayBeOldest && attributes == nil {
 		if attributes, err = s.Sidecar(ctx, n, ".nczattr"); err != nil {

@@ -92,7 +92,7 @@ func (d *describer) readRaster(ctx context.Context) {
 // covers arrays that are no maps, such as the bounds of a coordinate.
 func (d *describer) findPlane(p placement) (column, row int) {
 	column, row = -1, -1
-	unnamed := true
+	unnamed, lastRole := true, -1
 	for i, dim := range d.Dimensions {
 		role := rolesByName[strings.ToLower(dim.Name)]
 		if dim.Coordinate != nil {
@@ -103,9 +103,11 @@ func (d *describer) findPlane(p placement) (column, row int) {
 		} else if p.y != "" && dim.Name == p.y || p.y == "" && role == Y {
 			row = i
 		}
-		unnamed = unnamed && dim.Name == ""
+		if unnamed = unnamed && dim.Name == ""; role != 0 {
+			lastRole = i
+		}
 	}
-	if last := len(d.Dimensions) - 1; column < 0 && row < 0 && (unnamed || p.x == "" && d.claimsPlace()) {
+	if last := len(d.Dimensions) - 1; column < 0 && row < 0 && lastRole < last-1 && (unnamed || p.x == "" && d.claimsPlace()) {
 		return last, last - 1
 	}
 	return column, row

@@ -82,6 +82,8 @@ var errUnread = errors.New("there are too many times to read them all")
 type Times struct {
 	// Array has the attributes that say so, and the Missing that goes with them.
 	*Array
+	Unit   string // such as "hours"
+	IsFine bool   // the unit is less than a second, which few readers know
 	// Counts, unless nil, are int64 elements that take the place of the array's.
 	Counts []byte
 }
@@ -101,7 +103,7 @@ func (a *Array) AsStored() (Times, error) {
 	if i < 0 || c.months > 0 {
 		return Times{}, errors.New("CF has no time unit for " + a.Node.Array.Type.String())
 	}
-	return Times{Array: a.countedIn(c, timeUnits[i])}, nil
+	return a.countedIn(c, timeUnits[i]), nil
 }
 
 // Recount returns times that NeedsRecount in the coarsest unit that holds each of
@@ -210,7 +212,7 @@ func (s *series) fits(u timeUnit) bool {
 }
 
 func (s *series) in(u timeUnit) Times {
-	t := Times{Array: s.countedIn(s.clock, u)}
+	t := s.countedIn(s.clock, u)
 	t.Counts, _ = s.convert([]byte{}, s.elements, u)
 	for _, name := range timeAttributes {
 		if a, found := t.Attributes.Get(name); found && u.length != s.tick {
@@ -227,8 +229,8 @@ func (s *series) in(u timeUnit) Times {
 	return t
 }
 
-// countedIn returns the description with the attributes that name a unit.
-func (a *Array) countedIn(c clock, u timeUnit) *Array {
+// countedIn returns times with the attributes that name a unit.
+func (a *Array) countedIn(c clock, u timeUnit) Times {
 	counted, t := *a, a.Node.Array.Type
 	var implied Attributes
 	switch {
@@ -241,7 +243,7 @@ func (a *Array) countedIn(c clock, u timeUnit) *Array {
 	case a.Attributes.index("units") >= 0:
 		counted.Attributes = a.Attributes.With(Text("units", u.word+c.since))
 	}
-	return counted.Implying(implied...)
+	return Times{Array: counted.Implying(implied...), Unit: u.word, IsFine: u.length < time.Second}
 }
 
 // Implying returns the description with attributes that say what the array's type does.

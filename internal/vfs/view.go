@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/view"
 )
 
 // jsonKind shows metadata only, so writes leave its time alone.
@@ -106,7 +107,7 @@ func (n *computed) current(ctx context.Context) (*builtView, error) {
 		if built, err = n.fs.build(ctx, old.entry, old.path, nodes); err != nil {
 			return nil, err
 		}
-		if changed = built.size() != old.size(); changed {
+		if changed = built.size() != old.size() || view.RecodingOf(built.content) != view.RecodingOf(old.content); changed {
 			n.fs.built.Add(keyOf(old.entry), built)
 			built = old
 		}

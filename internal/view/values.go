@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -27,8 +28,8 @@ type FetchError struct{ error }
 
 func (e FetchError) Unwrap() error { return e.error }
 
-// Fetcher reads elements while a view is built. A Source does not tell a failure
-// to fetch from one to decode, so each is a FetchError.
+// Fetcher reads elements while a view is built. Any failure but a damaged chunk
+// is a FetchError.
 type Fetcher struct{ Source Source }
 
 // ReadAt implements meaning.Reader.
@@ -36,10 +37,11 @@ func (f Fetcher) ReadAt(ctx context.Context, array *catalog.Node, p []byte, off 
 	if len(p) == 0 {
 		return nil
 	}
-	if err := f.Source.ReadAt(ctx, array, p, off); err != nil {
+	err := f.Source.ReadAt(ctx, array, p, off)
+	if err != nil && !errors.Is(err, arrayio.ErrCorrupt) {
 		return FetchError{err}
 	}
-	return nil
+	return err
 }
 
 // EachValue calls visit with the C-order index and JSON text of count elements

@@ -45,6 +45,19 @@ type File interface {
 	ReadAt(ctx context.Context, src Source, p []byte, off int64) error
 }
 
+// Recoded is a File whose header says how its elements were recoded, in a way that
+// their values decided. It is another file once that changes, whatever its size.
+type Recoded struct {
+	File
+	How string
+}
+
+// RecodingOf returns a file's How, or "".
+func RecodingOf(f File) string {
+	r, _ := f.(Recoded)
+	return r.How
+}
+
 // Kind is one file format.
 type Kind struct {
 	// Name is the word in --views, and the file name's extension.

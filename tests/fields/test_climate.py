@@ -77,6 +77,8 @@ def test_written_by_netcdf_c(tmp_path, mount):
         assert contents(got, but={"alone", "flags"}) == contents(want, but={"alone", "flags"})
         assert got["packed"][:].mask.tolist() == [[False, False, True], [True, False, False]]
     assert "nczarr" not in run("ncdump", file).lower()
+    for name in ("group.json", "inner/field.json"):
+        assert "_nczarr" not in (file.parent / name).read_text()
 
 
 @formats

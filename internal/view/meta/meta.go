@@ -23,7 +23,7 @@ var Array = view.Kind{
 	Name:    "json",
 	Applies: func(n *catalog.Node) bool { return n.IsArray },
 	Build: func(_ context.Context, _ view.Env, n *catalog.Node) (view.File, error) {
-		return document(n, n.Summary)
+		return document(n, meaning.Summary(n))
 	},
 }
 
@@ -43,7 +43,7 @@ func Group(others ...view.Kind) view.Kind {
 			attributes = slices.DeleteFunc(slices.Clone(attributes), func(a metadata.Attribute) bool { return a.Name == view.OmittedAttribute })
 			attributes = append(attributes, metadata.Attribute{Name: view.OmittedAttribute, Value: omitted})
 		}
-		return document(n, attributes)
+		return document(n, meaning.WithoutNCZarr(attributes))
 	}
 	return view.Kind{Name: "json", OfGroup: true, Applies: view.Always, Build: build, Inputs: inputs}
 }

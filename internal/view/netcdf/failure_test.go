@@ -33,6 +33,18 @@ func (unreachable) Stored(context.Context, *catalog.Node, int64) ([]byte, error)
 	return nil, errBroken
 }
 
+func (unreachable) ReadAt(context.Context, *catalog.Node, []byte, int64) error { return errBroken }
+
+func TestAServersFailureLeavesNoTimesUnread(t *testing.T) {
+	s := viewtest.New(t)
+	s.Array("time", "<M8[s]", "{}", 2)
+	env, root := s.Open("")
+	env.Catalog, env.Source = catalog.New(flaky{env.Catalog.Store(), "none"}, nil), unreachable{s}
+	if _, err := Kind.Build(t.Context(), env, root); !errors.Is(err, errBroken) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAServersFailureLeavesNothingOut(t *testing.T) {
 	s := viewtest.New(t)
 	s.Group("sub", "{}")

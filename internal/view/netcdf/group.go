@@ -119,9 +119,11 @@ func (p *planner) recount(ctx context.Context, arrays []*meaning.Array) map[*mea
 			}
 			times, err := meaning.Recount(ctx, view.Fetcher{Source: p.env.Source}, &p.times, family...)
 			for i, t := range times {
-				recounted[family[i]] = t
+				recounted[family[i]], p.timeUnits = t, append(p.timeUnits, t.Unit)
 			}
-			if _, unitless := a.AsStored(); err != nil && unitless == nil {
+			// Other times are no worse for keeping their unit, or are left out below.
+			_, unfetched := errors.AsType[view.FetchError](err)
+			if stored, _ := a.AsStored(); unfetched || err != nil && stored.IsFine {
 				p.omit(ctx, a.Node, fmt.Errorf("its times keep their stored unit: %w", err))
 			}
 		}

@@ -15,6 +15,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/meaning"
@@ -49,6 +50,7 @@ type planner struct {
 	size       int64       // of those elements
 	strings    stringBudget
 	times      meaning.Budget
+	timeUnits  []string // of each array that was recounted
 	// failure is a store's, and may pass. A file that lacked a member for such a
 	// reason would be taken for the whole group.
 	failure error
@@ -80,7 +82,7 @@ func build(ctx context.Context, env view.Env, dir *catalog.Node) (view.File, err
 
 	file := view.Concat(view.Bytes(superblock))
 	file.Place(pageSize, body)
-	return file, nil
+	return view.Recoded{File: file, How: strings.Join(p.timeUnits, " ")}, nil
 }
 
 // placeElements gives each variable its address, and returns the part of the
