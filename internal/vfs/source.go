@@ -2,12 +2,15 @@ package vfs
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/view"
 )
 
 // source is the readers of one handle, or of one build of a view. Each is made
@@ -48,7 +51,10 @@ func (s *source) ReadAt(ctx context.Context, array *catalog.Node, p []byte, off 
 	if err != nil {
 		return err
 	}
-	return r.ReadAt(ctx, p, off)
+	if err = r.ReadAt(ctx, p, off); errors.Is(err, arrayio.ErrCorrupt) {
+		return view.DamageError{Cause: err}
+	}
+	return err
 }
 
 // ReadBox implements view.Source.

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -28,6 +27,12 @@ type FetchError struct{ error }
 
 func (e FetchError) Unwrap() error { return e.error }
 
+// DamageError is how a Source says that a chunk cannot be decoded.
+type DamageError struct{ Cause error }
+
+func (e DamageError) Error() string { return e.Cause.Error() }
+func (e DamageError) Unwrap() error { return e.Cause }
+
 // Fetcher reads elements while a view is built. Any failure but a damaged chunk
 // is a FetchError.
 type Fetcher struct{ Source Source }
@@ -38,7 +43,7 @@ func (f Fetcher) ReadAt(ctx context.Context, array *catalog.Node, p []byte, off 
 		return nil
 	}
 	err := f.Source.ReadAt(ctx, array, p, off)
-	if err != nil && !errors.Is(err, arrayio.ErrCorrupt) {
+	if err != nil && !errors.As(err, new(DamageError)) {
 		return FetchError{err}
 	}
 	return err

@@ -16,7 +16,7 @@ import (
 
 // Source reads arrays for one open file, or while one is being built.
 type Source interface {
-	// ReadAt fills p with an array's C-order bytes from off, or fails.
+	// ReadAt fills p with an array's C-order bytes from off, or fails, perhaps with a DamageError.
 	ReadAt(ctx context.Context, array *catalog.Node, p []byte, off int64) error
 	// ReadBox fills p with a box of an array in C order, or fails.
 	ReadBox(ctx context.Context, array *catalog.Node, p []byte, box grid.Box) error
