@@ -191,6 +191,18 @@ def test_safetensors_has_sub_groups_and_group_json_has_omissions(mounted):
     assert '"/numbers/complex64": netCDF has no type for "<c8"' in omitted["group.nc"]
 
 
+def test_safetensors_has_every_float8(tmp_path, mount):
+    want = {"e4m3fn": "F8_E4M3", "e5m2": "F8_E5M2", "e8m0fnu": "F8_E8M0"}
+    want |= {"e4m3fnuz": "F8_E4M3FNUZ", "e5m2fnuz": "F8_E5M2FNUZ"}
+    root = zarr.create_group(tmp_path)
+    for name in want:
+        root.create_array(name, shape=(2,), dtype="u1", fill_value=2)
+        document = tmp_path / name / "zarr.json"
+        document.write_text(document.read_text().replace("uint8", f"float8_{name}"))
+    with safetensors.safe_open(mount(tmp_path).path / "group.safetensors", "numpy") as f:
+        assert {name: f.get_slice(name).get_dtype() for name in want} == want
+
+
 def test_new_ome_attributes_are_seen_at_the_next_open(tmp_path, mount):
     write_image(tmp_path, "0.5")
     header = mount(tmp_path).path / "0.nhdr"
