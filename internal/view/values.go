@@ -27,8 +27,14 @@ type FetchError struct{ error }
 
 func (e FetchError) Unwrap() error { return e.error }
 
-// Fetcher reads elements while a view is built. A Source does not tell a failure
-// to fetch from one to decode, so each is a FetchError.
+// DamageError is how a Source says that a chunk cannot be decoded.
+type DamageError struct{ Cause error }
+
+func (e DamageError) Error() string { return e.Cause.Error() }
+func (e DamageError) Unwrap() error { return e.Cause }
+
+// Fetcher reads elements while a view is built. Any failure but a damaged chunk
+// is a FetchError.
 type Fetcher struct{ Source Source }
 
 // ReadAt implements meaning.Reader.
@@ -36,10 +42,11 @@ func (f Fetcher) ReadAt(ctx context.Context, array *catalog.Node, p []byte, off 
 	if len(p) == 0 {
 		return nil
 	}
-	if err := f.Source.ReadAt(ctx, array, p, off); err != nil {
+	err := f.Source.ReadAt(ctx, array, p, off)
+	if err != nil && !errors.As(err, new(DamageError)) {
 		return FetchError{err}
 	}
-	return nil
+	return err
 }
 
 // EachValue calls visit with the C-order index and JSON text of count elements

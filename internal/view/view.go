@@ -16,7 +16,7 @@ import (
 
 // Source reads arrays for one open file, or while one is being built.
 type Source interface {
-	// ReadAt fills p with an array's C-order bytes from off, or fails.
+	// ReadAt fills p with an array's C-order bytes from off, or fails, perhaps with a DamageError.
 	ReadAt(ctx context.Context, array *catalog.Node, p []byte, off int64) error
 	// ReadBox fills p with a box of an array in C order, or fails.
 	ReadBox(ctx context.Context, array *catalog.Node, p []byte, box grid.Box) error
@@ -43,6 +43,19 @@ type File interface {
 	Size() int64
 	// ReadAt fills p from off, or fails. The range lies inside the file.
 	ReadAt(ctx context.Context, src Source, p []byte, off int64) error
+}
+
+// Recoded is a File whose header says how its elements were recoded, in a way that
+// their values decided. It is another file once that changes, whatever its size.
+type Recoded struct {
+	File
+	How string
+}
+
+// RecodingOf returns a file's How, or "".
+func RecodingOf(f File) string {
+	r, _ := f.(Recoded)
+	return r.How
 }
 
 // Kind is one file format.
