@@ -91,7 +91,7 @@ def test_refs(repo, mount, cli):
     assert "inline" in listed and "sub-b" not in listed
     for name, causes in {
         "gone": ["deleted"],
-        "typo": ["no branch or tag", "v1"],
+        "typo": ["no branch or tag", "v1", ODD_TAG],
         "../../repo": ["no branch or tag"],
         "side": ["both", repo.ids[2], repo.ids[3]],
         "0" * 20: ["snapshots/00"],

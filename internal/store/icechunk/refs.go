@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -158,7 +159,8 @@ func readRefs(ctx context.Context, s store.Store, name string) (m meanings, err 
 		entries, _ := s.List(ctx, "refs") // only for the message
 		for _, entry := range entries {
 			_, other, _ := strings.Cut(entry.Name, ".")
-			m.offer(other)
+			plain, _ := url.PathUnescape(other)
+			m.offer(cmp.Or(plain, other))
 		}
 	}
 	return m, nil
