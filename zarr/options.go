@@ -76,7 +76,7 @@ func VirtualHost() Option { return func(s *settings) { s.VirtualHost = true } }
 // WithRef names the branch, tag or snapshot of an Icechunk repository. The default is main.
 func WithRef(name string) Option { return func(s *settings) { s.Ref = name } }
 
-// AllowReferences names paths or URLs under which the chunks of Icechunk and kerchunk
+// AllowReferences names paths or URLs under which the chunks of Icechunk and Kerchunk
 // references may lie. Without it, they must lie under what holds the references.
 func AllowReferences(prefixes ...string) Option {
 	return func(s *settings) { s.AllowReferences = append(s.AllowReferences, prefixes...) }
