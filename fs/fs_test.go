@@ -79,9 +79,18 @@ func TestEveryViewPassesFSTest(t *testing.T) {
 		return err
 	}))
 	remote := open(t, "s3://bucket", zarr.WithEndpoint(s3test.Serve(t, server)))
-	for _, s := range []*zarr.Store{s, remote} {
-		must(t, fstest.TestFS(shortened{fs.New(s)}, "group.json", "group.nc", "group.safetensors", "scalar.npy", "empty.raw", "broken.json",
-			"image/0.raw", "image/0.npy", "image/0.json", "image/0.ome.tif", "image/0.nhdr"))
+	listed := []string{
+		"group.json", "scalar.npy", "empty.raw", "broken.json", "image/group.nc", "image/group.h5", "image/group.safetensors",
+		"image/0.raw", "image/0.npy", "image/0.json", "image/0.ome.tif", "image/0.nhdr", "image/0.nii",
+	}
+	must(t, fstest.TestFS(shortened{fs.New(remote)}, listed...))
+	// On a server these open by name, but a directory that has sub-groups does not list them.
+	nested := []string{"group.nc", "group.h5", "group.safetensors"}
+	must(t, fstest.TestFS(shortened{fs.New(s)}, append(listed, nested...)...))
+	for _, name := range nested {
+		local, err := iofs.ReadFile(fs.New(s), name)
+		must(t, err)
+		wantFile(t, fs.New(remote), name, local)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math"
 	"os"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -111,7 +112,7 @@ func TestWithinTheTTLOnlyOwnWritesAreSeen(t *testing.T) {
 	w := r.open("a.npy", os.O_WRONLY)
 	w.write([]byte("x"), 128+4)
 	w.close()
-	want := append(data[:4], "x234"...)
+	want := slices.Concat(data[:4], []byte("x234"))
 	d.want("a", want)
 	r.wantKept(want)
 }
