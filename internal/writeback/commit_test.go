@@ -263,7 +263,7 @@ func TestFailureLastsUntilACommitSucceeds(t *testing.T) {
 func TestFlushGivesUpOnADeadStore(t *testing.T) {
 	r := newRig(t, spec{shape: []int64{1 << 40}, chunks: []int64{1}}, ample)
 	must(t, r.WriteZeros(0, r.size, nil))
-	r.failOn(storetest.OpStat, storetest.OpDelete)
+	r.failOn(storetest.OpStat, storetest.OpList, storetest.OpDelete)
 	wantError(t, r.Flush(t.Context()), errInjected)
 }
 
