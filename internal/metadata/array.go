@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/dtype"
@@ -60,25 +59,6 @@ func (a *Array) Key(object int64) string {
 		return "0"
 	}
 	return string(key)
-}
-
-// ObjectOf is the inverse of Key for an array with dimensions. It takes either separator.
-func (a *Array) ObjectOf(key string) (object int64, ok bool) {
-	parts, counts := strings.Split(strings.ReplaceAll(key, "/", "."), "."), a.Objects.Counts()
-	if a.keys.prefix != "" && parts[0] == a.keys.prefix {
-		parts = parts[1:]
-	}
-	if len(parts) != len(counts) {
-		return 0, false
-	}
-	for i, part := range parts {
-		c, err := strconv.ParseInt(part, 10, 64)
-		if err != nil || c < 0 || c >= counts[i] {
-			return 0, false
-		}
-		object = object*counts[i] + c
-	}
-	return object, true
 }
 
 // KeysMayBeNested reports whether chunks may be stored with "/" where Key has

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"math"
 	"slices"
-	"strconv"
-	"strings"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
@@ -32,62 +32,11 @@ func newPlan(ctx context.Context, s store.Store, node *catalog.Node) (plan, erro
 	if p.all {
 		return p, nil
 	}
-	err := p.list(ctx, s, "")
+	listed, err := arrayio.ListObjects(ctx, s, node.Path, node.Array, math.MaxInt64)
 	if errors.Is(err, store.ErrNoListing) {
 		return plan{node: node, all: true}, nil
 	}
-	slices.Sort(p.listed)
-	p.listed = slices.Compact(p.listed)
-	return p, err
-}
-
-// list adds the objects whose keys, relative to the array, lie under a prefix.
-// It enters only what could lead to one, so links cannot make it loop.
-func (p *plan) list(ctx context.Context, s store.Store, prefix string) error {
-	entries, err := s.List(ctx, store.Join(p.node.Path, prefix))
-	if err != nil {
-		return err
-	}
-	meta := p.node.Array
-	for _, entry := range entries {
-		key := store.Join(prefix, entry.Name)
-		object, ok := firstObjectAt(meta, key)
-		if !ok {
-			continue
-		}
-		own := meta.Key(object)
-		if meta.KeysMayBeNested() && key != own {
-			own = strings.ReplaceAll(own, ".", "/")
-		}
-		switch {
-		case own == key: // even a directory: reading it says what is wrong
-			p.listed = append(p.listed, object)
-		case entry.IsDir && strings.HasPrefix(own, key+"/"):
-			if err := p.list(ctx, s, key); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// firstObjectAt takes the numbers in a key, or in the start of one, as leading
-// grid coordinates. The caller compares the key with the object's own.
-func firstObjectAt(meta *metadata.Array, key string) (object int64, ok bool) {
-	counts := meta.Objects.Counts()
-	numbers := strings.FieldsFunc(key, func(r rune) bool { return r < '0' || r > '9' })
-	if len(numbers) > len(counts) {
-		return 0, false
-	}
-	coords := make([]int64, len(counts))
-	for i, number := range numbers {
-		n, err := strconv.ParseInt(number, 10, 64)
-		if err != nil || n >= counts[i] {
-			return 0, false
-		}
-		coords[i] = n
-	}
-	return meta.Objects.Index(coords), true
+	return plan{node: node, listed: listed}, err
 }
 
 func (p *plan) objects() iter.Seq[int64] {

@@ -3,7 +3,7 @@ package writeback
 import (
 	"context"
 
-	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/arrayio"
 )
 
 const (
@@ -38,38 +38,14 @@ func (a *Array) eachZeroed(ctx context.Context, zeros []*zeroed, yield func(obje
 	for _, z := range zeros {
 		reached += (z.hi - z.lo) / a.bytesIn(a.meta.Objects.Largest())
 	}
-	l := listing{Array: a, namesLeft: min(reached, 1<<40) * namesPerVisit}
-	if !l.add(ctx, "") {
+	stored, err := arrayio.ListObjects(ctx, a.base.Store, a.base.Path, a.meta, min(reached, 1<<40)*namesPerVisit)
+	if err != nil {
 		eachReached(yield)
 		return
 	}
-	for _, object := range l.stored {
+	for _, object := range stored {
 		if len(a.zerosFor(object, span{0, a.size})) > 0 && !yield(object) {
 			return
 		}
 	}
-}
-
-// listing finds an array's stored objects.
-type listing struct {
-	*Array
-	namesLeft int64
-	stored    []int64
-}
-
-// add reports false if a directory cannot be listed, or the array has too many names.
-func (l *listing) add(ctx context.Context, dir string) bool {
-	entries, err := l.base.Store.List(ctx, store.Join(l.base.Path, dir))
-	if l.namesLeft -= int64(len(entries)); err != nil || l.namesLeft < 0 {
-		return false
-	}
-	for _, e := range entries {
-		key := store.Join(dir, e.Name)
-		if object, isObject := l.meta.ObjectOf(key); isObject {
-			l.stored = append(l.stored, object)
-		} else if e.IsDir && !l.add(ctx, key) {
-			return false
-		}
-	}
-	return true
 }
