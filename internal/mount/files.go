@@ -40,7 +40,7 @@ func (s *server) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 func (s *server) opened(ctx context.Context, n *inode, opened vfs.Handle, flags uint32, out *fuse.OpenOut) {
 	h := &handle{Handle: opened, inode: n, writing: flags&syscall.O_ACCMODE != syscall.O_RDONLY}
 	keeps := h.keepsPages(ctx, flags)
-	h.io = s.chooseIO(flags, opened.Size(), opened.Computed(), keeps && n.mapped.Load())
+	h.io = s.chooseIO(h, flags, keeps && n.mapped.Load())
 	if out.Fh, out.OpenFlags = s.handles.add(h), h.io.flags; keeps {
 		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
 		return

@@ -48,13 +48,14 @@ func (s *server) wantsDirect(writing, computed bool, size, otherReaders int64) b
 
 // chooseIO decides for a new handle, which must later call endIO. A file that is
 // likely to be mapped again is cached, because mapping a direct handle drops all pages.
-func (s *server) chooseIO(flags uint32, size int64, computed, mappedAgain bool) ioChoice {
+func (s *server) chooseIO(h *handle, flags uint32, mappedAgain bool) ioChoice {
+	size := h.Size()
 	c := ioChoice{counted: size > smallFileSize}
 	var others int64
 	if c.counted {
 		others = s.readers.Add(1) - 1
 	}
-	direct := s.io == IODirect || s.io != IOCached && !mappedAgain && s.wantsDirect(flags&syscall.O_ACCMODE != syscall.O_RDONLY, computed, size, others)
+	direct := s.io == IODirect || s.io != IOCached && !mappedAgain && s.wantsDirect(h.writing, h.Computed(), size, others)
 	// Any handle may be mapped, except that O_DIRECT asks for this by name.
 	if direct && s.mapsDirectIO || flags&syscall.O_DIRECT != 0 {
 		c.flags = fuse.FOPEN_DIRECT_IO | fuse.FOPEN_PARALLEL_DIRECT_WRITES

@@ -62,14 +62,12 @@ func open(ctx context.Context, location string, o Options) (store.Store, error) 
 		return nil, fmt.Errorf("%w: only directories, zip files, s3:// and gs:// can be written", store.ErrReadOnly)
 	}
 	switch scheme {
-	case "":
-		return openPath(location, o)
-	case "file":
-		u, err := url.Parse(location)
-		if err != nil || u.Host != "" && u.Host != "localhost" {
+	case "", "file":
+		path, ok := localPath(location)
+		if !ok {
 			return nil, SyntaxError{errors.New("a file URL has the form file:///path")}
 		}
-		return openPath(u.Path, o)
+		return openPath(path, o)
 	case "http", "https":
 		u, err := parseWeb(location)
 		if err != nil {
@@ -86,6 +84,15 @@ func open(ctx context.Context, location string, o Options) (store.Store, error) 
 func split(location string) (scheme, rest string) {
 	start := schemePattern.FindString(location)
 	return strings.ToLower(strings.TrimSuffix(start, "://")), location[len(start):]
+}
+
+// localPath returns the path that a location names on this machine.
+func localPath(location string) (_ string, ok bool) {
+	scheme, _ := split(location)
+	if u, err := url.Parse(location); scheme == "file" && err == nil && (u.Host == "" || u.Host == "localhost") {
+		return u.Path, true
+	}
+	return location, scheme == ""
 }
 
 func openPath(path string, o Options) (store.Store, error) {

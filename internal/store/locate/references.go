@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"path"
 	"path/filepath"
@@ -29,15 +28,6 @@ var (
 )
 
 func (o Options) indexBytes() int64 { return cmp.Or(o.IndexBytes, defaultIndexBytes) }
-
-// localPath returns the path that a location names on this machine.
-func localPath(location string) (_ string, ok bool) {
-	scheme, _ := split(location)
-	if u, err := url.Parse(location); scheme == "file" && err == nil && (u.Host == "" || u.Host == "localhost") {
-		return u.Path, true
-	}
-	return location, scheme == ""
-}
 
 // referencesAt returns the directory and the name of what may be a file of references.
 func referencesAt(location string) (dir, name string, ok bool) {
