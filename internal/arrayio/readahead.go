@@ -154,7 +154,8 @@ func (s *cursor) completeFirstSlab(length int64) {
 	const page = 4096
 	slabs := s.array.slabs
 	cheap := slabs.Chunks <= int64(s.array.engine.cores) && slabs.Bytes <= min(farWindow, s.share.slab)
-	if cheap && length >= max(page, slabs.RowBytes/4) {
+	// A whole row needs all of them itself, and read-ahead would only split its requests.
+	if cheap && length >= max(page, slabs.RowBytes/4) && length < slabs.RowBytes {
 		s.queue(1, slabs.Chunks)
 	}
 }
