@@ -176,12 +176,18 @@ func (f *FS) listedViews(entries []entry, n *catalog.Node, ofGroup bool) []entry
 	for i := range f.kinds {
 		kind := &f.kinds[i]
 		// An unreadable array always shows the one file that says why.
-		listed := kinds.Listed(f.cfg.Views, kind.Name) || !ofGroup && n.Err != nil
-		if kind.OfGroup == ofGroup && listed && kind.Applies(n) {
+		if kind.OfGroup == ofGroup && kind.Applies(n) && (f.isListed(kind, n) || !ofGroup && n.Err != nil) {
 			entries = append(entries, entry{n, kind})
 		}
 	}
 	return entries
+}
+
+func (f *FS) isListed(kind *view.Kind, n *catalog.Node) bool {
+	if kind.Listed != nil {
+		return kind.Listed(f.cfg.Views, n)
+	}
+	return kinds.Listed(f.cfg.Views, kind.Name)
 }
 
 // Attr implements Node.

@@ -1,8 +1,10 @@
 package vfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
@@ -45,12 +47,37 @@ func (e entry) wish() string {
 	return e.node.Name() + "." + e.kind.Name
 }
 
+// The ranks of entries, the strongest first.
+const (
+	directory = iota
+	arrayView
+	groupFile
+	yielding // and so on, for the kinds that yield
+)
+
+func (e entry) rank() int {
+	if e.kind == nil {
+		return directory
+	}
+	rank := arrayView
+	if e.kind.OfGroup {
+		rank = groupFile
+	}
+	if e.kind.Yields {
+		rank += yielding
+	}
+	return rank
+}
+
+func byRank(a, b entry) int { return cmp.Compare(a.rank(), b.rank()) }
+
 // namer gives out the names of one directory.
 //
 // A directory beats an array's view, which beats a group's file, and a loser
 // takes the first name with more leading underscores that nothing wishes for.
 // So a name depends only on the names with fewer underscores, and can be
-// resolved without a listing.
+// resolved without a listing. The kinds that yield share out what is left in the
+// same way, and of two arrays the one with the longer name wins.
 type namer struct {
 	kinds []view.Kind
 	group *catalog.Node
@@ -89,54 +116,62 @@ func (f *FS) namerOf(group *catalog.Node, children []*catalog.Node) namer {
 
 // resolve returns the entry that has a name.
 func (n namer) resolve(name string) (entry, error) {
-	var groupFile entry
 	var losers []entry
 	for start := len(name) - len(strings.TrimLeft(name, "_")); ; start-- {
-		wishes, err := n.wishesFor(name[start:])
+		wishes, err := n.wishesFor(name[start:], start > 0)
 		if err != nil {
 			return entry{}, err
 		}
+		// Within a tier, those that wish for this very name come before earlier losers.
+		slices.SortStableFunc(losers, byRank)
+		claims := slices.Concat(wishes, losers)
 		var winner entry
-		for _, e := range wishes {
-			switch {
-			case winner.node == nil:
-				winner = e
-			case e.kind.OfGroup:
-				groupFile = e
-			default:
-				losers = append(losers, e)
-			}
-		}
-		if winner.node == nil && len(losers) > 0 {
-			winner, losers = losers[0], losers[1:]
-		} else if winner.node == nil {
-			winner, groupFile = groupFile, entry{}
+		if i := max(0, slices.IndexFunc(claims, func(e entry) bool { return e.rank() < yielding })); i < len(claims) {
+			winner = claims[i]
 		}
 		if start == 0 {
 			return winner, nil
 		}
+		losers = slices.DeleteFunc(slices.Concat(losers, wishes), func(e entry) bool { return e == winner })
 	}
 }
 
-// wishesFor returns the entries that wish for a name, the strongest first.
-func (n namer) wishesFor(name string) ([]entry, error) {
-	var views, groupFiles []entry
+// viewsNamed returns the views that wish for a name, among the kinds that yield or the others.
+func (n namer) viewsNamed(name string, yields bool) (views []entry, err error) {
 	for i := range n.kinds {
 		kind := &n.kinds[i]
 		stem, ok := strings.CutSuffix(name, "."+kind.Name)
-		if ok && kind.OfGroup && stem == groupStem && kind.Applies(n.group) {
-			groupFiles = append(groupFiles, entry{n.group, kind})
-		} else if ok && !kind.OfGroup {
-			array, err := n.child(stem)
-			if err != nil {
+		if !ok || kind.Yields != yields {
+			continue
+		}
+		node := n.group
+		if !kind.OfGroup {
+			if node, err = n.child(stem); err != nil {
 				return nil, err
 			}
-			if array != nil && array.IsArray && kind.Applies(array) {
-				views = append(views, entry{array, kind})
-			}
+		}
+		if (kind.OfGroup && stem == groupStem || !kind.OfGroup && node != nil && node.IsArray) && kind.Applies(node) {
+			views = append(views, entry{node, kind})
 		}
 	}
-	views = append(views, groupFiles...)
+	slices.SortStableFunc(views, func(a, b entry) int {
+		return cmp.Or(byRank(a, b), cmp.Compare(len(a.kind.Name), len(b.kind.Name)))
+	})
+	return views, nil
+}
+
+// wishesFor returns the entries that wish for a name, the strongest first. Unless all
+// are wanted, it spares the search for those that would yield.
+func (n namer) wishesFor(name string, all bool) ([]entry, error) {
+	views, err := n.viewsNamed(name, false)
+	if err == nil && (all || len(views) == 0) {
+		var weaker []entry
+		weaker, err = n.viewsNamed(name, true)
+		views = append(views, weaker...)
+	}
+	if err != nil {
+		return nil, err
+	}
 	if len(views) > 0 && n.notDir != nil && n.notDir(name) {
 		return views, nil
 	}

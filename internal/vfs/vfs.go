@@ -123,7 +123,7 @@ func newLRU[K comparable, V any](size int) *lru.Cache[K, V] {
 
 func (f *FS) checkConfig() error {
 	for _, name := range f.cfg.Views {
-		if !slices.ContainsFunc(f.kinds, func(k view.Kind) bool { return k.Name == name }) {
+		if !slices.Contains(kinds.Names(), name) {
 			return fmt.Errorf("there is no view named %q", name)
 		}
 	}

@@ -35,7 +35,7 @@ var errTreeTooLarge = fmt.Errorf("beyond the limit of %d sub-groups with %d memb
 // Tree is a directory and what lies below it. It does not change once explored.
 type Tree struct {
 	*Group
-	catalog *catalog.Catalog
+	catalog Catalog
 	byPath  map[string]*Group
 }
 
@@ -76,7 +76,7 @@ func Explore(ctx context.Context, env Env, dir *catalog.Node) (*Tree, error) {
 }
 
 // members shows a store that is one array as a directory that holds just it.
-func members(ctx context.Context, c *catalog.Catalog, dir *catalog.Node) ([]*catalog.Node, error) {
+func members(ctx context.Context, c Catalog, dir *catalog.Node) ([]*catalog.Node, error) {
 	if dir.IsArray {
 		return []*catalog.Node{dir}, nil
 	}
@@ -85,7 +85,7 @@ func members(ctx context.Context, c *catalog.Catalog, dir *catalog.Node) ([]*cat
 
 // IsDistantTree reports whether exploring a directory that has these members would
 // take requests for more than it holds itself.
-func IsDistantTree(c *catalog.Catalog, members []*catalog.Node) bool {
+func IsDistantTree(c Catalog, members []*catalog.Node) bool {
 	return c.IsDistant() && slices.ContainsFunc(members, func(n *catalog.Node) bool { return !n.IsArray })
 }
 
@@ -153,7 +153,7 @@ func (t *Tree) readMembers(ctx context.Context, groups []*Group, left *int) erro
 
 // MayPass reports whether a store's error is a connection's. A file that lacked a
 // member for such a reason would be taken for the whole group.
-func MayPass(ctx context.Context, c *catalog.Catalog, err error) bool {
+func MayPass(ctx context.Context, c Catalog, err error) bool {
 	return err != nil && !c.IsPermanent(ctx, err) && !errors.Is(err, store.ErrNoListing) && !errors.Is(err, store.ErrNotFound)
 }
 

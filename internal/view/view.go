@@ -12,6 +12,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/meaning"
 )
 
 // Source reads arrays for one open file, or while one is being built.
@@ -22,6 +23,16 @@ type Source interface {
 	ReadBox(ctx context.Context, array *catalog.Node, p []byte, box grid.Box) error
 	// Stored returns a chunk's encoded bytes, or store.ErrNotFound.
 	Stored(ctx context.Context, array *catalog.Node, chunk int64) ([]byte, error)
+}
+
+// Catalog is the hierarchy that a view shows: the store's, or a selection of it.
+// The methods are those of catalog.Catalog.
+type Catalog interface {
+	meaning.Store
+	Children(ctx context.Context, path string) ([]*catalog.Node, error)
+	Count(ctx context.Context, path string) int
+	IsDistant() bool
+	IsPermanent(ctx context.Context, err error) bool
 }
 
 // Env is what building a view may use.
@@ -72,6 +83,12 @@ type Kind struct {
 	// SharedByInode says that the format's library serves all opens of one inode number
 	// in a process from the first, as libhdf5 does.
 	SharedByInode bool
+	// Yields says that where names collide, the file loses to those of all kinds that do
+	// not. Every new kind yields, so that it changes no other file's name.
+	Yields bool
+	// Listed decides whether a listing shows the file, given the words in --views. If it
+	// is nil, Name among them does. A file that is not listed still opens.
+	Listed func(views []string, n *catalog.Node) bool
 	// Applies decides from the node alone, without I/O, whether the file exists.
 	Applies func(n *catalog.Node) bool
 	// Build computes the file. It runs at lookup and open, never for a listing.
