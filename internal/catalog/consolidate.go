@@ -6,92 +6,112 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"time"
+	"sync/atomic"
 
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
-const (
-	// Every lost race is another writer's success, so editAttempts is about how
-	// many writers may create nodes at the same instant.
-	editAttempts = 1000
-	maxEditPause = 200 * time.Millisecond
-)
+// copiesV2 names the documents that are nothing but a consolidated copy, by precedence.
+var copiesV2 = []string{metadata.ConsolidatedV2, metadata.ConsolidatedUndotted}
 
 // errNoEdit is how an edit leaves a copy as it was.
 var errNoEdit = errors.New("the copy needs no change")
 
+// copyEdit changes the copy that a group keeps.
+type copyEdit func(copied *metadata.Consolidated, group string) error
+
 // checkCopies refuses a change at path that a copy above it could not follow.
 func (c *Catalog) checkCopies(ctx context.Context, path string) error {
-	return c.editCopies(ctx, path, func(*metadata.Consolidated, string) error { return errNoEdit })
+	_, err := c.editCopies(ctx, path, func(*metadata.Consolidated, string) error { return errNoEdit })
+	return err
 }
 
-// consolidate enters a new node in the copies of its store. One beyond a directory
-// that is no group is another store's, unless it describes the node's group.
-func (c *Catalog) consolidate(ctx context.Context, path string, docs []metadata.Document, isArray bool) error {
-	return c.editCopies(ctx, path, func(copied *metadata.Consolidated, group string) error {
-		if !copied.Has(relative(group, metadata.Parent(path))) {
-			// zarr-python cannot open a copy in which a node has no parent.
-			for _, above := range ancestors(path)[len(ancestors(group))+1:] {
-				if ok, err := c.include(ctx, copied, group, above); !ok {
-					return cmp.Or(err, errNoEdit)
+// record brings the store's other records into line with the node at path.
+func (c *Catalog) record(ctx context.Context, path string) error { return c.consolidate(ctx, path) }
+
+// consolidate makes the copies of its store say what the node at path now says. One beyond
+// a directory that is no group is another store's, unless it describes the node's group.
+//
+// Whoever puts a copy looks at the node again afterwards. So of several writers, the last
+// to put has seen the last change.
+func (c *Catalog) consolidate(ctx context.Context, path string) error {
+	for range editAttempts {
+		changed, err := c.editCopies(ctx, path, func(copied *metadata.Consolidated, group string) error {
+			if group != path && !copied.Has(relative(group, metadata.Parent(path))) {
+				// zarr-python cannot open a copy in which a node has no parent.
+				for _, above := range ancestors(path)[len(ancestors(group))+1:] {
+					if copied.Has(relative(group, above)) {
+						continue
+					}
+					if err := c.include(ctx, copied, group, above); err != nil || !copied.Has(relative(group, above)) {
+						return cmp.Or(err, errNoEdit)
+					}
 				}
 			}
+			return c.include(ctx, copied, group, path)
+		})
+		if err != nil || !changed {
+			return err
 		}
-		// A new group may already have children, by another writer.
-		if isArray {
-			copied.Remove(relative(group, path))
-		}
-		return copied.Set(relative(group, path), docs)
-	})
+	}
+	return fmt.Errorf("updating consolidated metadata: %q: %w", path, store.ErrChanged)
 }
 
-// include adds the node at path to a stale copy, and reports whether it is there.
-func (c *Catalog) include(ctx context.Context, copied *metadata.Consolidated, group, path string) (bool, error) {
-	name := relative(group, path)
-	if copied.Has(name) {
-		return true, nil
-	}
+// include makes a copy describe the node at path, unless that cannot be read.
+func (c *Catalog) include(ctx context.Context, copied *metadata.Consolidated, group, path string) error {
 	d, err := c.describe(ctx, path, 0)
-	if err != nil || len(d) == 0 || c.parse(d).Err != nil {
-		return false, err
+	if err != nil {
+		return err
 	}
-	docs := make([]metadata.Document, len(d))
-	for i, doc := range d {
-		docs[i] = doc.Document
-	}
-	err = copied.Set(name, docs)
-	return copied.Has(name), err
-}
-
-// editCopies applies an edit to the consolidated metadata of each group above path.
-func (c *Catalog) editCopies(ctx context.Context, path string, edit func(copied *metadata.Consolidated, group string) error) error {
-	groups, names := ancestors(path), []string{metadata.NodeV3, metadata.ConsolidatedV2}
-	return each(ctx, len(groups)*len(names), func(ctx context.Context, i int) error {
-		group, name := groups[i/len(names)], names[i%len(names)]
-		for attempt := 1; ; attempt++ {
-			err := c.editCopy(ctx, group, name, edit)
-			if err == nil || errors.Is(err, errNoEdit) {
-				return nil
-			}
-			if !errors.Is(err, store.ErrChanged) || attempt == editAttempts {
-				return fmt.Errorf("updating consolidated metadata: %w", err)
-			}
-			select {
-			case <-ctx.Done():
-				return ctx.Err()
-			case <-time.After(rand.N(min(time.Duration(attempt*attempt)*time.Millisecond, maxEditPause))):
-			}
+	name := relative(group, path)
+	if len(d) == 0 {
+		if name != "" {
+			_ = copied.Set(name, nil) // only a document can be refused
 		}
-	})
+		return nil
+	}
+	m := c.parse(d)
+	if m.Err != nil {
+		return nil
+	}
+	if m.IsArray {
+		copied.RemoveBelow(name)
+	}
+	return copied.Set(name, d.documents())
 }
 
-func (c *Catalog) editCopy(ctx context.Context, group, name string, edit func(*metadata.Consolidated, string) error) error {
+// editCopies applies an edit to each copy that may describe the node at path: those of
+// the groups above it, and in v2 its own. It reports whether it put any.
+func (c *Catalog) editCopies(ctx context.Context, path string, edit copyEdit) (bool, error) {
+	var keys [][2]string
+	for _, group := range append(ancestors(path), path) {
+		if group != path {
+			keys = append(keys, [2]string{group, metadata.NodeV3})
+		}
+		for _, name := range copiesV2 {
+			keys = append(keys, [2]string{group, name})
+		}
+	}
+	var changed atomic.Bool
+	err := each(ctx, len(keys), func(ctx context.Context, i int) error {
+		err := untilUncontested(ctx, func() error { return c.editCopy(ctx, keys[i][0], keys[i][1], edit) })
+		switch {
+		case err == nil:
+			changed.Store(true)
+		case !errors.Is(err, errNoEdit):
+			return fmt.Errorf("updating consolidated metadata: %w", err)
+		}
+		return nil
+	})
+	return changed.Load(), err
+}
+
+// editCopy returns errNoEdit if there was nothing to put.
+func (c *Catalog) editCopy(ctx context.Context, group, name string, edit copyEdit) error {
 	d := c.get(ctx, group, name)
 	if !d.exists() {
-		return c.requireAbsent(ctx, []document{d})
+		return cmp.Or(c.requireAbsent(ctx, []document{d}), errNoEdit)
 	}
 	copied, err := c.parseConsolidated(group, d)
 	if errors.Is(err, metadata.ErrLimit) {
@@ -99,14 +119,14 @@ func (c *Catalog) editCopy(ctx context.Context, group, name string, edit func(*m
 		return fmt.Errorf("%q: %w", store.Join(group, name), err)
 	}
 	if copied == nil {
-		return nil
+		return errNoEdit
 	}
 	if err := edit(copied, group); err != nil {
 		return err
 	}
 	text := copied.Text()
 	if bytes.Equal(text, d.Text) {
-		return nil
+		return errNoEdit
 	}
 	if len(text) > metadata.MaxDocumentSize {
 		return metadata.ErrTooLarge

@@ -71,7 +71,7 @@ func (h *claim) releaseIfIntact(ctx context.Context) error {
 // deleteMetadata removes the copies first, so that a failure can be retried, and
 // then the documents in an order that never lets a hidden one count.
 func (c *Catalog) deleteMetadata(ctx context.Context, path string) error {
-	err := c.editCopies(ctx, path, func(copied *metadata.Consolidated, group string) error {
+	_, err := c.editCopies(ctx, path, func(copied *metadata.Consolidated, group string) error {
 		copied.Remove(relative(group, path))
 		return nil
 	})

@@ -23,7 +23,7 @@ type NewArray struct {
 	Template metadata.Template
 }
 
-// SpecError is why a NewArray cannot be made.
+// SpecError is why a NewArray or an edit cannot be made.
 type SpecError struct{ error }
 
 func (e SpecError) Unwrap() error { return e.error }
@@ -142,7 +142,7 @@ func (c *Catalog) Publish(ctx context.Context, d *Draft) (*Node, error) {
 			asOf: c.now(), node: d.Node, weight: d.weight, digest: descriptionOf(d.docs).digest(),
 		})
 	}
-	if err := c.consolidate(ctx, d.Node.Path, d.docs, true); err != nil {
+	if err := c.record(ctx, d.Node.Path); err != nil {
 		return nil, err
 	}
 	if err := d.claim.release(ctx, false); err != nil {
@@ -199,7 +199,7 @@ func (c *Catalog) Discard(ctx context.Context, d *Draft) error {
 	}
 	var copyErr error
 	if d.visible { // Publish failed late, and the array stays.
-		copyErr = c.consolidate(ctx, d.Node.Path, d.docs, true)
+		copyErr = c.record(ctx, d.Node.Path)
 	}
 	if err := d.claim.vacate(ctx); err != nil {
 		return err

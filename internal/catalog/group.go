@@ -79,7 +79,7 @@ func (c *Catalog) putGroup(ctx context.Context, path string, format int) error {
 	} else if err != nil {
 		return err
 	}
-	return c.consolidate(ctx, path, []metadata.Document{doc}, false)
+	return c.record(ctx, path)
 }
 
 func (c *Catalog) clearStaleClaim(ctx context.Context, path string) error {

@@ -28,10 +28,7 @@ func (c *Catalog) checkPlace(ctx context.Context, path string, format int) (p pl
 	if err := c.checkName(path); err != nil {
 		return p, err
 	}
-	if err := store.CheckWritable(ctx, c.store, path); err != nil {
-		return p, err
-	}
-	if err := icechunk.CheckOutside(ctx, c.store, path); err != nil {
+	if err := c.checkWritable(ctx, path); err != nil {
 		return p, err
 	}
 	above, around := ancestors(path), 0
@@ -61,6 +58,16 @@ func (c *Catalog) checkPlace(ctx context.Context, path string, format int) (p pl
 	}
 	p.format = cmp.Or(format, 3)
 	return p, err
+}
+
+func (c *Catalog) checkWritable(ctx context.Context, path string) error {
+	if !c.store.Traits().Writable {
+		return store.ErrReadOnly
+	}
+	if err := store.CheckWritable(ctx, c.store, path); err != nil {
+		return err
+	}
+	return icechunk.CheckOutside(ctx, c.store, path)
 }
 
 func (c *Catalog) checkName(path string) error {

@@ -7,65 +7,22 @@ import (
 	"strings"
 )
 
+// ConsolidatedUndotted is where xarray, through zarr-python 2's FSStore with nested keys,
+// has left the v2 copy of many published stores.
+const ConsolidatedUndotted = "zmetadata"
+
 // Consolidated is the copy of its descendants' metadata that a group keeps. It
 // edits text, so whatever it does not change stays byte for byte.
 type Consolidated struct {
-	format     int
-	head, tail []byte // the document around the entries
-	entries    []member
-}
-
-// member is one member of a JSON object.
-type member struct {
-	name    string
-	text    []byte // all between the commas or braces around it, but the space before the last brace
-	valueAt int    // in the document
-	value   []byte
-}
-
-// members lists the object that starts at p.at, and returns where its members
-// start and end.
-func (p *parser) members() (list []member, start, end int, err error) {
-	p.skipSpace()
-	start = p.at + len("{")
-	end = start
-	from := start
-	err = p.sequence("{", "}", func() error {
-		if len(list) > 0 {
-			list[len(list)-1].text = p.text[from : p.at-len(",")]
-			from = p.at
-		}
-		name, err := p.name(true)
-		if err != nil {
-			return err
-		}
-		valueAt := p.at
-		_, err = p.value(0, false)
-		end = p.at
-		list = append(list, member{name, p.text[from:end], valueAt, bytes.TrimSpace(p.text[valueAt:end])})
-		return err
-	})
-	return list, start, end, err
-}
-
-// enter moves to the value of a member of the object at p.at, and reports
-// whether there is one other than null.
-func (p *parser) enter(name string) (bool, error) {
-	list, _, _, err := p.members()
-	for _, m := range slices.Backward(list) {
-		if err == nil && m.name == name {
-			p.at = m.valueAt
-			return !p.take("null"), nil
-		}
-	}
-	return false, err
+	format int
+	object // of the entries, within the whole document
 }
 
 // ParseConsolidated reads a .zmetadata or a group's zarr.json. It returns nil if
 // the document holds no copy.
 func ParseConsolidated(doc Document) (*Consolidated, error) {
 	c, names := &Consolidated{format: 3}, []string{consolidatedV3, "metadata"}
-	if doc.Name == ConsolidatedV2 {
+	if doc.Name != NodeV3 {
 		c.format, names = 2, names[1:]
 	}
 	p := newParser(doc.Text)
@@ -74,11 +31,11 @@ func ParseConsolidated(doc Document) (*Consolidated, error) {
 			return nil, err
 		}
 	}
-	entries, start, end, err := p.members()
+	entries, err := p.cut()
 	if err != nil {
 		return nil, fmt.Errorf("consolidated metadata: %w", err)
 	}
-	c.head, c.entries, c.tail = doc.Text[:start], entries, doc.Text[end:]
+	c.object = *entries
 	return c, nil
 }
 
@@ -96,8 +53,8 @@ func Parent(path string) string { return path[:max(strings.LastIndexByte(path, '
 // Paths returns the path of each entry's node, relative to the group. They are
 // untrusted, and may repeat.
 func (c *Consolidated) Paths() []string {
-	paths := make([]string, len(c.entries))
-	for i, m := range c.entries {
+	paths := make([]string, len(c.members))
+	for i, m := range c.members {
 		paths[i] = c.node(m)
 	}
 	return paths
@@ -106,8 +63,8 @@ func (c *Consolidated) Paths() []string {
 // Documents returns the entries as they were parsed, each named by the key of its
 // original, relative to the group. The keys are untrusted, and may repeat.
 func (c *Consolidated) Documents() []Document {
-	docs := make([]Document, len(c.entries))
-	for i, m := range c.entries {
+	docs := make([]Document, len(c.members))
+	for i, m := range c.members {
 		if docs[i] = (Document{m.name, m.value}); c.format == 3 {
 			docs[i].Name += "/" + NodeV3
 		}
@@ -127,21 +84,55 @@ func NamesArray(text []byte) bool {
 
 // Has reports whether the copy describes the node at path.
 func (c *Consolidated) Has(path string) bool {
-	return slices.ContainsFunc(c.entries, func(m member) bool { return c.node(m) == path })
+	return slices.ContainsFunc(c.members, func(m member) bool { return c.node(m) == path })
 }
 
 // Remove drops the node at path and all below it.
 func (c *Consolidated) Remove(path string) {
-	c.entries = slices.DeleteFunc(c.entries, func(m member) bool {
+	c.members = slices.DeleteFunc(c.members, func(m member) bool {
 		return strings.HasPrefix(c.node(m)+"/", path+"/")
 	})
 }
 
-// Set replaces the entries of the node at path with those of its documents
-// that are of the copy's format. They go beside their siblings: zarr-python
-// loses a group's children if they are not adjacent.
+// RemoveBelow drops all below the node at path.
+func (c *Consolidated) RemoveBelow(path string) {
+	c.members = slices.DeleteFunc(c.members, func(m member) bool { return strings.HasPrefix(c.node(m), path+"/") })
+}
+
+// Set replaces the entries of the node at path with those of its documents that
+// are of the copy's format. New ones go beside their siblings: zarr-python loses a
+// group's children if they are not adjacent.
 func (c *Consolidated) Set(path string, docs []Document) error {
-	var added []member
+	values, err := c.entriesFor(path, docs)
+	if err != nil {
+		return err
+	}
+	at := -1
+	for i, m := range c.members {
+		if c.node(m) == path {
+			at = i
+			break
+		} else if node := c.node(m); node != "" && Parent(node) == Parent(path) {
+			at = i + 1
+		}
+	}
+	if at < 0 {
+		at = len(c.members)
+	}
+	var entries []member
+	for _, m := range c.members {
+		if c.node(m) == path && values.get(m.name) != nil {
+			m.value = values.get(m.name)
+			entries = append(entries, m)
+			values.set(m.name, nil)
+		}
+	}
+	c.members = slices.DeleteFunc(c.members, func(m member) bool { return c.node(m) == path })
+	c.members = slices.Insert(c.members, at, append(entries, values.members...)...)
+	return nil
+}
+
+func (c *Consolidated) entriesFor(path string, docs []Document) (entries object, err error) {
 	for _, doc := range docs {
 		if (doc.Name == NodeV3) != (c.format == 3) {
 			continue
@@ -149,30 +140,16 @@ func (c *Consolidated) Set(path string, docs []Document) error {
 		p := newParser(doc.Text)
 		value := bytes.TrimSpace(doc.Text[p.at:])
 		if _, err := p.document(consolidatedV3); err != nil {
-			return fmt.Errorf("%s of %q: %w", doc.Name, path, err)
+			return entries, fmt.Errorf("%s of %q: %w", doc.Name, path, err)
 		}
 		name := path
 		if c.format == 2 {
-			name += "/" + doc.Name
+			name = strings.TrimPrefix(path+"/"+doc.Name, "/")
+		} else if textAt(value, consolidatedV3, "metadata") != nil {
+			// The outer copy has these entries itself, and nothing would keep a third true.
+			value = withText(value, []byte("{}"), consolidatedV3, "metadata")
 		}
-		added = append(added, member{name: name, text: slices.Concat([]byte("\n    "), strict(name), []byte(": "), value)})
+		entries.members = append(entries.members, member{name: name, before: slices.Concat([]byte("\n    "), strict(name), []byte(": ")), value: value})
 	}
-	c.entries = slices.DeleteFunc(c.entries, func(m member) bool { return c.node(m) == path })
-	at := len(c.entries)
-	for i, m := range c.entries {
-		if node := c.node(m); node != "" && Parent(node) == Parent(path) {
-			at = i + 1
-		}
-	}
-	c.entries = slices.Insert(c.entries, at, added...)
-	return nil
-}
-
-// Text returns the whole document.
-func (c *Consolidated) Text() []byte {
-	texts := make([][]byte, len(c.entries))
-	for i, m := range c.entries {
-		texts[i] = m.text
-	}
-	return slices.Concat(c.head, bytes.Join(texts, []byte(",")), c.tail)
+	return entries, nil
 }

@@ -51,7 +51,7 @@ func TestEditsLeaveAllOtherBytes(t *testing.T) {
 func TestSetReplacesOnlyItsNode(t *testing.T) {
 	c := consolidated(t, ConsolidatedV2, copyV2)
 	set(t, c, "a", GroupV2)
-	if got := consolidated(t, ConsolidatedV2, string(c.Text())).Paths(); !slices.Equal(got, []string{"", "a/x", "a"}) {
+	if got := consolidated(t, ConsolidatedV2, string(c.Text())).Paths(); !slices.Equal(got, []string{"", "a", "a/x"}) {
 		t.Errorf("got %q", got)
 	}
 }

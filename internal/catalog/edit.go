@@ -1,0 +1,164 @@
+package catalog
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/store"
+)
+
+const (
+	// Every lost race is another writer's success, so editAttempts is about how
+	// many writers may change one document at the same instant.
+	editAttempts = 1000
+	maxEditPause = 200 * time.Millisecond
+)
+
+var (
+	// ErrArrayChanged means that the stored array is gone, or no longer has the shape
+	// and layout that an edit was meant for. Nothing was written.
+	ErrArrayChanged = errors.New("another writer has changed the array")
+	// ErrUnfinished means that an edit is in the node's own metadata, where readers see
+	// it, but may not be durable or in the store's other records. The next edit mends those.
+	ErrUnfinished = errors.New("the change is stored, but not finished")
+)
+
+// SetLength changes the length of the first axis of the array at path, if it still has
+// the shape and layout of was. Chunks that were put before the call are made durable first.
+// It returns the node as it is afterwards, which another writer may have changed again.
+func (c *Catalog) SetLength(ctx context.Context, path string, was *metadata.Array, length int64) (*Node, error) {
+	if len(was.Shape) == 0 {
+		return nil, SpecError{fmt.Errorf("array %q has no axis to lengthen", path)}
+	}
+	if err := c.store.Sync(ctx); err != nil {
+		return nil, err
+	}
+	return c.edit(ctx, path, func(texts metadata.Texts, m metadata.Metadata) error {
+		if m.Array == nil || !m.Array.SameLayout(was) || !slices.Equal(m.Array.Shape, was.Shape) {
+			return fmt.Errorf("%q: %w", path, ErrArrayChanged)
+		}
+		texts.SetLength(length)
+		return nil
+	})
+}
+
+// change edits a node's documents, which say m. Both are empty if there is no node. It is
+// called again whenever another writer has come first.
+type change func(texts metadata.Texts, m metadata.Metadata) error
+
+// edit is the one way in which a stored node changes:
+//
+//  1. Read its documents, and apply the change to their text.
+//  2. Refuse the result if it cannot be read and the original could.
+//  3. Put what differs, on condition that it is as it was read. If not, start again.
+//  4. Bring the store's other records into line with what the node then holds.
+//
+// Step 3 is the commit. Step 4 runs even if nothing differed, so repeating an edit
+// mends what a crash left undone.
+func (c *Catalog) edit(ctx context.Context, path string, apply change) (*Node, error) {
+	if err := c.checkWritable(ctx, path); err != nil {
+		return nil, err
+	}
+	if err := c.checkCopies(ctx, path); err != nil {
+		return nil, err
+	}
+	defer c.noteChange()
+	if _, err := c.rewrite(ctx, path, apply); err != nil {
+		return nil, err
+	}
+	err := errors.Join(c.record(ctx, path), c.store.Sync(ctx))
+	n, refreshErr := c.Refresh(ctx, path)
+	if err = errors.Join(err, refreshErr); err != nil {
+		return n, fmt.Errorf("%q: %w: %w", path, ErrUnfinished, err)
+	}
+	return n, nil
+}
+
+// rewrite is steps 1 to 3 of edit. It reports whether it put anything.
+func (c *Catalog) rewrite(ctx context.Context, path string, apply change) (changed bool, err error) {
+	err = untilUncontested(ctx, func() error {
+		old, err := c.describe(ctx, path, 0)
+		if err != nil {
+			return err
+		}
+		var m metadata.Metadata
+		if len(old) > 0 {
+			m = c.parse(old)
+		}
+		texts := old.texts()
+		if err := apply(texts, m); err != nil {
+			return err
+		}
+		if maps.EqualFunc(texts, old.texts(), bytes.Equal) {
+			return nil
+		}
+		next := describedBy(texts)
+		if err := c.parse(next).Err; err != nil {
+			return SpecError{fmt.Errorf("%q: %w", path, err)}
+		}
+		for _, doc := range next {
+			if was := old.named(doc.Name); !bytes.Equal(was.Text, doc.Text) {
+				if _, err := c.store.Put(ctx, store.Join(path, doc.Name), was.info.Version, doc.Text); err != nil {
+					return err
+				}
+				changed = true
+			}
+		}
+		return nil
+	})
+	return changed, err
+}
+
+// untilUncontested repeats an attempt for as long as it fails with store.ErrChanged.
+func untilUncontested(ctx context.Context, attempt func() error) error {
+	for n := 1; ; n++ {
+		if err := attempt(); !errors.Is(err, store.ErrChanged) || n == editAttempts {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(rand.N(min(time.Duration(n*n)*time.Millisecond, maxEditPause))):
+		}
+	}
+}
+
+func (d description) texts() metadata.Texts {
+	texts := metadata.Texts{}
+	for _, doc := range d {
+		texts[doc.Name] = doc.Text
+	}
+	return texts
+}
+
+func describedBy(texts metadata.Texts) (d description) {
+	for _, name := range nodeDocuments {
+		if text := texts[name]; text != nil {
+			d = append(d, document{Document: metadata.Document{Name: name, Text: text}})
+		}
+	}
+	return d
+}
+
+// named returns one of the documents. If it is not there, its version is store.Absent.
+func (d description) named(name string) document {
+	if i := slices.IndexFunc(d, func(doc document) bool { return doc.Name == name }); i >= 0 {
+		return d[i]
+	}
+	return document{info: store.Info{Version: store.Absent}}
+}
+
+func (d description) documents() []metadata.Document {
+	docs := make([]metadata.Document, len(d))
+	for i, doc := range d {
+		docs[i] = doc.Document
+	}
+	return docs
+}

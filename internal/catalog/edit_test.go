@@ -1,0 +1,29 @@
+package catalog
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestSetLengthChangesNothingElse(t *testing.T) {
+	const odd = `"attributes": {"n":NaN, "big":18446744073709551615},"x":{"must_understand":false},"shape":[ 4 ]`
+	array := strings.Replace(arrayV3, `"shape":[4]`, odd, 1)
+	root := `{"zarr_format":3,"node_type":"group","consolidated_metadata":{"metadata":{"a": ` + array + `,"b":` + arrayV3 + `}}}`
+	everywhere(t, objects{"zarr.json": root, "a/zarr.json": array, "b/zarr.json": arrayV3}, func(t *testing.T, f *fixture) {
+		was := f.node("a").Array
+		n, err := f.SetLength(t.Context(), "a", was, 10)
+		must(t, err)
+		if n.Array.Shape[0] != 10 {
+			t.Errorf("the shape is %v", n.Array.Shape)
+		}
+		_, err = f.another().SetLength(t.Context(), "a", was, 12)
+		wantError(t, err, ErrArrayChanged)
+		_, err = f.SetLength(t.Context(), "gone", was, 12)
+		wantError(t, err, ErrArrayChanged)
+		for key, old := range (objects{"zarr.json": root, "a/zarr.json": array}) {
+			if got, want := f.content("")[key], strings.Replace(old, "[ 4 ]", "[ 10 ]", 1); got != want {
+				t.Errorf("%s is %s, want %s", key, got, want)
+			}
+		}
+	})
+}
