@@ -3,9 +3,11 @@
 import errno
 import functools
 import os
+import subprocess
 import sys
 import threading
 import zipfile
+import zlib
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -62,6 +64,28 @@ def test_over_http_and_replaced(web, mount, tmp_path, method, top):
     assert_group(mounted.path, VALUES[::-1])
     assert set(web.requests) == {archive.name}
     assert mounted.status()["errors"] == []
+
+
+def test_deflate64(web, mount, tmp_path):
+    # Rows repeat at distances that plain Deflate cannot reach.
+    values = np.tile(VALUES[100:125] % 50, (12, 1))
+    group = zarr.create_group(tmp_path / "s")
+    options = {"data": values, "compressors": None}
+    group.create_array("plain", chunks=(300, 500), **options)
+    group.create_array("sub/sharded", chunks=(25, 500), shards=(150, 500), **options)
+    archive = tmp_path / "a.zip"
+    command = ["7zz", "a", "-tzip", "-mm=Deflate64", archive, "."]
+    subprocess.run(command, cwd=tmp_path / "s", check=True, capture_output=True, timeout=120)
+    with zipfile.ZipFile(archive) as packed:
+        entry = packed.getinfo("plain/c/0/0")
+    assert entry.compress_type == 9
+    assert entry.compress_size < len(zlib.compress(values.tobytes())) / 4
+
+    assert_group(mount(f"{web.url}/a.zip").path, values)
+    with mount(archive, "--rw") as mounted:
+        np.save(mounted.path / "new.npy", values[:2])
+        assert_group(mounted.path, values)
+    subprocess.run(["7zz", "t", archive], check=True, capture_output=True, timeout=120)
 
 
 def test_in_a_bucket(mount, cli, tmp_path, tmp_path_factory):

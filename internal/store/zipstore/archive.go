@@ -16,12 +16,19 @@ import (
 	"github.com/zarrfs/zarrfs/internal/store/diskfile"
 )
 
-const (
-	// maxRatio is the most that deflate can expand its input.
-	maxRatio = 1032
-	// flagEncrypted is a bit of an entry's flags.
-	flagEncrypted = 1 << 0
-)
+// flagEncrypted is a bit of an entry's flags.
+const flagEncrypted = 1 << 0
+
+// methods holds the reader of each compression method, and the most that it can
+// expand its input.
+var methods = map[uint16]struct {
+	open     zip.Decompressor
+	maxRatio uint64
+}{
+	zip.Store:       {io.NopCloser, 1},
+	zip.Deflate:     {flate.NewReader, 1032},
+	methodDeflate64: {newInflater64, maxRatio64},
+}
 
 // archive is one version of the zip file, open and indexed.
 type archive struct {
@@ -61,11 +68,15 @@ func openArchive(path string) (*archive, error) {
 }
 
 func readDirectory(file io.ReaderAt, size int64) (*zip.Reader, error) {
-	reader, err := zip.NewReader(file, size)
+	source := &oneDisk{ReaderAt: file}
+	reader, err := zip.NewReader(source, size)
+	source.opened = true
 	if err != nil && !errors.Is(err, zip.ErrInsecurePath) { // naming deals with those
 		return nil, fmt.Errorf("neither a directory nor a complete zip file: %w", err)
 	}
-	reader.RegisterDecompressor(zip.Deflate, flate.NewReader)
+	for number, method := range methods {
+		reader.RegisterDecompressor(number, method.open)
+	}
 	room := uint64(size)
 	for _, f := range reader.File {
 		if f.CompressedSize64 > room {
@@ -74,6 +85,22 @@ func readDirectory(file io.ReaderAt, size int64) (*zip.Reader, error) {
 		room -= f.CompressedSize64
 	}
 	return reader, nil
+}
+
+// oneDisk mends the zip64 locator of Windows' large archives, which counts no disks.
+// archive/zip reads that record by itself, and ignores it unless it counts one.
+type oneDisk struct {
+	io.ReaderAt
+	opened bool // what is read from now on is data
+}
+
+func (d *oneDisk) ReadAt(p []byte, offset int64) (int, error) {
+	const locatorSize, disksAt = 20, 16
+	n, err := d.ReaderAt.ReadAt(p, offset)
+	if !d.opened && n == locatorSize && string(p[:4]) == "PK\x06\x07" && p[disksAt] == 0 {
+		p[disksAt] = 1
+	}
+	return n, err
 }
 
 // topFolder returns the one folder that holds every entry, or "".
@@ -113,15 +140,16 @@ func (a *archive) key(f *zip.File) (string, bool) {
 
 // check refuses an entry whose bytes we cannot give, before its size is trusted.
 func (o object) check() error {
+	method, known := methods[o.Method]
 	switch {
 	case o.Flags&flagEncrypted != 0:
 		return errors.New("the zip entry is encrypted")
 	case o.Mode()&fs.ModeSymlink != 0:
 		return errors.New("the zip entry is a symbolic link")
-	case o.Method != zip.Store && o.Method != zip.Deflate:
-		return fmt.Errorf("the zip entry uses compression method %d; only stored and deflated entries can be read", o.Method)
+	case !known:
+		return fmt.Errorf("the zip entry uses compression method %d; only stored, Deflate and Deflate64 entries can be read", o.Method)
 	case o.Method == zip.Store && o.UncompressedSize64 != o.CompressedSize64,
-		o.UncompressedSize64/maxRatio > o.CompressedSize64:
+		o.UncompressedSize64/method.maxRatio > o.CompressedSize64:
 		return fmt.Errorf("the zip entry claims %d bytes but stores %d", o.UncompressedSize64, o.CompressedSize64)
 	}
 	return nil

@@ -9,8 +9,6 @@ import (
 	"hash"
 	"hash/crc32"
 	"io"
-
-	"github.com/klauspost/compress/flate"
 )
 
 const (
@@ -59,11 +57,7 @@ func (a *rangedArchive) open(ctx context.Context, o object) (io.ReadCloser, erro
 	raw := &window{held: first, next: start + int64(len(first)), end: start + size, fetch: func(offset, length int64) ([]byte, error) {
 		return a.fetch(ctx, offset, length, nil)
 	}}
-	content := io.NopCloser(raw)
-	if o.Method == zip.Deflate {
-		content = flate.NewReader(raw)
-	}
-	return &checked{ReadCloser: content, left: o.info().Size, crc: crc32.NewIEEE(), want: o.CRC32}, nil
+	return &checked{ReadCloser: methods[o.Method].open(raw), left: o.info().Size, crc: crc32.NewIEEE(), want: o.CRC32}, nil
 }
 
 // checked fails, instead of ending, unless an entry has the length and CRC that the

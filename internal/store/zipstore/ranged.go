@@ -195,9 +195,9 @@ func (s *Ranged) read(ctx context.Context, a *rangedArchive, o object, p []byte,
 	o.open = func() (io.ReadCloser, error) { return a.open(ctx, o) }
 	whole := int64(len(p)) == o.info().Size
 	switch {
-	case whole && (o.Method == zip.Deflate || len(p) <= windowSize):
+	case whole && (o.Method != zip.Store || len(p) <= windowSize):
 		return len(p) > 0, o.readAll(p)
-	case o.Method == zip.Deflate, !whole && o.version == store.Any: // Without a version, only the CRC shows a replacement.
+	case o.Method != zip.Store, !whole && o.version == store.Any: // Without a version, only the CRC shows a replacement.
 		return false, s.inflated.readAt(o, p, offset)
 	}
 	start, _, err := a.locate(ctx, o, 0)

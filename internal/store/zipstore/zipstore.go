@@ -147,7 +147,7 @@ func (s *Store) read(o object, r store.Request) ([]byte, error) {
 	switch {
 	case length == o.info().Size:
 		return data, o.readAll(data)
-	case o.Method == zip.Deflate:
+	case o.Method != zip.Store:
 		return data, s.inflated.readAt(o, data, offset)
 	}
 	start, err := o.DataOffset()
