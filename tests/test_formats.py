@@ -249,8 +249,7 @@ def test_created_layouts_go_both_ways(cli, mount, tmp_path, version):
 def test_saved_types_are_read_by_zarr_python(mount, tmp_path, version):
     arrays = {str(i): values(dtype) for i, (dtype, _, _) in enumerate(FILLS) if dtype != "V2"}
     arrays["record"] = values(RECORD)
-    if version == 3:  # zarr-python 3 reads no nested record in v2
-        arrays["nested"] = values([("a", "u1"), ("b", [("c", "<i4"), ("d", "<U2")])])
+    arrays["nested"] = values([("a", "u1"), ("b", [("c", "<i4"), ("d", "<U2")])])
     arrays["fortran"] = np.asfortranarray(values(">i4"))
     with mount(tmp_path, "--rw", "--format", version) as m:
         for name, data in arrays.items():

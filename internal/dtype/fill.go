@@ -130,8 +130,11 @@ func putUnicode(dst []byte, v any) error {
 }
 
 func (t Type) putFields(dst []byte, values map[string]any) error {
-	for _, f := range t.Fields {
-		v, ok := values[f.Name]
+	for i, f := range t.Fields {
+		v, ok := values[t.fieldName(i)]
+		if !ok {
+			v, ok = values[f.Name]
+		}
 		if !ok || len(f.Shape) > 0 {
 			return fmt.Errorf("it has no value for field %.60q", f.Name)
 		}
@@ -201,12 +204,22 @@ func (t Type) FillJSON(fill []byte, format int) json.RawMessage {
 		return encode(strings.TrimRight(string(text), "\x00"))
 	case t.Kind == Bytes:
 		return encode(base64.StdEncoding.EncodeToString(bytes.TrimRight(fill, "\x00")))
+	case t.Kind == Record && format == 3:
+		return t.fieldsJSON(fill)
 	case t.Kind == Void, t.Kind == Record:
 		stored := bytes.Clone(fill)
 		t.Swap(stored)
 		return encode(stored)
 	}
 	return encode(t.number(fill, format == 3))
+}
+
+func (t Type) fieldsJSON(fill []byte) json.RawMessage {
+	values := make(map[string]json.RawMessage, len(t.Fields))
+	for i, f := range t.Fields {
+		values[t.fieldName(i)], fill = f.Type.FillJSON(fill[:f.Size()], 3), fill[f.Size():]
+	}
+	return encode(values)
 }
 
 // encode writes a value that this package made or decoded, and so cannot fail.

@@ -2,6 +2,7 @@ package dtype
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -73,6 +74,9 @@ func fromFields(items []any, depth int, parse func(any, int) (Type, error)) (Typ
 		t, err := parse(parts[1], depth+1)
 		if err != nil {
 			return Type{}, fmt.Errorf("field %.60q: %w", name, err)
+		}
+		if t.Kind == Void && name == paddingName(i) {
+			name = ""
 		}
 		fields[i] = Field{Name: name, Type: t}
 		if len(parts) == 3 {
@@ -223,7 +227,17 @@ func (t Type) recordV3() (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		fields[i] = []any{f.Name, spelling}
+		fields[i] = fieldV3{t.fieldName(i), spelling}
 	}
-	return configured{"structured", map[string]any{"fields": fields}}, nil
+	return configured{"struct", map[string]any{"fields": fields}}, nil
 }
+
+type fieldV3 struct {
+	Name string `json:"name"`
+	Type any    `json:"data_type"`
+}
+
+// fieldName returns a field's name in v3, where even padding needs one of its own.
+func (t Type) fieldName(i int) string { return cmp.Or(t.Fields[i].Name, paddingName(i)) }
+
+func paddingName(i int) string { return fmt.Sprintf("<padding %d>", i) }

@@ -165,7 +165,7 @@ func cut(length, limit int64, exact bool) int64 {
 
 func (n newArray) v2() (Document, error) {
 	fill := n.typ.FillJSON(n.fill, 2)
-	if !bytes.Equal(fill, n.typ.FillJSON(n.fill, 3)) {
+	if back, err := n.typ.ParseFill(fill); err != nil || !bytes.Equal(back, n.fill) {
 		return Document{}, errors.New("a NaN with particular bits needs Zarr format 3")
 	}
 	if n.nullFill {
@@ -223,7 +223,7 @@ func (n newArray) chunkCodecs() (codecs []any) {
 		}
 		codecs = append(codecs, named("transpose", Attribute{"order", order}))
 	}
-	// A Record never counts as big-endian: zarr-python would not swap its fields.
+	// A Record never counts as big-endian: v3 has one order for all its fields.
 	endian := "little"
 	if n.typ.BigEndian {
 		endian = "big"
