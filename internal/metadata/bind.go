@@ -33,13 +33,15 @@ func regularRuns(chunk []int64) [][]grid.Run {
 // bind validates a declaration into m.Array, and completes the summary. refusal
 // is what was found wrong while reading it, which leaves the rest worth showing.
 func (m *Metadata) bind(d declaration, refusal error) (err error) {
+	d.fill = respellFill(d.fill, d.typ)
 	a := &Array{Format: m.Format, Shape: d.shape, Type: d.typ.WithOrder(false), FillIsNull: d.fill == nil, keys: d.keys}
 	m.Summary.Shape = d.shape
 	m.nameDimensions(a, d.names)
 	if d.typ.Kind != 0 {
 		m.Summary.DType = a.Type.V2()
-		a.Fill, err = d.typ.ParseFill(strict(d.fill))
-		if err == nil && !a.FillIsNull {
+		if a.Fill, err = d.typ.ParseFill(strict(d.fill)); err != nil {
+			err = fmt.Errorf("fill_value: %w", err)
+		} else if !a.FillIsNull {
 			m.Summary.FillValue = a.Type.FillJSON(a.Fill, 2)
 		}
 	}

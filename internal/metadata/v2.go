@@ -55,11 +55,11 @@ func (m *Metadata) readArrayV2(doc Attributes) error {
 	if err := checkFieldSizes(doc, "dtype", "fill_value", "filters", "compressor"); err != nil {
 		return err
 	}
+	habitErr := respellV2(doc, m.Attributes)
 	shape, shapeErr := sizes(doc, "shape")
 	chunks, chunksErr := sizes(doc, "chunks")
 	fortran, orderErr := orderV2(doc.value("order"), len(shape))
 	keys, keysErr := keysV2(doc.value("dimension_separator"))
-	shuffleErr := resolveShuffle(doc, m.Attributes)
 	filters, compressor, codecsErr := codecsV2(doc)
 	all := slices.Clone(filters)
 	if compressor != nil {
@@ -73,7 +73,7 @@ func (m *Metadata) readArrayV2(doc Attributes) error {
 		codecs: []any{fortran, field[[]any](doc, "filters"), doc.value("compressor")},
 		chain:  func(e chain.Element) (*chain.Chain, error) { return chain.NewV2(e, fortran, filters, compressor) },
 	}, cmp.Or(checkFormat(doc, 2), doc.require("shape", "chunks", "dtype"),
-		shapeErr, chunksErr, orderErr, keysErr, codecsErr, typeErr, shuffleErr))
+		shapeErr, chunksErr, orderErr, keysErr, codecsErr, typeErr, habitErr))
 }
 
 func specNames(specs []chain.Spec) []string {

@@ -2,11 +2,9 @@ package metadata
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/dtype"
@@ -87,6 +85,7 @@ func (m *Metadata) readArrayV3(doc Attributes, layout ShardLayout, refusal error
 	if err := checkFieldSizes(doc, "data_type", "fill_value", "codecs"); err != nil {
 		return err
 	}
+	doc, habitErr := respellV3(doc)
 	shape, shapeErr := sizes(doc, "shape")
 	runs, gridErr := m.gridV3(doc.value("chunk_grid"))
 	var layoutErr error
@@ -107,7 +106,7 @@ func (m *Metadata) readArrayV3(doc Attributes, layout ShardLayout, refusal error
 		shape: shape, runs: runs, typ: typ, fill: doc.value("fill_value"), keys: keys,
 		names: doc.value("dimension_names"), codecs: parsed,
 		chain: func(e chain.Element) (*chain.Chain, error) { return chain.NewV3(e, specs) },
-	}, cmp.Or(refusal, doc.require(requiredFields...), shapeErr, gridErr, keysErr, codecsErr, typeErr,
+	}, cmp.Or(refusal, doc.require(requiredFields...), shapeErr, habitErr, gridErr, keysErr, codecsErr, typeErr,
 		checkTransformers(doc.value("storage_transformers")), layoutErr))
 }
 
@@ -146,28 +145,12 @@ func codecsV3(v any) (specs []chain.Spec, parsed []any, err error) {
 		if name == "" {
 			return nil, nil, fmt.Errorf("codec %d has no name", i)
 		}
-		respellAxes(config)
 		parsed = append(parsed, name, config)
 		if chain.Known(name) || !isOptional(item) {
 			specs = append(specs, chain.Spec{Name: name, Config: strict(config)})
 		}
 	}
 	return specs, parsed, nil
-}
-
-// respellAxes turns 4.0 into 4 in the lists of sizes and axes of a codec's
-// configuration, and of the codecs inside it.
-func respellAxes(config Attributes) {
-	for _, member := range config {
-		items, _ := member.Value.([]any)
-		for i, item := range items {
-			if n, ok := integer(item); ok && (member.Name == "chunk_shape" || member.Name == "order") {
-				items[i] = json.Number(strconv.FormatInt(n, 10))
-			}
-			_, inner := extension(item)
-			respellAxes(inner)
-		}
-	}
 }
 
 func (m *Metadata) gridV3(v any) ([][]grid.Run, error) {
