@@ -54,10 +54,19 @@ func References(objects []Address) Value {
 
 var nullDataspace = []byte{2, 0, 0, 2}
 
-func dataspace(shape []int64) []byte {
-	e := encoder{2, byte(len(shape)), 0, byte(min(len(shape), 1))}
+func dataspace(shape []int64, unlimited []bool) []byte {
+	const version, noLimit = 2, -1
+	hasLimits, isArray := byte(min(len(unlimited), 1)), byte(min(len(shape), 1))
+	e := encoder{version, byte(len(shape)), hasLimits, isArray}
 	for _, n := range shape {
 		e = e.u64(n)
+	}
+	for i, grows := range unlimited {
+		if grows {
+			e = e.u64(noLimit)
+		} else {
+			e = e.u64(shape[i])
+		}
 	}
 	return e
 }

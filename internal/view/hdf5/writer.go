@@ -1,6 +1,6 @@
 // Package hdf5 encodes the metadata of a read-only HDF5 file whose datasets are
-// contiguous, in the structures that libhdf5 1.8 introduced. It knows nothing
-// of Zarr or netCDF.
+// contiguous or in unfiltered chunks, in the structures of libhdf5 1.8. It knows
+// nothing of Zarr or netCDF.
 //
 // Objects are appended and never moved, so each must be written before anything
 // that refers to it, and the root group last.
@@ -115,6 +115,14 @@ type Dataset struct {
 	Data       Address
 	Fill       []byte // one element, or nil
 	Attributes []Attribute
+
+	// Chunk, unless nil, is the shape of the chunks that lie at Data instead, and
+	// Index is where the nodes of their [Index] lie.
+	Chunk []int64
+	Index Address
+	// Unlimited is nil, or says of each dimension whether it could grow. HDF5 wants
+	// chunks for that, so a dataset that has none becomes one, of under 4 GiB.
+	Unlimited []bool
 }
 
 // Dataset writes a dataset.
@@ -128,20 +136,35 @@ func (w *Writer) Dataset(d Dataset) Address {
 	} else if len(own) > 0 {
 		d.Data = w.put(own)
 	}
-	const version, contiguous = 3, 1
+	if d.Chunk == nil && d.Unlimited != nil {
+		w.asOneChunk(&d)
+	}
+	const version, contiguous, chunked = 3, 1, 2
+	layout := encoder{version, contiguous}.at(d.Data).u64(size)
+	if d.Chunk != nil {
+		layout = encoder{version, chunked, byte(len(d.Chunk) + 1)}.at(d.Index)
+		for _, n := range d.Chunk {
+			layout = layout.u32(int(n))
+		}
+		layout = layout.u32(int(d.Type.size))
+	}
 	return w.object(encoder{}.
-		message(msgDataspace, dataspace(d.Shape)).
+		message(msgDataspace, dataspace(d.Shape, d.Unlimited)).
 		message(msgDatatype, d.Type.encoded).
-		message(msgFillValue, fillValue(d.Fill)).
-		message(msgLayout, encoder{version, contiguous}.at(d.Data).u64(size)), d.Attributes)
+		message(msgFillValue, d.fillValue()).
+		message(msgLayout, layout), d.Attributes)
 }
 
-func fillValue(fill []byte) []byte {
-	const version, allocateLate, writeIfSet, defined = 3, 0x02, 0x08, 0x20
-	if fill == nil {
-		return []byte{version, allocateLate | writeIfSet}
+func (d *Dataset) fillValue() []byte {
+	const version, allocateLate, allocateByChunk, writeIfSet, defined = 3, 0x02, 0x03, 0x08, 0x20
+	flags := byte(allocateLate | writeIfSet)
+	if d.Chunk != nil {
+		flags = allocateByChunk | writeIfSet
 	}
-	return encoder{version, allocateLate | writeIfSet | defined}.u32(len(fill)).u8(fill...)
+	if d.Fill == nil {
+		return []byte{version, flags}
+	}
+	return encoder{version, flags | defined}.u32(len(d.Fill)).u8(d.Fill...)
 }
 
 // object writes an object header with the given messages and attributes.

@@ -15,6 +15,10 @@ type dimension struct {
 	ramp       ramp
 	coordinate *variable // or nil
 	address    hdf5.Address
+
+	// These are set only in a tiled file.
+	time         timeClaim
+	isSecondTime bool // of some variable
 }
 
 // axis is what a variable asks of a dimension. Equal axes in a group share one.

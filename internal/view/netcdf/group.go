@@ -32,7 +32,7 @@ type group struct {
 // plan returns a group and those below it.
 func (p *planner) plan(ctx context.Context, dir *view.Group, parent *group) *group {
 	g := &group{Group: dir, parent: parent}
-	described, err := meaning.DescribeGroup(ctx, p.tree, dir.Node)
+	described, err := meaning.DescribeGroup(ctx, p.nodes, dir.Node)
 	p.failure = cmp.Or(p.failure, err)
 	p.omitted.Node(dir.Node, described.Ignored...)
 	g.attributes = p.convertAttributes(dir.Node, described.Attributes)
@@ -83,7 +83,7 @@ func (p *planner) describe(ctx context.Context, dir *view.Group) (arrays []*mean
 		}
 		if err := cmp.Or(n.Err, checkMemberName(n.Name())); err != nil {
 			p.omitted.Node(n, err)
-		} else if a, err := meaning.Describe(ctx, p.tree, n); err != nil {
+		} else if a, err := meaning.Describe(ctx, p.nodes, n); err != nil {
 			p.failure = err
 		} else if a.Err != nil {
 			p.omitted.Node(n, a.Err) // or readers would take packed numbers for the values

@@ -1,9 +1,9 @@
-// Package netcdf is group.nc: a group and its sub-groups as one netCDF-4 file
+// Package netcdf shows a group and its sub-groups, or one array, as a netCDF-4 file
 // that means to xarray what the store does.
 //
-// The file is a superblock, a gap, the variables' elements, and all metadata.
-// Readers and the kernel read on past what they need, so what an open needs
-// comes last, where nothing follows it: coordinates, then metadata.
+// The file is a superblock, a gap, the variables' elements, the indexes of tiled
+// ones, and all metadata. Readers and the kernel read on past what they need, so
+// what an open needs comes last, where no elements follow it.
 //
 // Whatever netCDF lacks, or would upset one of its readers, is left out and
 // named. Only a failure to list the group itself fails the file.
@@ -24,7 +24,6 @@ import (
 )
 
 const (
-	extension = "nc"
 	// sniffed is what netCDF-C reads to tell the format. No element lies in it.
 	sniffed = 4 << 20
 	// maxReadAhead is how much further the page cache may then read. The gap
@@ -37,13 +36,44 @@ const (
 	nonCoordinate = "_nc4_non_coord_"
 )
 
-// Kind is group.nc.
-var Kind = view.Kind{Name: extension, OfGroup: true, Nested: true, SharedByInode: true, Applies: view.Always, Build: build, Inputs: view.TreeInputs}
+// format is how a file lays out elements. Contiguous ones are twice as fast to scan.
+type format struct {
+	extension string
+	arrayWord string // in --views, for the files of single arrays
+	isTiled   bool
+}
+
+// ArrayWord is what lists NAME.nc in --views, where "nc" stands for group.nc alone.
+const ArrayWord = "array.nc"
+
+var contiguous, tiled = format{"nc", ArrayWord, false}, format{"tiled.nc", "tiled.nc", true}
+
+// These are group.nc, group.tiled.nc, NAME.nc and NAME.tiled.nc.
+var (
+	Kind, Tiled       = contiguous.ofGroup(), tiled.ofGroup()
+	Array, TiledArray = contiguous.ofArray(), tiled.ofArray()
+)
+
+// ofGroup does not yield, so that an array named "group" takes the name of neither file.
+func (f format) ofGroup() view.Kind {
+	return view.Kind{
+		Name: f.extension, OfGroup: true, Nested: true, SharedByInode: true,
+		Applies: view.Always, Build: f.buildGroup, Inputs: view.TreeInputs,
+	}
+}
+
+func (f format) ofArray() view.Kind {
+	return view.Kind{
+		Name: f.extension, SharedByInode: true, Yields: true,
+		Listed:  func(views []string, _ *catalog.Node) bool { return slices.Contains(views, f.arrayWord) },
+		Applies: hasOwnFile, Build: f.buildSingle, Inputs: singleInputs,
+	}
+}
 
 // planner turns nodes into groups, dimensions and variables.
 type planner struct {
 	env        view.Env
-	tree       *view.Tree
+	nodes      meaning.Store
 	omitted    view.Omissions
 	dimensions int32       // how many have an ID
 	mapped     []*variable // those whose elements stay in the store
@@ -56,24 +86,39 @@ type planner struct {
 	failure error
 }
 
-func build(ctx context.Context, env view.Env, dir *catalog.Node) (view.File, error) {
+func newPlanner(env view.Env, nodes meaning.Store) *planner {
+	return &planner{
+		env: env, nodes: nodes,
+		strings: stringBudget{MaxStrings, MaxStringBytes, MaxStringChunks},
+		times:   meaning.Budget{Values: MaxTimes, Chunks: MaxTimeChunks},
+	}
+}
+
+func (f format) buildGroup(ctx context.Context, env view.Env, dir *catalog.Node) (view.File, error) {
 	tree, err := view.Explore(ctx, env, dir)
 	if err != nil {
 		return nil, err
 	}
-	p := &planner{
-		env: env, tree: tree,
-		strings: stringBudget{MaxStrings, MaxStringBytes, MaxStringChunks},
-		times:   meaning.Budget{Values: MaxTimes, Chunks: MaxTimeChunks},
+	p := newPlanner(env, tree)
+	root, err := p.planFile(ctx, tree.Group, f)
+	if err != nil {
+		return nil, err
 	}
-	root := p.plan(ctx, tree.Group, nil)
-	if err := cmp.Or(ctx.Err(), p.failure); err != nil {
-		return nil, err // or an interruption would pass for unreadable members
+	return p.encode(root, p.omitted.Report(env, dir, f.extension)), nil
+}
+
+func (p *planner) planFile(ctx context.Context, dir *view.Group, f format) (*group, error) {
+	root := p.plan(ctx, dir, nil)
+	if f.isTiled {
+		p.tile(root)
 	}
-	if omitted := p.omitted.Report(env, dir, extension); omitted != "" {
+	return root, cmp.Or(ctx.Err(), p.failure) // or an interruption would pass for unreadable members
+}
+
+func (p *planner) encode(root *group, omitted string) view.File {
+	if omitted != "" {
 		root.attributes = append(root.attributes, hdf5.Attribute{Name: view.OmittedAttribute, Value: hdf5.Text(omitted)})
 	}
-
 	body := p.placeElements()
 	base := view.RoundUp(body.Size(), pageSize)
 	w := hdf5.NewWriter(hdf5.Address(pageSize + base))
@@ -82,7 +127,7 @@ func build(ctx context.Context, env view.Env, dir *catalog.Node) (view.File, err
 
 	file := view.Concat(view.Bytes(superblock))
 	file.Place(pageSize, body)
-	return view.Recoded{File: file, How: strings.Join(p.timeUnits, " ")}, nil
+	return view.Recoded{File: file, How: strings.Join(p.timeUnits, " ")}
 }
 
 // placeElements gives each variable its address, and returns the part of the
@@ -98,6 +143,13 @@ func (p *planner) placeElements() *view.Layout {
 		at := view.RoundUp(max(body.Size(), first-pageSize), pageSize)
 		body.Place(at, v.elements)
 		v.Data = hdf5.Address(pageSize + at)
+	}
+	for _, v := range p.mapped {
+		if v.index != nil {
+			at := view.RoundUp(body.Size(), pageSize)
+			body.Place(at, v.index)
+			v.Index = hdf5.Address(pageSize + at)
+		}
 	}
 	return body
 }
@@ -131,6 +183,8 @@ func (d *dimension) scale() hdf5.Dataset {
 	name := fmt.Sprintf("This is a netCDF dimension but not a netCDF variable.%10d", d.length)
 	if d.coordinate != nil {
 		set, name = d.coordinate.Dataset, d.name
+	} else if d.isUnlimited() {
+		set.Unlimited = []bool{true}
 	}
 	set.Attributes = append(set.Attributes,
 		hdf5.Attribute{Name: "CLASS", Value: hdf5.Text("DIMENSION_SCALE\x00")},

@@ -97,9 +97,10 @@ func (v *variable) asCharacters() error {
 	if t.Size > MaxStringWidth {
 		return fmt.Errorf("its strings are wider than %d bytes", MaxStringWidth)
 	}
-	v.Type, v.elements = hdf5.Char(), view.Elements(n)
+	v.Type, v.elements, v.isStored = hdf5.Char(), view.Elements(n), true
 	if t.Kind == dtype.Unicode {
-		v.elements = utf8Elements(n)
+		v.recode = func(p []byte) error { return toUTF8(n, p) }
+		v.elements = recodedElements(n, v.recode)
 		v.array = v.array.Implying(meaning.Text("_Encoding", "utf-8"))
 	}
 	if t.Size != 1 { // single bytes are characters already, to xarray too
@@ -109,25 +110,29 @@ func (v *variable) asCharacters() error {
 	return nil
 }
 
-// utf8Elements recodes UTF-32 strings in place: UTF-8 is never longer.
-func utf8Elements(n *catalog.Node) view.File {
+func recodedElements(n *catalog.Node, recode func([]byte) error) view.File {
 	width := n.Array.Type.Size
 	fill := func(ctx context.Context, src view.Source, p []byte, first int64) error {
 		if err := src.ReadAt(ctx, n, p, first*width); err != nil {
 			return err
 		}
-		for ; len(p) > 0; p = p[width:] {
-			used := 0
-			for i := int64(0); i < width; i += 4 {
-				r := rune(binary.LittleEndian.Uint32(p[i:]))
-				if !utf8.ValidRune(r) {
-					return fmt.Errorf("array %q holds %#x, which is not a Unicode character", n.Path, uint32(r))
-				}
-				used += utf8.EncodeRune(p[used:], r)
-			}
-			clear(p[used:width])
-		}
-		return nil
+		return recode(p)
 	}
 	return view.Records{Count: grid.Volume(n.Array.Shape), Width: width, Fill: fill}
+}
+
+// toUTF8 recodes an array's UTF-32 strings in place: UTF-8 is never longer.
+func toUTF8(n *catalog.Node, p []byte) error {
+	for width := n.Array.Type.Size; len(p) > 0; p = p[width:] {
+		used := 0
+		for i := int64(0); i < width; i += 4 {
+			r := rune(binary.LittleEndian.Uint32(p[i:]))
+			if !utf8.ValidRune(r) {
+				return fmt.Errorf("array %q holds %#x, which is not a Unicode character", n.Path, uint32(r))
+			}
+			used += utf8.EncodeRune(p[used:], r)
+		}
+		clear(p[used:width])
+	}
+	return nil
 }

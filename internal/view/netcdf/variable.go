@@ -18,6 +18,11 @@ type variable struct {
 	axes       []axis
 	dimensions []*dimension
 	elements   view.File // nil if the Dataset holds them
+	index      view.File // of its tiles, or nil
+
+	// isStored says that elements are the array's, widened and passed through any recode.
+	isStored bool
+	recode   func(elements []byte) error
 }
 
 func (v *variable) isCoordinate() bool {
@@ -107,7 +112,7 @@ func (v *variable) asNumbers(counts []byte) error {
 	if v.Type, ok = numberType(t); !ok {
 		return fmt.Errorf("netCDF has no type for %.100q", t.String())
 	}
-	if v.elements = view.WideElements(v.array.Node); counts != nil {
+	if v.elements, v.isStored = view.WideElements(v.array.Node), counts == nil; !v.isStored {
 		v.elements = view.Bytes(counts)
 	}
 	if t.Kind == dtype.Bool {
