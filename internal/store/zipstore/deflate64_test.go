@@ -60,7 +60,7 @@ func TestDeflate64AtItsLimits(t *testing.T) {
 
 func TestDeflate64ReportsWhyItsInputEnded(t *testing.T) {
 	stream, failure := deflated(t, skewed(300), flate.DefaultCompression), errors.New("no answer")
-	for n := range len(stream) {
+	for n := range stream {
 		_, cut := io.ReadAll(newInflater64(bytes.NewReader(stream[:n])))
 		_, failed := io.ReadAll(newInflater64(io.MultiReader(bytes.NewReader(stream[:n]), iotest.ErrReader(failure))))
 		if !errors.Is(cut, io.ErrUnexpectedEOF) || !errors.Is(failed, failure) {
