@@ -34,9 +34,9 @@ func (b *binder) blosc(p *params) error {
 		automatic = blosc.BitShuffle
 	}
 	e.Shuffle = choice(p, "shuffle", blosc.ByteShuffle, map[string]blosc.Shuffle{
-		"0": blosc.NoShuffle, "noshuffle": blosc.NoShuffle, "NONE": blosc.NoShuffle,
-		"1": blosc.ByteShuffle, "shuffle": blosc.ByteShuffle, "BYTE": blosc.ByteShuffle,
-		"2": blosc.BitShuffle, "bitshuffle": blosc.BitShuffle, "BIT": blosc.BitShuffle, // capitals are GDAL's
+		"0": blosc.NoShuffle, "noshuffle": blosc.NoShuffle,
+		"1": blosc.ByteShuffle, "shuffle": blosc.ByteShuffle,
+		"2": blosc.BitShuffle, "bitshuffle": blosc.BitShuffle,
 		"-1": automatic,
 	})
 	b.onlyForWrites(p)

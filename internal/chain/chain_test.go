@@ -56,12 +56,10 @@ func TestRefusedMetadata(t *testing.T) {
 func TestLooseMetadata(t *testing.T) {
 	data, shape := halfNoise(64), []int64{8, 8}
 	for loose, strict := range map[string]string{
-		`[{"id":"cupy_cpu_compressor","compressor_config":{"id":"lz4"}}]`: `[{"id":"lz4"}]`,
-		`[{"id":"cupy_cpu_compressor","compressor_config":null}]`:         `["bytes"]`,
-		`[{"id":"zlib","level":"9"}]`:                                     `[{"id":"zlib","level":9}]`,
-		`[{"id":"shuffle","elementsize":"0"}]`:                            `[{"id":"shuffle","elementsize":4}]`,
-		`[{"id":"shuffle","elementsize":0}]`:                              `["bytes"]`,
-		`[{"id":"blosc","shuffle":"BIT","nthreads":4,"blocksize":null}]`:  `[{"id":"blosc","shuffle":2}]`,
+		`[{"id":"cupy_cpu_compressor","compressor_config":{"id":"lz4"}}]`:       `[{"id":"lz4"}]`,
+		`[{"id":"cupy_cpu_compressor","compressor_config":null}]`:               `["bytes"]`,
+		`[{"id":"shuffle","elementsize":0}]`:                                    `["bytes"]`,
+		`[{"id":"blosc","shuffle":"bitshuffle","nthreads":4,"blocksize":null}]`: `[{"id":"blosc","shuffle":2}]`,
 		`[{"id":"zstd"}]`: `[{"id":"zstd","checksum":true}]`,
 
 		`[{"name":"transpose","configuration":{"order":"F"}},"bytes"]`:                   `[{"name":"transpose","configuration":{"order":[1,0]}},"bytes"]`,

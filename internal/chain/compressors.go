@@ -49,12 +49,12 @@ type deflateStage struct {
 }
 
 func (b *binder) gzip(p *params) error {
-	b.add(deflateStage{b.leveled(p, compress.DecodeGzip, compress.EncodeGzip), gzipWrapping})
+	b.add(deflateStage{b.leveled(p, byHeader(compress.DecodeGzip), compress.EncodeGzip), gzipWrapping})
 	return nil
 }
 
 func (b *binder) zlib(p *params) error {
-	b.add(deflateStage{b.leveled(p, compress.DecodeZlib, compress.EncodeZlib), zlibWrapping})
+	b.add(deflateStage{b.leveled(p, byHeader(compress.DecodeZlib), compress.EncodeZlib), zlibWrapping})
 	return nil
 }
 
@@ -67,11 +67,10 @@ type zstdStage struct {
 }
 
 func (b *binder) zstd(p *params) error {
-	truth := map[string]bool{"true": true, "false": false, "1": true, "0": false}
 	// Every reader takes a checksum, so only an explicit false goes without.
 	b.add(zstdStage{
 		wrapping: zstdWrapping, level: p.int("level", 0),
-		checksum: choice(p, "checksum", true, truth), promised: choice(p, "checksum", false, truth),
+		checksum: param(p, "checksum", true), promised: param(p, "checksum", false),
 	})
 	b.onlyForWrites(p)
 	return nil

@@ -138,10 +138,6 @@ type shuffleStage struct {
 
 func (b *binder) shuffle(p *params) error {
 	size := p.int("elementsize", 4)
-	// netCDF-C leaves this string, which numcodecs cannot read, for the type's own size.
-	if string(p.fields["elementsize"]) == `"0"` {
-		size = int(b.Type.Size)
-	}
 	if size > 1 {
 		stages := b.chain.stages
 		b.add(shuffleStage{size: size, summed: len(stages) > 0 && strings.HasSuffix(stages[len(stages)-1].name, "fletcher32")})

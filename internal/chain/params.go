@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strconv"
 	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/dtype"
@@ -57,18 +56,7 @@ func param[T any](p *params, key string, fallback T) T {
 	return v
 }
 
-// float also takes a number in quotes, as netCDF-C writes them.
-func (p *params) float(key string, fallback float64) float64 {
-	if !p.has(key) {
-		return fallback
-	}
-	f, err := strconv.ParseFloat(string(param(p, key, json.Number(""))), 64)
-	if err != nil {
-		p.reject(key)
-		return fallback
-	}
-	return f
-}
+func (p *params) float(key string, fallback float64) float64 { return param(p, key, fallback) }
 
 // int takes whole numbers of up to 32 bits, signed or not.
 func (p *params) int(key string, fallback int) int {
