@@ -60,10 +60,11 @@ func (f *FS) claim(path string, info npy.Info) (*arrays.Draft, error) {
 	if t := &spec.Template; max(len(t.Chunks), len(t.Shards)) != len(info.Shape) {
 		t.Chunks, t.Shards = nil, nil
 	}
-	if _, err := spec.Template.NewArray(spec.Shape, spec.Type, spec.Fortran); err != nil {
-		return nil, refusalError{syscall.EINVAL, err}
+	d, err := f.arrays.Draft(context.Background(), path, spec)
+	if errors.As(err, new(catalog.SpecError)) {
+		err = refusalError{syscall.EINVAL, err}
 	}
-	return f.arrays.Draft(context.Background(), path, spec)
+	return d, err
 }
 
 // prepare makes every element zero, as the gaps in a file are.
