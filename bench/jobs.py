@@ -243,7 +243,8 @@ class Element(Job):
         super().__init__(data)
         rng, chunks = np.random.default_rng(7), np.array(data.workload.chunks)
         grid = data.shape // chunks
-        chosen = rng.choice(grid.prod(), min(count, grid.prod()), replace=False)
+        total = int(grid.prod())
+        chosen = rng.choice(total, min(count, total), replace=False)
         origins = np.transpose(np.unravel_index(chosen, grid)) * chunks
         self._points = [
             tuple(p) for p in (origins + rng.integers(chunks, size=origins.shape)).tolist()

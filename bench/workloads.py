@@ -56,11 +56,11 @@ def _uniform(rng: np.random.Generator, planes: range, shape: Shape) -> Values:
 def _temperature(rng: np.random.Generator, planes: range, shape: Shape) -> Values:
     smooth = 280 + 25 * _waves(planes, shape)
     noisy = (smooth + 0.1 * rng.standard_normal(smooth.shape, np.float32)).astype(np.float32)
-    return (noisy.view(np.uint32) & np.uint32(0xFFFFFF00)).view(np.float32)
+    return np.asarray(noisy.view(np.uint32) & np.uint32(0xFFFFFF00)).view(np.float32)
 
 
 def _photons(rng: np.random.Generator, planes: range, shape: Shape) -> Values:
-    return rng.poisson(100 + 400 * _waves(planes, shape) ** 4).astype(np.uint16)
+    return np.asarray(rng.poisson(100 + 400 * _waves(planes, shape) ** 4), np.uint16)
 
 
 def _blosc(name: str, shuffle: str, typesize: int) -> dict[str, Any]:

@@ -46,7 +46,7 @@ FILLS: dict[str, Any] = {
     "complex64": complex(np.nan, -1.5),
     "complex128": 0.1 + 2j,
     "datetime64[ns]": np.datetime64("NaT", "ns"),
-    "timedelta64[10ms]": np.timedelta64(-3, "10ms"),
+    "timedelta64[10ms]": np.array(-3, "m8[10ms]")[()],
     "S5": b"ab",
     "U3": "é😀",
     "V4": b"\0\1\2\xff",
