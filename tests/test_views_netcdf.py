@@ -1,6 +1,7 @@
-"""group.nc, as netCDF-C, libhdf5, xarray and CDO see it."""
+"""What the netCDF views hold, as netCDF-C, libhdf5, xarray and CDO see it."""
 
 import json
+import re
 import shutil
 import subprocess
 import zipfile
@@ -36,6 +37,7 @@ BAD_NAMES = [" leading", "tab\there", "e\u0301", "x" * 241, "_nc4_non_coord_x"]
 
 engines = pytest.mark.parametrize("engine", ["netcdf4", "h5netcdf"])
 formats = pytest.mark.parametrize("version", ["v2", "v3"])
+layouts = pytest.mark.parametrize("nc", ["nc", "tiled.nc"])
 
 
 def climate():
@@ -130,7 +132,18 @@ def tree():
     )
 
 
-DATASETS = {f.__name__: f for f in (climate, every_type, many_attributes, odd_names)}
+def timed():
+    """Every type along time, in chunks that overhang each axis."""
+    ds = every_type().rename(n="time").drop_vars("noleap")
+    ds["cube"] = (("time", "row", "column"), np.arange(3 * 25 * 17, dtype="i4").reshape(3, 25, -1))
+    ds["last"] = (("row", "time"), np.arange(75.0).reshape(25, 3))
+    ds["words"] = (("time", "station"), np.array([["é", "😀😀"], ["", "ab"], ["c", "d"]]))
+    for variable in ds.values():
+        variable.encoding["chunks"] = (2, 3, 2)[: variable.ndim]
+    return ds
+
+
+DATASETS = {f.__name__: f for f in (climate, every_type, timed, many_attributes, odd_names)}
 
 
 def add(group, name, data, dims=None, attributes=None, **options):
@@ -227,15 +240,82 @@ def assert_same_as_zarr(file, store, engine, group=None):
 
 @engines
 @formats
+@layouts
 @pytest.mark.parametrize("name", [*DATASETS, "by_hand"])
-def test_equals_open_zarr(store, mounted, name, version, engine):
-    assert_same_as_zarr(mounted.path / version / name / "group.nc", store / version / name, engine)
+def test_equals_open_zarr(store, mounted, name, nc, version, engine):
+    file = mounted.path / version / name / f"group.{nc}"
+    assert_same_as_zarr(file, store / version / name, engine)
+
+
+@pytest.mark.parametrize(
+    ("group", "nc", "engine"),
+    [
+        ("v2/climate", "nc", "h5netcdf"),
+        ("v3/climate", "tiled.nc", "netcdf4"),
+        ("v3/every_type", "nc", "netcdf4"),
+        ("v2/timed", "tiled.nc", "h5netcdf"),
+        ("v3/by_hand", "tiled.nc", "netcdf4"),
+    ],
+)
+def test_each_array_alone(store, mounted, group, nc, engine):
+    ds = xr.open_zarr(store / group, consolidated=False, chunks=None).load()
+    for name in ds.data_vars:
+        got = xr.load_dataset(mounted.path / group / f"{name}.{nc}", engine=engine)
+        assert list(got.data_vars) == [name]
+        assert got.attrs == ds.attrs
+        # To xarray, y(y, x) and z(x) are coordinates of all arrays just for their names.
+        xr.testing.assert_identical(got[name], ds[name].drop_vars(["y", "z"], errors="ignore"))
+
+
+@layouts
+def test_array_brings_what_places_it(tmp_path, mount, nc):
+    root = zarr.create_group(tmp_path, attributes={"title": "all"})
+    times = np.array([["2001-01-01", "2001-01-02T06"]], "M8[ns]")
+    places = {"coordinates": "height lost sub ../x", "grid_mapping": "crs: x y rotated: lat"}
+    add(root, "a", np.ones((1, 2, 3)), ["time", "y", "x"], places)
+    add(root, "time", times[:, 0], ["time"], {"bounds": "cells"})
+    add(root, "cells", times, ["time", "side"])
+    add(root, "side", [0, 1], ["side"])
+    add(root, "x", [1.0, 2, 3], ["x"], {"bounds": "x"})
+    add(root, "lat", np.ones((2, 3)), ["y", "x"])
+    for name in ("height", "crs", "rotated", "stranger", "group", "sub/b"):
+        add(root, name, 2.0)
+    mounted = mount(tmp_path)
+    with netCDF4.Dataset(mounted.path / f"a.{nc}") as f:
+        assert " ".join(sorted(f.variables)) == "a cells crs height lat rotated side time x"
+        assert (f.groups, f.__dict__) == ({}, {"title": "all"})
+        assert (f["cells"][0, 1] - f["time"][0], f["time"].units[:5]) == (30, "hours")
+    with netCDF4.Dataset(mounted.path / f"group.{nc}") as f:
+        assert {"group", "stranger"} < set(f.variables)
+    with netCDF4.Dataset(mounted.path / f"_group.{nc}") as f:
+        assert list(f.variables) == ["group"]
+
+    add(root, "lost", 3.0)
+    root["x"].attrs["units"] = "m"
+    with netCDF4.Dataset(mounted.path / f"a.{nc}") as f:
+        assert (f["lost"][...], f["x"].units) == (3, "m")
+
+
+@pytest.mark.parametrize(
+    ("flags", "names"),
+    [
+        ([], "group.nc"),
+        (["--views", "array.nc"], "a.nc"),
+        (["--views", "tiled.nc"], "a.tiled.nc group.tiled.nc"),
+    ],
+)
+def test_which_files_are_listed(tmp_path, mount, flags, names):
+    root = zarr.create_group(tmp_path)
+    add(root, "a", [1, 2])
+    add(root, "complex", [1j])
+    assert sorted(file.name for file in mount(tmp_path, *flags).path.glob("*.nc")) == names.split()
 
 
 @engines
 @formats
-def test_nested_groups(store, mounted, version, engine):
-    file = mounted.path / version / "tree/group.nc"
+@layouts
+def test_nested_groups(store, mounted, nc, version, engine):
+    file = mounted.path / version / f"tree/group.{nc}"
     assert_same_as_zarr(file, store / version / "tree", engine, group="two")
     with xr.open_datatree(file, engine=engine) as got:
         xr.testing.assert_identical(got.load(), tree())
@@ -246,11 +326,22 @@ def test_many_variables(store, mounted, engine):
     assert_same_as_zarr(mounted.path / "crowd/group.nc", store / "crowd", engine)
 
 
+@layouts
 @pytest.mark.parametrize("directory", ["v2", "v3", "awkward", "crowd"])
-def test_command_line_tools_read_everything(mounted, directory):
-    file = mounted.path / directory / "group.nc"
+def test_command_line_tools_read_everything(mounted, directory, nc):
+    file = mounted.path / directory / f"group.{nc}"
     assert run("ncdump", file).endswith("}\n")
     assert "DIMENSION_SCALE" in run("h5dump", file)
+
+
+@formats
+def test_ncdump_prints_the_same_from_tiles(mounted, version):
+    flat, tiled = (run("ncdump", mounted.path / version / f"group.{nc}") for nc in ("nc", "tiled.nc"))
+    assert "time = UNLIMITED ; // (6 currently)" in tiled
+    # It puts braces around each run of an unlimited dimension that is not the first.
+    flat, tiled = (re.sub(r"[{}\s]", "", text.split("\n", 1)[1]) for text in (flat, tiled))
+    unlimited = r"UNLIMITED;//\((\d+)currently\)"
+    assert re.sub(unlimited, r"\1;", tiled) == re.sub(unlimited, r"\1;", flat)
 
 
 @formats
@@ -285,8 +376,9 @@ def cdo_time_mean(file, name, tmp_path):
 
 @formats
 @pytest.mark.parametrize("name", ["temp", "packed", "marked", "count"])
-def test_cdo_time_mean(store, mounted, version, name, tmp_path):
-    got = cdo_time_mean(mounted.path / version / "climate/group.nc", name, tmp_path)
+@pytest.mark.parametrize("file", ["group.nc", "{}.tiled.nc"])
+def test_cdo_time_mean(store, mounted, version, name, file, tmp_path):
+    got = cdo_time_mean(mounted.path / version / "climate" / file.format(name), name, tmp_path)
     want = xr.open_zarr(store / version / "climate", consolidated=False)[name].mean("time")
     np.testing.assert_allclose(got, want, rtol=1e-6)
 
@@ -346,9 +438,10 @@ def test_open_file_keeps_the_unit_of_its_times(tmp_path, mount):
         assert old["when"][1] == 1
 
 
-def test_store_that_is_one_array(tmp_path, mount):
+@pytest.mark.parametrize("file", ["group.nc", "array.nc", "array.tiled.nc"])
+def test_store_that_is_one_array(tmp_path, mount, file):
     zarr.create_array(tmp_path, data=np.arange(3), dimension_names=["x"], attributes={"a": "b"})
-    got = xr.load_dataset(mount(tmp_path).path / "group.nc")
+    got = xr.load_dataset(mount(tmp_path).path / file)
     xr.testing.assert_identical(got, xr.Dataset({"array": ("x", np.arange(3), {"a": "b"})}))
 
 
@@ -369,6 +462,7 @@ if CORPUS.is_dir():
             store = min(tmp_path.rglob(".zgroup"), key=lambda p: len(p.parts)).parent
         for engine in ("netcdf4", "h5netcdf"):
             assert_same_as_zarr(file, store, engine)
+            assert_same_as_zarr(file.with_name("group.tiled.nc"), store, engine)
         assert run("ncdump", file).endswith("}\n")
         if "bcsd" in name:
             want = xr.open_zarr(store, consolidated=False).tas.mean("time")

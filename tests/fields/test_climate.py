@@ -1,4 +1,4 @@
-"""netCDF-C, NCO and xarray must see through group.nc what they see in the original."""
+"""netCDF-C, NCO and xarray must see through the netCDF views what they see in the original."""
 
 import re
 import subprocess
@@ -10,7 +10,9 @@ import pytest
 import xarray as xr
 import zarr
 
-pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::zarr.errors.ZarrUserWarning", "ignore::zarr.errors.UnstableSpecificationWarning"
+)
 formats = pytest.mark.parametrize("version", [2, 3])
 
 CDL = """netcdf all {
@@ -136,3 +138,78 @@ def test_times(tmp_path, mount, version, encoded, step, units):
         assert run("cdo", "-s", "showtimestamp", file).split() == stamps
         later = run("ncks", "-H", "--trd", "-C", "-v", "a", "-d", f"time,{stamps[2]}", file)
         assert re.findall(r"a\[\d+\]=(\d)", later) == ["4", "5"]
+
+
+def stored(path, ds, chunks):
+    for name, variable in ds.items():
+        ds[name].encoding["chunks"] = chunks[: variable.ndim]
+    ds.to_zarr(path, consolidated=False)
+    return path
+
+
+@pytest.mark.parametrize("file", ["group.tiled.nc", "temp.tiled.nc"])
+def test_nco_steps_along_time(tmp_path, mount, file):
+    edges = xr.date_range("2001-01-01", periods=12, freq="6h").values
+    temp = np.random.default_rng(0).normal(280, 5, (11, 7, 9)).astype("f4")
+    temp[3, 2, 1] = np.nan
+    ds = xr.Dataset(
+        {
+            "temp": (("time", "lat", "lon"), temp),
+            "cells": (("time", "side"), np.stack([edges[:-1], edges[1:]], 1)),
+        },
+        {"time": ("time", edges[:-1], {"bounds": "cells"}), "lat": np.arange(7.0)},
+    )
+    ds.temp.encoding["_FillValue"] = -999.0
+    for name in ("time", "cells"):
+        ds[name].encoding = {"units": "nanoseconds since 2001-01-01", "dtype": "i8"}
+    stored(tmp_path / "s/early", ds.isel(time=slice(5)), (3, 4, 5))
+    stored(tmp_path / "s/late", ds.isel(time=slice(5, None)), (4, 7, 2))
+    files = [mount(tmp_path / "s").path / part / file for part in ("early", "late")]
+
+    run("ncrcat", *files, tmp_path / "joined.nc")
+    xr.testing.assert_equal(xr.load_dataset(tmp_path / "joined.nc"), ds)
+    run("ncra", *files, tmp_path / "mean.nc")
+    mean = xr.load_dataset(tmp_path / "mean.nc").temp[0]
+    np.testing.assert_allclose(mean, ds.temp.mean("time"), rtol=1e-6)
+
+
+def test_nco_takes_strings_groups_and_several_times(tmp_path, mount):
+    root = xr.Dataset(
+        {
+            "label": ("time", np.array(["a", "größe", ""], object)),
+            "code": ("time", np.array([b"ab", b"c", b"def"])),
+            "last": (("x", "time"), np.arange(6.0).reshape(2, 3)),
+        },
+        {"time": [1.0, 2, 3]},
+    )
+    inner = xr.Dataset({"a": ("t", [1.0, 2, 4, 9]), "b": ("time", [3.0, 4, 8])})
+    xr.DataTree.from_dict({"/": root, "/inner": inner}).to_zarr(tmp_path / "s", consolidated=False)
+    file = mount(tmp_path / "s").path / "group.tiled.nc"
+
+    # It joins only variables whose first dimension is time, in any file.
+    run("ncrcat", "-x", "-v", "last", file, file, tmp_path / "twice.nc")
+    got = xr.load_dataset(tmp_path / "twice.nc")
+    xr.testing.assert_equal(got, xr.concat([root.drop_vars("last")] * 2, "time"))
+    run("ncra", "-v", "last,a,b", file, tmp_path / "mean.nc")
+    with netCDF4.Dataset(tmp_path / "mean.nc") as f:
+        means = [f[name][:].tolist() for name in ("last", "inner/a", "inner/b")]
+    assert means == [[[1], [4]], [4], [5]]
+
+
+@pytest.mark.parametrize(
+    ("dims", "shape", "chunks"),
+    [
+        ("time lat lon", (48, 181, 360), (12, 31, 60)),
+        ("time lat lon", (48, 181, 360), (48, 20, 20)),
+        ("time level lat lon", (3, 7, 181, 360), (1, 7, 181, 360)),
+    ],
+)
+def test_ncra_reads_and_decodes_the_array_once(tmp_path, mount, dims, shape, chunks):
+    data = (np.arange(np.prod(shape)) % 65521).astype("f4").reshape(shape)
+    mounted = mount(stored(tmp_path / "s", xr.Dataset({"a": (dims.split(), data)}), chunks))
+    run("ncra", mounted.path / "a.tiled.nc", tmp_path / "mean.nc")
+    got = xr.load_dataset(tmp_path / "mean.nc").a[0]
+    np.testing.assert_allclose(got, data.mean(0, "f8"), rtol=1e-6)
+    status = mounted.status()
+    assert 0 < status["bytes_decoded_cpu"] + status["bytes_decoded_gpu"] <= 1.5 * data.nbytes
+    assert status["bytes_served"] < 3 * data.nbytes
