@@ -136,7 +136,6 @@ def timed():
     """Every type along time, in chunks that overhang each axis."""
     ds = every_type().rename(n="time").drop_vars("noleap")
     ds["cube"] = (("time", "row", "column"), np.arange(3 * 25 * 17, dtype="i4").reshape(3, 25, -1))
-    ds["last"] = (("row", "time"), np.arange(75.0).reshape(25, 3))
     ds["words"] = (("time", "station"), np.array([["é", "😀😀"], ["", "ab"], ["c", "d"]]))
     for variable in ds.values():
         variable.encoding["chunks"] = (2, 3, 2)[: variable.ndim]
@@ -338,8 +337,7 @@ def test_command_line_tools_read_everything(mounted, directory, nc):
 def test_ncdump_prints_the_same_from_tiles(mounted, version):
     flat, tiled = (run("ncdump", mounted.path / version / f"group.{nc}") for nc in ("nc", "tiled.nc"))
     assert "time = UNLIMITED ; // (6 currently)" in tiled
-    # It puts braces around each run of an unlimited dimension that is not the first.
-    flat, tiled = (re.sub(r"[{}\s]", "", text.split("\n", 1)[1]) for text in (flat, tiled))
+    flat, tiled = (re.sub(r"\s", "", text.split("\n", 1)[1]) for text in (flat, tiled))
     unlimited = r"UNLIMITED;//\((\d+)currently\)"
     assert re.sub(unlimited, r"\1;", tiled) == re.sub(unlimited, r"\1;", flat)
 

@@ -153,7 +153,7 @@ def test_which_dimensions_are_unlimited(tmp_path, mount):
             for name, d in group.dimensions.items()
             if d.isunlimited()
         }
-    assert unlimited == {("/", "time", 3), ("/", "month", 5), ("bare", "T", 7), ("empty", "t", 0)}
+    assert unlimited == {("/", "issued", 2), ("/", "month", 5), ("bare", "T", 7), ("empty", "t", 0)}
     for engine in ("netcdf4", "h5netcdf"):
         with xr.open_datatree(file, engine=engine) as got:
             xr.testing.assert_identical(got.load(), tree)

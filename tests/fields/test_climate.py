@@ -178,7 +178,7 @@ def test_nco_takes_strings_groups_and_several_times(tmp_path, mount):
         {
             "label": ("time", np.array(["a", "größe", ""], object)),
             "code": ("time", np.array([b"ab", b"c", b"def"])),
-            "last": (("x", "time"), np.arange(6.0).reshape(2, 3)),
+            "wide": (("time", "x"), np.arange(6.0).reshape(3, 2)),
         },
         {"time": [1.0, 2, 3]},
     )
@@ -186,14 +186,23 @@ def test_nco_takes_strings_groups_and_several_times(tmp_path, mount):
     xr.DataTree.from_dict({"/": root, "/inner": inner}).to_zarr(tmp_path / "s", consolidated=False)
     file = mount(tmp_path / "s").path / "group.tiled.nc"
 
-    # It joins only variables whose first dimension is time, in any file.
-    run("ncrcat", "-x", "-v", "last", file, file, tmp_path / "twice.nc")
+    run("ncrcat", file, file, tmp_path / "twice.nc")
     got = xr.load_dataset(tmp_path / "twice.nc")
-    xr.testing.assert_equal(got, xr.concat([root.drop_vars("last")] * 2, "time"))
-    run("ncra", "-v", "last,a,b", file, tmp_path / "mean.nc")
+    xr.testing.assert_equal(got, xr.concat([root, root], "time"))
+    run("ncra", "-v", "wide,a,b", file, tmp_path / "mean.nc")
     with netCDF4.Dataset(tmp_path / "mean.nc") as f:
-        means = [f[name][:].tolist() for name in ("last", "inner/a", "inner/b")]
-    assert means == [[[1], [4]], [4], [5]]
+        means = [f[name][:].tolist() for name in ("wide", "inner/a", "inner/b")]
+    assert means == [[[2, 3]], [4], [5]]
+
+
+def test_ncra_refuses_what_it_would_average_wrongly(tmp_path, mount):
+    ds = xr.Dataset({"a": (("station", "time"), np.ones((2, 3))), "b": ("time", [1.0, 2, 6])})
+    mounted = mount(stored(tmp_path / "s", ds, (2, 2)))
+    with pytest.raises(subprocess.CalledProcessError) as refusal:
+        run("ncra", mounted.path / "group.tiled.nc", tmp_path / "all.nc")
+    assert b"record dimension" in refusal.value.stdout + refusal.value.stderr
+    run("ncra", mounted.path / "b.tiled.nc", tmp_path / "b.nc")
+    assert xr.load_dataset(tmp_path / "b.nc").b.values.tolist() == [3]
 
 
 @pytest.mark.parametrize(

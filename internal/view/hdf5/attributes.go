@@ -50,7 +50,7 @@ func (w *Writer) attributes(attributes []Attribute) encoder {
 }
 
 func (w *Writer) attribute(a Attribute) []byte {
-	data, space, kind := w.data(a.Value), dataspace(a.Value.Shape, nil), a.Value.Type.encoded
+	data, space, kind := w.data(a.Value), dataspace(a.Value.Shape, false), a.Value.Type.encoded
 	if a.Value.null {
 		space = nullDataspace
 	}

@@ -1,6 +1,9 @@
 package hdf5
 
-import "unicode/utf8"
+import (
+	"slices"
+	"unicode/utf8"
+)
 
 // Value is a type, a shape and perhaps the elements. A nil Shape is a scalar.
 type Value struct {
@@ -54,19 +57,15 @@ func References(objects []Address) Value {
 
 var nullDataspace = []byte{2, 0, 0, 2}
 
-func dataspace(shape []int64, unlimited []bool) []byte {
-	const version, noLimit = 2, -1
-	hasLimits, isArray := byte(min(len(unlimited), 1)), byte(min(len(shape), 1))
-	e := encoder{version, byte(len(shape)), hasLimits, isArray}
-	for _, n := range shape {
-		e = e.u64(n)
+func dataspace(shape []int64, isUnlimited bool) []byte {
+	const version, hasLimits, noLimit = 2, 0x01, -1
+	flags, lengths := byte(0), shape
+	if isUnlimited {
+		flags, lengths = hasLimits, slices.Concat(shape, []int64{noLimit}, shape[1:])
 	}
-	for i, grows := range unlimited {
-		if grows {
-			e = e.u64(noLimit)
-		} else {
-			e = e.u64(shape[i])
-		}
+	e := encoder{version, byte(len(shape)), flags, byte(min(len(shape), 1))}
+	for _, n := range lengths {
+		e = e.u64(n)
 	}
 	return e
 }

@@ -120,9 +120,9 @@ type Dataset struct {
 	// Index is where the nodes of their [Index] lie.
 	Chunk []int64
 	Index Address
-	// Unlimited is nil, or says of each dimension whether it could grow. HDF5 wants
-	// chunks for that, so a dataset that has none becomes one, of under 4 GiB.
-	Unlimited []bool
+	// IsUnlimited says that the first dimension could grow. HDF5 wants chunks for
+	// that, so a dataset that has none becomes one, which must be under 4 GiB.
+	IsUnlimited bool
 }
 
 // Dataset writes a dataset.
@@ -136,7 +136,7 @@ func (w *Writer) Dataset(d Dataset) Address {
 	} else if len(own) > 0 {
 		d.Data = w.put(own)
 	}
-	if d.Chunk == nil && d.Unlimited != nil {
+	if d.Chunk == nil && d.IsUnlimited {
 		w.asOneChunk(&d)
 	}
 	const version, contiguous, chunked = 3, 1, 2
@@ -149,7 +149,7 @@ func (w *Writer) Dataset(d Dataset) Address {
 		layout = layout.u32(int(d.Type.size))
 	}
 	return w.object(encoder{}.
-		message(msgDataspace, dataspace(d.Shape, d.Unlimited)).
+		message(msgDataspace, dataspace(d.Shape, d.IsUnlimited)).
 		message(msgDatatype, d.Type.encoded).
 		message(msgFillValue, d.fillValue()).
 		message(msgLayout, layout), d.Attributes)

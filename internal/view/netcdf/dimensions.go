@@ -17,8 +17,8 @@ type dimension struct {
 	address    hdf5.Address
 
 	// These are set only in a tiled file.
-	time         timeClaim
-	isSecondTime bool // of some variable
+	isTime  bool
+	isInner bool // some variable has another before it
 }
 
 // axis is what a variable asks of a dimension. Equal axes in a group share one.

@@ -183,8 +183,8 @@ func (d *dimension) scale() hdf5.Dataset {
 	name := fmt.Sprintf("This is a netCDF dimension but not a netCDF variable.%10d", d.length)
 	if d.coordinate != nil {
 		set, name = d.coordinate.Dataset, d.name
-	} else if d.isUnlimited() {
-		set.Unlimited = []bool{true}
+	} else {
+		set.IsUnlimited = d.isUnlimited()
 	}
 	set.Attributes = append(set.Attributes,
 		hdf5.Attribute{Name: "CLASS", Value: hdf5.Text("DIMENSION_SCALE\x00")},

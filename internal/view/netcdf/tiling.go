@@ -29,18 +29,16 @@ var errTooManyTiles = errors.New("it is not tiled, or the file would be larger t
 // tile makes time unlimited, and cuts into tiles the variables whose elements stay in the store.
 func (p *planner) tile(root *group) {
 	variables := root.allVariables()
-	markUnlimited(variables)
 	for _, v := range variables {
-		if slices.ContainsFunc(v.dimensions, (*dimension).isUnlimited) {
-			for _, d := range v.dimensions {
-				v.Unlimited = append(v.Unlimited, d.isUnlimited())
-			}
-		}
+		v.markDimensions()
+	}
+	for _, v := range variables {
+		v.IsUnlimited = len(v.dimensions) > 0 && v.dimensions[0].isUnlimited()
 		// The others are few bytes, or computed.
 		if v.isStored && len(v.Shape) > 0 && v.elements.Size() > 0 {
 			if err := p.cut(v); err != nil {
 				p.omitted.Node(v.array.Node, errTooManyTiles)
-				v.Unlimited = nil
+				v.IsUnlimited = false
 			}
 		}
 	}
@@ -54,37 +52,16 @@ func (g *group) allVariables() []*variable {
 	return variables
 }
 
-// timeClaim is how a dimension is known to be time. The greater is the surer.
-type timeClaim int
+// isUnlimited keeps to the rule of classic netCDF, that such a dimension comes first in
+// every variable. Of any other, ncra writes wrong means and reports no error.
+func (d *dimension) isUnlimited() bool { return d.isTime && !d.isInner && d.ramp == (ramp{}) }
 
-const (
-	byCoordinate timeClaim = iota + 1
-	byRole
-)
-
-func (d *dimension) isUnlimited() bool { return d.time != 0 && !d.isSecondTime && d.ramp == (ramp{}) }
-
-// markUnlimited leaves a variable at most one unlimited dimension, which is all that CDO and NCO step along.
-func markUnlimited(variables []*variable) {
-	for _, v := range variables {
-		if v.array == nil || v.array.IsScalar {
-			continue
-		}
-		if i := v.array.Index(meaning.T); i >= 0 {
-			v.dimensions[i].time = byRole
-		} else if v.isCoordinate() && v.array.SaysTime() {
-			v.dimensions[0].time = max(v.dimensions[0].time, byCoordinate)
-		}
-	}
-	for _, v := range variables {
-		first := 0
-		for i, d := range v.dimensions {
-			if d.time > v.dimensions[first].time {
-				first = i
-			}
-		}
-		for i, d := range v.dimensions {
-			d.isSecondTime = d.isSecondTime || i != first && d.time != 0
+// markDimensions notes what the variable says about each.
+func (v *variable) markDimensions() {
+	for i, d := range v.dimensions {
+		d.isInner = d.isInner || i > 0
+		if a := v.array; a != nil && !a.IsScalar {
+			d.isTime = d.isTime || i == a.Index(meaning.T) || v.isCoordinate() && a.SaysTime()
 		}
 	}
 }
@@ -96,7 +73,7 @@ func (p *planner) cut(v *variable) error {
 	if v.isCoordinate() {
 		chunk = a.Shape // Readers load it whole, and appending leaves it in tiny chunks.
 	}
-	shape := tileShape(a.Shape, chunk, view.WideType(a.Type).Size, slices.Index(v.Unlimited, true))
+	shape := tileShape(a.Shape, chunk, view.WideType(a.Type).Size, v.dimensions[0].isTime)
 	tiles, err := view.NewTiles(v.array.Node, view.Tiling{Shape: shape, Recode: v.recode})
 	if err != nil {
 		return err
@@ -124,35 +101,21 @@ func (p *planner) cut(v *variable) error {
 
 // tileShape divides a chunk until it fits a reader's cache, slowest axis first.
 //
-// Tools that go step by step along the axis time, which may be -1, read every tile of a step.
-// Unless their cache holds all of those, they read each again for each of its steps: ncra
-// read 60 GB of a 249 MB file. So tiles are only as deep as the cache allows.
-func tileShape(shape, chunk []int64, itemSize int64, time int) []int64 {
+// Tools that go step by step through time read every tile of a step. Unless their cache
+// holds all of those, they read each again for each of its steps: ncra read 60 GB of a
+// 249 MB file. So where time comes first, tiles are only as deep as the cache allows.
+func tileShape(shape, chunk []int64, itemSize int64, timeIsFirst bool) []int64 {
 	tile := make([]int64, len(shape))
 	for i := range tile {
 		tile[i] = min(chunk[i], shape[i])
 	}
-	// fit shortens an axis so that it fits the cache, given the bytes for each of its indices.
-	fit := func(i int, inCache int64) {
-		inTile := grid.Volume(tile) / tile[i] * itemSize
-		tile[i] = partOf(chunk[i], shape[i], max(readerCache/inCache, 1), grid.CeilDiv(smallTile, inTile))
-	}
-	if time >= 0 {
-		tile[time] = 1
-	}
 	for i := range tile {
-		if i != time {
-			fit(i, grid.Volume(tile)/tile[i]*itemSize)
+		inTile := grid.Volume(tile) / tile[i] * itemSize // for each index of this axis
+		inCache := inTile
+		for j := 1; i == 0 && timeIsFirst && j < len(tile) && inCache <= readerCache; j++ {
+			inCache *= min(grid.CeilDiv(shape[j], tile[j]), readerCache)
 		}
-	}
-	if time >= 0 {
-		step := itemSize
-		for i, length := range shape {
-			if i != time {
-				step = min(step, readerCache) * min(view.RoundUp(length, tile[i]), readerCache)
-			}
-		}
-		fit(time, step)
+		tile[i] = partOf(chunk[i], shape[i], max(readerCache/inCache, 1), grid.CeilDiv(smallTile, inTile))
 	}
 	return tile
 }

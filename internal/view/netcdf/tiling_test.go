@@ -15,18 +15,17 @@ func TestTileShapes(t *testing.T) {
 	for name, c := range map[string]struct {
 		shape, chunk ints
 		itemSize     int64
-		time         int
+		time         bool
 		want         ints
 	}{
-		"a step exceeds the cache":  {ints{480, 721, 1440}, ints{24, 121, 240}, 4, 0, ints{1, 121, 240}},
-		"a chunk for each step":     {ints{12, 37, 721, 1440}, ints{1, 37, 721, 1440}, 4, 0, ints{1, 1, 181, 1440}},
-		"chunks that fit":           {ints{24576, 40960}, ints{512, 512}, 2, -1, ints{512, 512}},
-		"chunks that do not":        {ints{384, 1536, 1536}, ints{96, 96, 96}, 2, -1, ints{48, 96, 96}},
-		"several steps fit":         {ints{9000, 100, 100}, ints{8760, 10, 10}, 4, 0, ints{24, 10, 10}},
-		"time is last":              {ints{1000, 9000}, ints{10, 3000}, 8, 1, ints{10, 125}},
-		"chunks overhang the array": {ints{3, 5}, ints{100, 100}, 8, -1, ints{3, 5}},
-		"a prime number of rows":    {ints{5000, 5000}, ints{1031, 1031}, 4, -1, ints{1, 1031}},
-		"a prime number of numbers": {ints{1 << 30}, ints{1_000_003}, 8, -1, ints{62500}},
+		"a step exceeds the cache":  {ints{480, 721, 1440}, ints{24, 121, 240}, 4, true, ints{1, 121, 240}},
+		"a chunk for each step":     {ints{12, 37, 721, 1440}, ints{1, 37, 721, 1440}, 4, true, ints{1, 1, 181, 1440}},
+		"chunks that fit":           {ints{24576, 40960}, ints{512, 512}, 2, false, ints{512, 512}},
+		"chunks that do not":        {ints{384, 1536, 1536}, ints{96, 96, 96}, 2, false, ints{48, 96, 96}},
+		"several steps fit":         {ints{9000, 100, 100}, ints{8760, 10, 10}, 4, true, ints{24, 10, 10}},
+		"chunks overhang the array": {ints{3, 5}, ints{100, 100}, 8, false, ints{3, 5}},
+		"a prime number of rows":    {ints{5000, 5000}, ints{1031, 1031}, 4, false, ints{1, 1031}},
+		"a prime number of numbers": {ints{1 << 30}, ints{1_000_003}, 8, false, ints{62500}},
 	} {
 		if got := tileShape(c.shape, c.chunk, c.itemSize, c.time); !slices.Equal(got, c.want) {
 			t.Errorf("%s: %v, want %v", name, got, c.want)
@@ -42,18 +41,18 @@ func TestTilesFitTheCacheAndFollowTheChunks(t *testing.T) {
 		for range 1 + random.IntN(4) {
 			shape, chunk = append(shape, length()), append(chunk, length())
 		}
-		itemSize, time := int64(1)<<random.IntN(6), random.IntN(len(shape)+1)-1
+		itemSize, time := int64(1)<<random.IntN(6), random.IntN(2) == 0
 		tile := tileShape(shape, chunk, itemSize, time)
 		ok, slab := grid.Volume(tile)*itemSize <= readerCache, itemSize
 		for i, n := range tile {
 			follows := chunk[i] >= shape[i] || chunk[i]%n == 0 || n <= chunk[i]/straddlingPart
 			ok = ok && n >= 1 && n <= shape[i] && follows
-			if i != time {
+			if i > 0 {
 				slab *= shape[i]
 			}
 		}
-		if !ok || time >= 0 && tile[time] > 1 && slab*tile[time] > readerCache {
-			t.Fatalf("shape %v in chunks %v of %d bytes, time %d: tiles of %v", shape, chunk, itemSize, time, tile)
+		if !ok || time && tile[0] > 1 && slab*tile[0] > readerCache {
+			t.Fatalf("shape %v in chunks %v of %d bytes, time %v: tiles of %v", shape, chunk, itemSize, time, tile)
 		}
 	}
 }
