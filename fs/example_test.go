@@ -34,7 +34,7 @@ func ExampleNew() {
 	_, err = f.(io.ReaderAt).ReadAt(magic, 1)
 	fmt.Println(string(magic), err)
 	// Output:
-	// [station.json station.jsonl] <nil>
+	// [station.json station.jsonl station.nc station.tiled.nc] <nil>
 	// NUMPY <nil>
 }
 

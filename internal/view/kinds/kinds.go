@@ -32,7 +32,10 @@ func All() []view.Kind {
 		ometiff.Kind,
 		nrrd.Kind,
 		nifti.Kind,
+		netcdf.Array,
+		netcdf.TiledArray,
 		meta.Group(ofTrees...),
+		netcdf.Tiled,
 	}, ofTrees...)
 }
 
@@ -43,7 +46,7 @@ func Names() (names []string) {
 			names = append(names, kind.Name)
 		}
 	}
-	return names
+	return append(names, netcdf.ArrayWord)
 }
 
 // Listed reports whether a listing shows a kind, given the names in --views.

@@ -21,9 +21,16 @@ func TestWhichViewsAnArrayHas(t *testing.T) {
 	s.Array("broken", "<q7", "{}", 3, 4)
 	s.Strings("text", "", []int64{2}, []int64{2})
 	for path, want := range map[string]string{
-		"scalar": "raw npy json", "line": "raw npy json nhdr", "image": "raw npy json ome.tif nhdr nii",
-		"half": "raw npy json ome.tif nii", "empty": "raw npy json", "six": "raw npy json nhdr",
-		"words": "raw npy json", "line\nbreak": "raw npy json", "broken": "json", "text": "json jsonl",
+		"scalar":      "raw npy json nc tiled.nc",
+		"line":        "raw npy json nhdr nc tiled.nc",
+		"image":       "raw npy json ome.tif nhdr nii nc tiled.nc",
+		"half":        "raw npy json ome.tif nii nc tiled.nc",
+		"empty":       "raw npy json nc tiled.nc",
+		"six":         "raw npy json nhdr nc tiled.nc",
+		"words":       "raw npy json nc tiled.nc",
+		"line\nbreak": "raw npy json",
+		"broken":      "json",
+		"text":        "json jsonl nc tiled.nc",
 	} {
 		_, n := s.Open(path)
 		var names []string
