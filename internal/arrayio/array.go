@@ -32,9 +32,10 @@ type Array struct {
 	remote bool
 	queue  *queue
 
-	halved atomic.Bool // see halvable
+	grain        atomic.Int64 // see findGrain
+	wide, narrow *Array       // see widen; at most one is set
 
-	scans   scans
+	ranges  ranges
 	spills  spills
 	advised sync.Once
 }
@@ -66,7 +67,8 @@ func (e *Engine) open(s store.Store, path string, meta *metadata.Array) *Array {
 	if a.remote {
 		a.queue = e.remote
 	}
-	a.halved.Store(a.halvable())
+	a.grain.Store(a.findGrain())
+	a.wide = a.widen()
 	return a
 }
 
@@ -74,7 +76,8 @@ func (e *Engine) open(s store.Store, path string, meta *metadata.Array) *Array {
 // as after an append, chunks keep their numbers and so stay cached.
 func (a *Array) Reshaped(meta *metadata.Array) *Array {
 	next := a.engine.open(a.Store, a.Path, meta)
-	if len(meta.Shape) > 0 && slices.Equal(meta.Shape[1:], a.Meta.Shape[1:]) && next.slabs.Axis == a.slabs.Axis {
+	// Bundles end where the array does.
+	if len(meta.Shape) > 0 && slices.Equal(meta.Shape[1:], a.Meta.Shape[1:]) && next.slabs.Axis == a.slabs.Axis && next.wide == nil {
 		next.history = a.history
 	}
 	return next
@@ -106,8 +109,8 @@ func raise(v *atomic.Int64, to int64) {
 // needed returns how recently a chunk must have been current, for a reader that
 // was made at the time since.
 func (a *Array) needed(chunk, since int64) int64 {
-	if a.lastChange.Load() <= since {
-		return since
+	if last := a.lastChange.Load(); last <= since || a.narrow != nil {
+		return max(since, last)
 	}
 	object, _ := a.Meta.Locate(chunk)
 	return max(since, a.changeOf(object).Load())

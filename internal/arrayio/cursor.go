@@ -2,284 +2,164 @@ package arrayio
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/mem"
+	"github.com/zarrfs/zarrfs/internal/prefetch"
 )
 
 const (
 	maxCursors = 32 // on one handle
-	// The kernel's own read-ahead arrives out of order, over a distance that grows
-	// with what has been read.
-	minReorder, maxReorder = 1 << 20, 64 << 20
-	// sequentialAfter is how much a cursor reads before it counts as sequential.
-	// It exceeds one request, so that random reads never read ahead.
-	sequentialAfter = 1<<20 + 1<<16
-	// A remote file that is read from its start is trusted sooner, because each
-	// wait is a round trip. This still exceeds what programs read for a header.
-	remoteSequentialAfter = 192 << 10
-	// bandsAfter is how much a cursor reads before it keeps only bands. Smaller
-	// reads are likely random, and whole chunks serve their neighbours better,
-	// unless they touch more chunks than the cache can keep.
-	bandsAfter = 128 << 10
-	// reportEvery is how much a cursor reads between updates of its share.
-	reportEvery = 8 << 20
 	// A local slab may be decoded this often before it is spilled instead: more
 	// with more cores, since the scratch disk does not get faster with them. A
 	// remote slab is spilled rather than downloaded twice.
 	minPasses, maxPasses = 3, 8
 )
 
-// cursor follows a run of nearby reads on one handle. The Reader's mutex guards it.
+// cursor carries out the plans for one scan of a handle. The Reader's mutex guards it.
 type cursor struct {
-	array      *Array
-	reader     *Reader
-	start, pos int64
-	consumed   int64
-	last, back int64 // where the latest read began, and how much was read backwards
-	disordered bool  // some read did not begin where the one before ended
-	inOrder    int64 // bytes since the last such read
-	proven     bool  // it is a scan, and has closed the cursors that reordering split off
-	closed     atomic.Bool
-	lastRead   atomic.Int64 // by uptime, for the shares
+	reader *Reader
+	array  *Array      // the reader's, or its wide form
+	file   *grid.Slabs // the array's own, or a region's
+	scan   prefetch.Scan
+	grain  int64 // overrides the array's
+	closed atomic.Bool
 
-	share      share
-	nextReport int64 // in bytes consumed; zero until it is sequential
-	arrivals   int64 // those of the shares, when it last reported; zero if it never has
-	slab       int64
-	height     int64 // of its bands
-	spills     map[int64]*spill
+	lastRead  atomic.Int64 // by uptime
+	use       prefetch.Use // zero unless the shares know of it
+	share     prefetch.Share
+	sharedAt  time.Duration
+	changes   int64 // of the shares, then
+	touchedAt int64 // by the cache's churn
 
-	scanned  *scanned // nil until it is sequential
-	alone    bool     // no other cursor has scanned the same range
-	recycled int64    // the offset up to which recycle has looked
-
-	window
-	next gathered
+	scanned *scanned
+	spills  map[int64]*spill // by slab; nil where none could be had
+	next    gathered
 }
 
-// band says how one read is cached.
-type band struct {
-	rows   grid.Rows
-	spill  *spill
+// way says how the pieces of one read are cached and decoded.
+type way struct {
+	array  *Array
+	height int64
 	route  route
-	end    int64 // in the file
-	length int64 // how much of the read is served from it
 }
 
-// follow assigns a read to a cursor, lets that read ahead, and returns the band
-// of the read's first byte. Only a read that borrows gains by being gathered ahead.
-func (r *Reader) follow(off, length int64, borrows bool) (band, gathered) {
-	if len(r.array.Meta.Shape) == 0 {
-		return band{length: length}, gathered{}
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	s := r.cursorAt(off, length)
-	b := s.advance(off, length)
-	if !borrows {
-		return b, gathered{}
-	}
-	return b, s.gatherAhead(off, b)
-}
-
-func (r *Reader) cursorAt(off, length int64) *cursor {
-	// Of the cursors in reach, the longest wins, so that those which reordering
-	// split off die out.
-	best := -1
+// follow assigns a read of a region to a cursor, and carries out the plan for it.
+// It needs r.mu.
+func (r *Reader) follow(region grid.Region, parts []grid.Part, encoded bool) (*cursor, way) {
+	file := r.fileOf(region)
+	read := prefetch.NewRead(file, parts)
+	best, claim := -1, int64(0)
 	for i, s := range r.cursors {
-		reach := min(max(s.consumed, minReorder), maxReorder)
-		if off == s.pos && s.sequential() || off+length == s.last && s.back >= bandsAfter {
-			best = i
-			break
-		}
-		if off >= s.pos-reach && off <= s.pos+reach && (best < 0 || s.consumed > r.cursors[best].consumed) {
-			best = i
+		if c := s.scan.Claim(read); c > claim && s.file.Region.Equal(region) {
+			best, claim = i, c
 		}
 	}
 	var s *cursor
 	if best >= 0 {
 		s = r.cursors[best]
-		r.cursors = slices.Delete(r.cursors, best, best+1)
+		r.cursors = append(slices.Delete(r.cursors, best, best+1), s)
 	} else {
-		s = &cursor{array: r.array, reader: r, start: off, pos: off, slab: -1}
-		s.share.slab = r.array.engine.cfg.CacheBytes / 2
-		s.share.demand = 2 * r.array.slabs.Bytes
-		if len(r.cursors) == maxCursors {
-			r.cursors[0].close()
-			r.cursors = slices.Delete(r.cursors, 0, 1)
-		}
+		s = r.newCursor(file)
 	}
-	if s.consumed >= minScan && !s.proven {
-		s.proven = true
-		r.cursors = slices.DeleteFunc(r.cursors, s.retire)
+	return s, s.advance(parts, read, encoded)
+}
+
+func (r *Reader) fileOf(region grid.Region) *grid.Slabs {
+	if whole := &r.array.slabs; whole.Region.Equal(region) {
+		return whole
 	}
+	if r.part == nil || !r.part.Region.Equal(region) {
+		region = grid.Region{Origin: slices.Clone(region.Origin), Shape: slices.Clone(region.Shape), Step: slices.Clone(region.Step)}
+		r.part = new(r.array.slabs.Of(region))
+	}
+	return r.part
+}
+
+func (r *Reader) newCursor(file *grid.Slabs) *cursor {
+	// A reader that skips rows starts a scan in each, and never comes back to it.
+	if n := len(r.cursors); n > 0 && !r.cursors[n-1].scan.Returns(r.cursors[n-1].file) {
+		r.cursors[n-1].leaveShares()
+	}
+	if len(r.cursors) == maxCursors {
+		r.cursors[0].close()
+		r.cursors = slices.Delete(r.cursors, 0, 1)
+	}
+	s := &cursor{reader: r, array: r.array, file: file}
 	r.cursors = append(r.cursors, s)
 	return s
 }
 
-// retire closes another cursor of the handle if reordering split it off at the start
-// of this scan. Until it fell idle, it would get a share like another reader.
-func (s *cursor) retire(other *cursor) bool {
-	near := max(other.start-s.start, s.start-other.start) < minScan
-	if !near || other.consumed >= minOverlap || other.pos+minLag > s.pos {
-		return false
-	}
-	other.close()
-	return true
-}
-
-// threshold returns how much this cursor must read to count as sequential.
-func (s *cursor) threshold() int64 {
-	if s.array.remote && s.start == 0 {
-		return remoteSequentialAfter
-	}
-	return sequentialAfter
-}
-
-func (s *cursor) sequential() bool { return s.consumed > s.threshold() }
-
-func (s *cursor) advance(off, length int64) band {
-	a := s.array
-	at := a.slabs.At(off)
-	s.lastRead.Store(int64(uptime()))
-	forward := off+length > s.pos
-	if forward {
-		s.prepare(at.Slab, s.consumed+length)
-	} else if off+length == s.last {
-		// A scan from back to front needs bands as much, but gets no read-ahead.
-		if s.back += length; s.back >= bandsAfter && s.height >= a.tallest() {
-			s.setHeight(s.affordableHeight())
-		}
-	}
-	if s.last = off; off != s.pos {
-		s.disordered, s.inOrder = true, 0
-	}
-	b := band{length: length, route: s.routeFor(0), rows: a.slabs.BandAt(at.Row, s.height)}
-	first, height := a.slabs.Extent(at.Slab)
-	b.end = first + b.rows.End(height)*a.slabs.RowBytes
-	// A scan that leaves one slab before it asks for the next can reuse its memory.
-	if b.rows.Hi > 0 || s.sequential() && a.slabs.Bytes >= minScan {
-		b.length = min(length, b.end-off)
-	}
-	if b.rows.Hi > 0 {
-		b.spill = s.spillOf(at.Slab)
-	}
-	s.inOrder += b.length
-	// Reading the same bytes again and again is not progress.
-	s.pos = max(s.pos, off+b.length)
-	s.consumed = min(s.consumed+b.length, s.pos-s.start)
-	if forward && s.sequential() {
-		s.recycle(s.passed())
-		s.readAhead()
-	} else if off == 0 && s.consumed == b.length {
-		s.completeFirstSlab(length)
-	}
-	return b
-}
-
-// prepare updates the cursor's share of the cache and the height of its bands.
-func (s *cursor) prepare(slab, consumed int64) {
+func (s *cursor) advance(parts []grid.Part, read prefetch.Read, encoded bool) way {
 	a, e := s.array, s.array.engine
-	entering := slab != s.slab
-	s.slab = slab
-	s.updateShare(consumed)
-	height := a.tallest()
-	if consumed >= bandsAfter || a.slabs.TouchedBy(consumed) > e.cfg.CacheBytes/2 {
-		height = s.affordableHeight()
+	s.lastRead.Store(int64(uptime()))
+	if a != s.reader.array {
+		read = prefetch.NewRead(s.file, parts)
 	}
-	// Changing the height discards the band in the cache, so within a slab only
-	// real pressure does it.
-	if entering || height < s.height*3/4 {
-		s.setHeight(height)
-		s.dropSpills(slab)
-		if s.spills[slab] == nil {
-			delete(s.spills, slab) // there may be room for it now
+	// Unread entries age in the LRU while finished ones are fresh.
+	if churn := e.cache.Churn(); churn-s.touchedAt > e.room.aging {
+		s.scan, s.touchedAt = s.scan.Rewound(), churn
+	}
+	scan, plan := prefetch.Next(s.scan, s.file, read, s.room(encoded))
+	if plan.Neighbours > maxNeighbours && a.wide != nil && !encoded {
+		s.array, s.file, s.scan = a.wide, new(a.wide.slabs.Of(s.file.Region)), prefetch.Scan{Promised: scan.Promised}
+		return s.advance(parts, read, encoded)
+	}
+	s.scan = scan
+	if plan.Scanning && s.scanned == nil && s.file.Size == a.slabs.Size {
+		s.scanned = s.reader.array.ranges.add()
+	}
+	s.updateShare(plan)
+	s.updateSpills(plan, parts)
+	if plan.Passes > 1 && plan.Scanning {
+		s.reader.array.advised.Do(func() { s.advise(plan) })
+	}
+	s.forget(plan.Passed)
+	s.queue(plan.Ahead, encoded)
+	return way{a, plan.Height, a.routeFor(s.share.Scans, 0)}
+}
+
+// room gathers the facts that a plan depends on.
+func (s *cursor) room(encoded bool) prefetch.Room {
+	a, e := s.array, s.array.engine
+	room := prefetch.Room{
+		Share: s.share, Cores: int64(e.cores), Remote: a.remote, Far: a.offloads(s.share.Scans),
+		Grain: a.grain.Load(), Passes: a.affordablePasses(), Limit: math.MaxInt64,
+	}
+	if s.use.File == nil {
+		room.Share = prefetch.Share{Slab: e.room.slabs, Window: e.room.windows}
+	}
+	if s.grain > 0 {
+		room.Grain = s.grain
+	}
+	if encoded { // and so small, and whole
+		room.Grain, room.Slab = 0, math.MaxInt64
+	}
+	if a.queue.crowded() {
+		room.Window = 0
+	}
+	if s.scanned != nil {
+		start, end := s.scan.Range()
+		var alone bool
+		if alone, room.Limit = s.reader.array.ranges.update(s.scanned, start, end); s.scan.Promised {
+			room.Limit = math.MaxInt64
 		}
+		// The LRU would push out everything else to keep what a scan of a larger array has
+		// passed, and still lose it before the next. It would also touch and pin all of the
+		// cache, which costs about as much as decoding.
+		room.Sheds = alone && !a.remote && a.slabs.Size > e.cfg.CacheBytes
 	}
-	if s.height < a.tallest() && s.share.slab < a.slabs.Bytes && s.sequential() {
-		a.advised.Do(s.advise)
-	}
-}
-
-func (s *cursor) affordableHeight() int64 {
-	return min(s.array.tallest(), s.array.slabs.HeightFor(s.share.slab))
-}
-
-func (s *cursor) setHeight(height int64) {
-	if height != s.height {
-		s.height, s.window = height, window{}
-	}
-}
-
-// updateShare reports to the Engine's shares now and then. A cursor that keeps bands does
-// so as soon as another arrives: bands that overflow the cache are lost at every row.
-func (s *cursor) updateShare(consumed int64) {
-	a, c := s.array, &s.array.engine.shares
-	sequential := consumed > s.threshold()
-	eager := consumed >= bandsAfter && s.opensLargeSlab()
-	switch banded := eager || s.consumed > 0 && s.height < a.tallest(); {
-	case sequential && consumed >= s.nextReport:
-		if s.nextReport == 0 {
-			s.scanned = a.scans.add(s.start)
-		}
-		s.alone = a.scans.extend(s.scanned, s.pos)
-		s.nextReport = consumed + min(consumed, reportEvery)
-	case !banded || s.arrivals > 0 && s.arrivals == c.arrivals.Load():
-		return
-	}
-	s.arrivals = max(1, c.arrivals.Load())
-	s.share = c.report(s, position{slabID{a, s.slab}, !sequential && !eager}, a.engine.cfg.CacheBytes)
-}
-
-// opensLargeSlab is a sign of a scan that cannot wait for proof: by then its first
-// rows would have filled the cache with whole chunks.
-func (s *cursor) opensLargeSlab() bool {
-	return s.array.slabs.Bytes > s.array.engine.cfg.CacheBytes/maxCursors && s.opensSlab()
-}
-
-func (s *cursor) opensSlab() bool {
-	first, _ := s.array.slabs.Extent(s.array.slabs.At(s.start).Slab)
-	return s.start == first
-}
-
-func (s *cursor) passes() int64 { return grid.CeilDiv(s.array.slabs.Height, s.height) }
-
-func (s *cursor) advise() {
-	a, how := s.array, "decoding each chunk once for each band"
-	if s.spillOf(s.slab) != nil {
-		how = "passing them through the scratch directory"
-	}
-	a.engine.cfg.Log.Warn("the chunks that sequential reads need at once exceed half the cache: "+how,
-		"array", a.Path, "bands", s.passes(),
-		"avoid_with", fmt.Sprintf("--cache %dM", grid.CeilDiv(s.share.demand, 1<<20)))
-}
-
-// spillOf returns the spill of a slab that this cursor is reading or about to,
-// or nil if decoding it again is the better course.
-func (s *cursor) spillOf(slab int64) *spill {
-	a := s.array
-	if sp, known := s.spills[slab]; known {
-		return sp
-	}
-	if slab < s.slab {
-		return nil
-	}
-	first, _ := a.slabs.Extent(slab)
-	worthOne := (s.sequential() || s.start == first) && s.passes() > a.affordablePasses()
-	sp := a.spills.acquire(a, slab, worthOne)
-	if sp != nil || worthOne {
-		if s.spills == nil {
-			s.spills = map[int64]*spill{}
-		}
-		s.spills[slab] = sp
-	}
-	return sp
+	return room
 }
 
 func (a *Array) affordablePasses() int64 {
 	switch {
+	case a.engine.cfg.Scratch == "":
+		return math.MaxInt64
 	case a.remote:
 		return 1
 	case a.engine.gpuReady() && a.Meta.Codec.Plannable():
@@ -288,22 +168,109 @@ func (a *Array) affordablePasses() int64 {
 	return min(max(minPasses, int64(a.engine.cores)/2), maxPasses)
 }
 
-// dropSpills lets go of the spills of the slabs before the given one.
+func (s *cursor) updateShare(plan prefetch.Plan) {
+	e, use := s.array.engine, plan.Holds
+	if !plan.Scanning && plan.Passes == 1 || s.scan.Finished(s.file) {
+		s.leaveShares()
+		return
+	}
+	// A small slab weighs too little for the others to hear of each new one.
+	if use.Reader, use.File = s.reader, s.file; s.file.Bytes <= e.room.slabs/maxCursors/maxCursors {
+		use.Band, _ = s.scan.Range()
+		use.Bytes = s.file.Bytes
+	}
+	if now := uptime(); use != s.use || s.changes != e.shares.changes.Load() || now-s.sharedAt > idleAfter/4 {
+		s.share, s.changes = e.shares.report(s, use, e.room)
+		s.use, s.sharedAt = use, now
+	}
+}
+
+func (s *cursor) leaveShares() {
+	if s.use.File != nil {
+		s.array.engine.shares.forget(s)
+		s.use, s.share = prefetch.Use{}, prefetch.Share{}
+	}
+}
+
+// updateSpills holds the spills of the slabs that a plan is for, and lets go of those before.
+func (s *cursor) updateSpills(plan prefetch.Plan, parts []grid.Part) {
+	if !plan.Spill && len(s.spills) == 0 {
+		return
+	}
+	a := s.array
+	slab := s.file.CellAt(s.file.Cover(parts[0]).First, 0).Chunk / a.slabs.Chunks
+	if s.dropSpills(slab); !plan.Spill {
+		return
+	}
+	if s.spills == nil {
+		s.spills = map[int64]*spill{}
+	}
+	hold := func(slab int64) {
+		if _, known := s.spills[slab]; !known {
+			s.spills[slab] = a.spills.acquire(a, slab)
+		}
+	}
+	hold(slab)
+	for _, c := range plan.Ahead {
+		hold(c.Chunk / a.slabs.Chunks)
+	}
+}
+
 func (s *cursor) dropSpills(before int64) {
 	for slab, sp := range s.spills {
 		if slab < before {
 			s.array.spills.release(sp)
 			delete(s.spills, slab)
+			if s.spills[before] == nil {
+				delete(s.spills, before) // there may be room for it now
+			}
 		}
 	}
+}
+
+func (s *cursor) advise(plan prefetch.Plan) {
+	e, how := s.array.engine, "decoding each chunk once for each band"
+	if plan.Passes > s.array.affordablePasses() {
+		how = "passing them through the scratch directory"
+	}
+	need := max(s.share.Demand, plan.Holds.Bytes)
+	e.cfg.Log.Warn("the chunks that sequential reads need at once exceed half the cache: "+how,
+		"array", s.array.Path, "bands", plan.Passes, "avoid_with", fmt.Sprintf("--cache %dM", grid.CeilDiv(2*need, 1<<20)))
+}
+
+func (s *cursor) forget(cells []grid.Cell) {
+	if len(cells) == 0 {
+		return
+	}
+	keys := make([]mem.Key, len(cells))
+	for i, c := range cells {
+		keys[i] = s.array.keyOf(c.Chunk, c.Rows)
+	}
+	s.array.engine.cache.Forget(keys)
+}
+
+// queue starts a window's loads. They wait behind urgent ones, and a reader that gets
+// there first takes a load over.
+func (s *cursor) queue(cells []grid.Cell, encoded bool) {
+	if len(cells) == 0 {
+		return
+	}
+	a, b := s.array, new(batch)
+	for _, c := range cells {
+		key := a.keyOf(c.Chunk, c.Rows)
+		key.Encoded = encoded
+		b.add(grid.Piece{}, key, a.needed(c.Chunk, s.reader.since.Load()))
+	}
+	_, end := s.scan.Range()
+	cellBytes := s.file.CellBytes(cells[0].Rows.Hi - cells[0].Rows.Lo)
+	s.reader.loadAhead(a, b, &s.closed, func(i int) route {
+		return a.routeFor(s.share.Scans, max(cells[i].Off-end, int64(i)*cellBytes))
+	})
 }
 
 func (s *cursor) close() {
 	s.closed.Store(true)
 	s.dropGathered()
-	s.recycle(s.pos)
-	s.dropSpills(s.array.Meta.Chunks.Len())
-	if s.arrivals > 0 {
-		s.array.engine.shares.forget(s)
-	}
+	s.dropSpills(math.MaxInt64)
+	s.leaveShares()
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/prefetch"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
 )
 
@@ -23,7 +24,7 @@ var (
 func TestSequentialReadsRunAheadAndRandomOnesDoNot(t *testing.T) {
 	f, e := newFixture(t, tiles, nil), newEngine(t, Config{})
 	r := f.open(t, e)
-	for _, off := range []int{20 << 20, 0, 10 << 20} {
+	for _, off := range []int{20 << 20, 1 << 20, 10 << 20} {
 		f.scan(t, r, off, off+1<<20)
 	}
 	if e.loads.Wait(); decoded(e) != 3<<20 {
@@ -40,7 +41,7 @@ func TestSequentialReadsRunAheadAndRandomOnesDoNot(t *testing.T) {
 	e.loads.Wait()
 	before := decoded(e)
 	r.Close()
-	for _, off := range []int{5 << 20, 17 << 20} {
+	for _, off := range []int{4 << 20, 16 << 20} {
 		if f.scan(t, reopen(t, r.array), off, off+4096); decoded(e) != before {
 			t.Errorf("offset %d had not been read ahead", off)
 		}
@@ -56,7 +57,7 @@ func TestARemoteFileIsReadAheadSoonAfterItsHeader(t *testing.T) {
 		t.Errorf("reading a header decoded %d bytes, want one slab", decoded(e))
 	}
 	f.scan(t, r, 128<<10, 256<<10)
-	if e.loads.Wait(); decoded(e) < 8<<20 {
+	if e.loads.Wait(); decoded(e) < 4<<20 {
 		t.Errorf("reading on decoded only %d bytes", decoded(e))
 	}
 }
@@ -81,7 +82,8 @@ func TestASlabLargerThanTheCache(t *testing.T) {
 		scratch, spill bool
 	}{
 		{name: "bands", cache: 16 << 20, passes: 2, percent: 110, scratch: true},
-		{name: "spill", cache: 2 << 20, passes: 1, percent: 110, scratch: true, spill: true},
+		// The first pass comes before there is evidence of a scan.
+		{name: "spill", cache: 2 << 20, passes: 2, percent: 110, scratch: true, spill: true},
 		// In so small a cache, making room for a whole chunk can evict the read-ahead,
 		// which is a quarter of a band.
 		{name: "no scratch", cache: 4 << 20, passes: 8, percent: 125},
@@ -139,8 +141,8 @@ func TestReadersOfOneLargeSlabDoNotEvictEachOther(t *testing.T) {
 	const readers = 4
 	f, e := newFixture(t, series, nil), newEngine(t, Config{CacheBytes: 12 << 20, Scratch: t.TempDir()})
 	f.takeTurns(t, f.open(t, e).array, readers)
-	// Each takes a pass or two before it is known not to be alone.
-	if passes := decoded(e) / f.meta.Size(); passes > 2*readers+1 {
+	// Each takes a few passes before it is known to be a scan, and not alone.
+	if passes := decoded(e) / f.meta.Size(); passes > 3*readers {
 		t.Errorf("%d passes", passes)
 	}
 }
@@ -178,23 +180,23 @@ func TestSpillsShareHalfOfTheFreeSpace(t *testing.T) {
 	storetest.Must(t, unix.Statfs(dir, &fs))
 	a := &Array{engine: newEngine(t, Config{Scratch: dir})}
 	a.slabs.Bytes = int64(fs.Bavail) * fs.Bsize * 3 / 8
-	first, second := a.spills.acquire(a, 0, true), a.spills.acquire(a, 1, true)
+	first, second := a.spills.acquire(a, 0), a.spills.acquire(a, 1)
 	a.spills.release(first)
-	third := a.spills.acquire(a, 1, true)
+	third := a.spills.acquire(a, 1)
 	if a.spills.release(third); first == nil || second != nil || third == nil {
 		t.Errorf("granted: %v, then %v beside it, then %v alone", first != nil, second != nil, third != nil)
 	}
 }
 
 func TestASilentCursorLosesItsShare(t *testing.T) {
-	const cacheBytes = 64
 	var c shares
-	a := &Array{slabs: grid.Slabs{Bytes: 2 * cacheBytes}}
-	first, second := &cursor{array: a, reader: new(Reader)}, &cursor{array: a, reader: new(Reader)}
-	c.report(first, position{slab: slabID{a, 0}}, cacheBytes)
-	shared := c.report(second, position{slab: slabID{a, 1}}, cacheBytes)
+	of, file := divide(64), new(grid.Slabs)
+	first, second := new(cursor), new(cursor)
+	mine := prefetch.Use{File: file, Band: 1, Bytes: 128}
+	c.report(first, prefetch.Use{File: file, Bytes: 128}, of)
+	shared, _ := c.report(second, mine, of)
 	first.lastRead.Store(int64(-idleAfter))
-	if alone := c.report(second, position{slab: slabID{a, 1}}, cacheBytes); shared.slab != cacheBytes/4 || alone.slab != cacheBytes/2 {
+	if alone, _ := c.report(second, mine, of); shared.Slab != of.slabs/2 || alone.Slab != of.slabs {
 		t.Errorf("%+v beside another and %+v alone", shared, alone)
 	}
 }

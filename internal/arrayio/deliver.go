@@ -23,9 +23,8 @@ const (
 	maxParts = 1 << 15
 	// maxPlacing bounds their goroutines, which mostly wait for batches.
 	maxPlacing = 2048
-	// deliveryBytes is how much all deliveries have in flight, which fills the
-	// GPU's lanes.
-	deliveryBytes = 1 << 30
+	// quickDelivery is what a core decodes in about the least time of a batch.
+	quickDelivery = 2 << 20
 	// maxStaged is the most that passes through the host in one piece.
 	maxStaged = 16 << 20
 )
@@ -53,7 +52,11 @@ func (r *Reader) Deliver(ctx context.Context, dst offload.Foreign, boxes []grid.
 	if total != dst.Length {
 		return fmt.Errorf("%w: the boxes hold %d bytes and the buffer %d", offload.ErrBadBuffer, total, dst.Length)
 	}
-	d := delivery{Reader: r, boxes: boxes, unsaved: unsaved, decodeOnGPU: a.Meta.Codec.Plannable()}
+	parts := grid.Parts(a.Meta.Type.Size, boxes...)
+	d := delivery{Reader: r, boxes: boxes, unsaved: unsaved, decodeOnGPU: a.Meta.Codec.Plannable() && !a.quickerOnCPU(parts)}
+	if len(parts) == 1 && d.decodeOnGPU {
+		r.plan(a.slabs.Region, parts, true, nil)
+	}
 	err := d.run(ctx, dst)
 	if errors.Is(err, offload.ErrWorkerLost) {
 		// A corrupt chunk may have killed it, and would kill the next one too.
@@ -64,6 +67,21 @@ func (r *Reader) Deliver(ctx context.Context, dst offload.Foreign, boxes []grid.
 		e.cfg.Stats.BytesDelivered.Add(total)
 	}
 	return err
+}
+
+// quickerOnCPU reports whether the cores have decoded a few small chunks before the GPU
+// has begun a batch.
+func (a *Array) quickerOnCPU(parts []grid.Part) bool {
+	if a.engine.cfg.Device != Auto || len(a.Meta.Shape) == 0 {
+		return false
+	}
+	left := min(int64(a.engine.cores)*quickDelivery/a.slabs.ChunkBytes, int64(a.engine.cores))
+	for _, p := range parts {
+		if left -= a.slabs.Cover(p).Chunks; left < 0 {
+			return false
+		}
+	}
+	return true
 }
 
 func (e *Engine) needGPU() error {
@@ -160,8 +178,7 @@ func (d *delivery) deliver(ctx context.Context, chunks []int64, byChunk map[int6
 			spawn(func() error { return d.throughHost(ctx, chunk, byChunk[chunk]) })
 		}
 	}
-	err := a.visit(ctx, b, band{}, func(p grid.Piece, e *entry) {
-		d.used(e.Value.stamp)
+	v := visitor{Reader: d.Reader, way: way{array: a}, use: func(p grid.Piece, e *entry) {
 		c.Retain(e)
 		spawn(func() error {
 			if done, err := d.decodeAndPlace(e, byChunk[p.Chunk]); done || err != nil {
@@ -169,7 +186,8 @@ func (d *delivery) deliver(ctx context.Context, chunks []int64, byChunk map[int6
 			}
 			return d.throughHost(ctx, p.Chunk, byChunk[p.Chunk])
 		})
-	})
+	}}
+	err := v.visit(ctx, b)
 	return cmp.Or(placing.Wait(), err)
 }
 
@@ -195,7 +213,7 @@ func (d *delivery) throughHost(ctx context.Context, chunk int64, parts []part) e
 }
 
 func (e *Engine) stagingBytes() int64 {
-	return min(maxStaged, e.cfg.CacheBytes/8/int64(cap(e.stagers)))
+	return min(maxStaged, e.room.staging/int64(cap(e.stagers)))
 }
 
 // decodeAndPlace releases an encoded chunk's entry, and reports whether the chunk
@@ -248,7 +266,7 @@ func (d *delivery) upload(ctx context.Context, box grid.Box, of part) error {
 	if d.unsaved != nil {
 		err = d.unsaved.ReadBox(ctx, d.Reader, buf.Bytes, box)
 	} else {
-		err = d.ReadBox(ctx, buf.Bytes, box)
+		err = d.gather(ctx, buf.Bytes, grid.Parts(itemSize, box), way{array: d.array}, nil)
 	}
 	if err != nil {
 		return err

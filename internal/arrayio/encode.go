@@ -14,7 +14,7 @@ const gpuEncodeBytes = 512 << 20
 var errNoRoom = errors.New("no room in the cache")
 
 // encodesOnGPU is false under Auto: with its result verified on the CPU, the GPU
-// was not faster for the benchmark's one writer, nor for its twelve.
+// was not faster for one writer, nor for twelve.
 func (a *Array) encodesOnGPU() bool {
 	_, offloadable := a.Meta.Codec.Offloadable()
 	return offloadable && a.engine.cfg.Device == GPU && a.engine.gpuReady()
@@ -77,7 +77,7 @@ func (e *Engine) compress(format chain.Format, streams [][]byte) (*mem.Buffer, [
 		job.Plan.Streams = append(job.Plan.Streams, chain.Stream{Format: format, Src: job.Length, SrcLen: int64(len(s))})
 		job.Length += int64(len(s))
 	}
-	buf := e.cache.TryAlloc(room(job.Length) + 32*int64(len(streams)))
+	buf := e.cache.TryAlloc(withSlack(job.Length) + 32*int64(len(streams)))
 	if buf == nil {
 		return nil, nil, errNoRoom
 	}

@@ -9,21 +9,19 @@ import (
 )
 
 // Deliveries cache chunks as they are stored. Touching and pinning new memory for
-// them takes longer than delivering them (the benchmark's deliver and crops), so they
+// them takes longer than delivering them, so they
 // are given as little as will do.
 const (
 	// encodedSizes is how many sizes of buffer an array's chunks use, so that one can
 	// take another's place.
 	encodedSizes = 8
-	// Those of local stores, which the kernel caches too, get one part in encodedShare.
-	encodedShare = 3
 	// minEncodedCost bounds the list of tiny ones.
 	minEncodedCost = 64 << 10
 )
 
 // roomFor returns the size of the buffer into which a load fetches.
 func (a *Array) roomFor(l *load) int64 {
-	most := room(l.size)
+	most := withSlack(l.size)
 	if !l.entry.Key.Encoded || a.Meta.Sharding == nil {
 		return most
 	}
@@ -63,7 +61,7 @@ func (a *Array) keepEncoded(key mem.Key, size int64) {
 	if a.remote {
 		return
 	}
-	if oldest := e.encoded.add(key, size, e.cfg.CacheBytes/encodedShare); len(oldest) > 0 {
+	if oldest := e.encoded.add(key, size, e.room.encoded); len(oldest) > 0 {
 		e.cache.Forget(oldest)
 	}
 }

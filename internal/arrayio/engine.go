@@ -1,9 +1,7 @@
 // Package arrayio reads arrays: it fetches chunks, decodes them on the CPU or
 // the GPU, caches them, and reads ahead.
 //
-// The cache is divided by agreement, not by walls: half for the slabs that
-// cursors are reading, and up to a quarter each for their read-ahead and for
-// chunks in transit.
+// Package prefetch plans each read, and a cursor carries the plan out.
 //
 // Only the CPU declares a chunk corrupt. Whatever the GPU refuses, doubts or
 // dies on is fetched again and decoded on the CPU.
@@ -55,6 +53,7 @@ type Config struct {
 type Engine struct {
 	cfg     Config
 	cores   int
+	room    room
 	cache   *mem.Cache[content]
 	indexes *indexCache
 	shares  shares
@@ -88,18 +87,19 @@ func NewEngine(cfg Config) (*Engine, error) {
 	if cfg.Stats == nil {
 		cfg.Stats = new(stats.Counters)
 	}
-	cores := cores.Count()
+	cores, room := cores.Count(), divide(cfg.CacheBytes)
 	e := &Engine{
 		cfg:        cfg,
 		cores:      cores,
+		room:       room,
 		indexes:    newIndexCache(),
 		local:      &queue{limit: max(cores, 8), calm: max(cores/2, 1)}, // a "local" directory may be on a network
 		remote:     &queue{limit: remoteRequests, calm: remoteRequests},
 		decoders:   make(chan struct{}, cores),
 		stagers:    make(chan struct{}, 2*cores),
-		wanted:     newBudget(cfg.CacheBytes / 2),
-		delivering: newBudget(min(deliveryBytes, cfg.CacheBytes/4)),
-		transit:    newBudget(cfg.CacheBytes / 4),
+		wanted:     newBudget(room.slabs),
+		delivering: newBudget(room.deliver),
+		transit:    newBudget(room.transit),
 	}
 	if cfg.Device == GPU || cfg.Device == Auto {
 		e.gpuMissing = e.startGPU()

@@ -33,10 +33,10 @@ func (a *Array) fetchExcerpt(l *load) bool {
 	}
 	x, ok := a.Meta.Codec.Excerpt(head, whole.Length, l.shape, l.skip, l.skip+l.keep)
 	length := int64(len(x.Head)) + x.Rest.Length
-	if !ok || length > room(x.Size) {
+	if !ok || length > withSlack(x.Size) {
 		return false
 	}
-	l.buf = e.cache.Alloc(room(x.Size))
+	l.buf = e.cache.Alloc(withSlack(x.Size))
 	rest := l.buf.Bytes[copy(l.buf.Bytes, x.Head):]
 	data, err := get(x.Rest, rest)
 	if err != nil || !startsAt(data, rest) {

@@ -10,12 +10,11 @@ import (
 
 // A reader that sends one request at a time waits for its bytes to be gathered from
 // short runs, and then for the kernel to copy them. While cores are idle, another one
-// gathers the next request's meanwhile (the benchmark's twelve readers of volume).
+// gathers the next request's meanwhile.
 const (
 	// minGathered is the shortest read that is worth waking a core for.
 	minGathered = 128 << 10
-	// serialAfter is how much must be read in order. Parallel requests, such as the
-	// kernel's read-ahead, overtake each other sooner.
+	// serialAfter is how much must be read in order. Parallel requests overtake each other sooner.
 	serialAfter = 8 << 20
 )
 
@@ -29,16 +28,17 @@ type gathered struct {
 
 // gatherAhead returns what was gathered for a read, and starts on the read that
 // should follow it. It stays within the band, so it decodes nothing in vain.
-func (s *cursor) gatherAhead(off int64, in band) (mine gathered) {
-	a := s.array
-	if e := s.next.entry; e != nil && e.Key.Lo == off && e.Key.Hi == off+in.length {
+func (s *cursor) gatherAhead(off, length int64, in way) (mine gathered) {
+	if e := s.next.entry; e != nil && e.Key.Lo == off && e.Key.Hi == off+length {
 		mine, s.next = s.next, gathered{}
 	}
 	s.dropGathered()
-	suits := in.length >= minGathered && a.slabs.Run < minLentRun && s.inOrder >= serialAfter
-	affordable := 2*s.share.cursors < a.engine.cores && 4*in.length <= s.share.window
-	if from := off + in.length; suits && affordable && from+in.length <= in.end {
-		s.next = s.reader.startGathering(from, in)
+	start, end := s.scan.Range()
+	suits := length >= minGathered && s.file.Run < minLentRun && s.scan.InOrder() && end == off+length && end-start >= serialAfter
+	if suits && 2*s.share.Scans < int64(s.array.engine.cores) && 4*length <= s.share.Window {
+		if _, bandEnd := s.file.BandAt(end-1, in.height); end+length <= bandEnd {
+			s.next = s.startGathering(end, length, in)
+		}
 	}
 	return mine
 }
@@ -52,11 +52,12 @@ func (s *cursor) dropGathered() {
 
 // startGathering leaves the entry without a buffer after any failure. The read then
 // meets that itself.
-func (r *Reader) startGathering(off int64, in band) gathered {
-	a := r.array
+func (s *cursor) startGathering(off, length int64, in way) gathered {
+	r, a := s.reader, s.array
+	parts := s.file.Region.Parts(a.Meta.Type.Size, off, length)
 	e, changes, since := a.engine, a.changeCount.Load(), r.since.Load()
-	// No chunk has a negative number, and no other handle this one.
-	keys, entries := []mem.Key{{Array: a.id, Chunk: -r.id, Lo: off, Hi: off + in.length}}, make([]*entry, 1)
+	// No chunk has a negative number, and nothing else this one.
+	keys, entries := []mem.Key{{Array: a.id, Chunk: -a.Tick(), Lo: off, Hi: off + length}}, make([]*entry, 1)
 	e.cache.Acquire(keys, entries, func(int, *content) bool { return true })
 	into := entries[0]
 	if !into.Claim() {
@@ -65,8 +66,8 @@ func (r *Reader) startGathering(off int64, in band) gathered {
 	}
 	e.loads.Go(func() {
 		defer e.cache.Release(into)
-		buf := e.cache.TryAlloc(in.length)
-		if buf != nil && panics.Run(func() error { return r.gather(e.ctx, buf.Bytes, a.pieces(off, in.length), in, nil) }) != nil {
+		buf := e.cache.TryAlloc(length)
+		if buf != nil && panics.Run(func() error { return r.gather(e.ctx, buf.Bytes, parts, in, nil) }) != nil {
 			e.cache.Free(buf)
 			buf = nil
 		}

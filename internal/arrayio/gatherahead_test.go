@@ -18,7 +18,7 @@ func (f *fixture) borrow(t *testing.T, r *Reader, from, to int) (lent int) {
 	for off := from; off < to; off += request {
 		want := f.whole[off:min(off+request, to)]
 		buf, loan := make([]byte, len(want)), Loan{}
-		err := r.Lend(t.Context(), buf, int64(off), &loan)
+		err := r.Lend(t.Context(), buf, int64(off), f.meta.Chunks.Whole(), &loan)
 		if err != nil || !bytes.Equal(bytes.Join(loan.Slices(buf), nil), want) {
 			t.Errorf("%d bytes at %d are wrong: %v", len(want), off, err)
 		}
@@ -86,7 +86,7 @@ func TestAnErrorWhileGatheringAheadComesInItsPlace(t *testing.T) {
 	}
 	var loan Loan
 	defer loan.Release()
-	err := r.Lend(t.Context(), make([]byte, request), 12<<20, &loan)
+	err := r.Lend(t.Context(), make([]byte, request), 12<<20, f.meta.Chunks.Whole(), &loan)
 	if e, ok := errors.AsType[*ChunkError](err); !ok || e.Key != f.key(bad) {
 		t.Errorf("got %v", err)
 	}

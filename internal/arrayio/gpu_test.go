@@ -114,10 +114,9 @@ func TestAutoLeavesOneReaderOfLZ4ToManyCores(t *testing.T) {
 		for _, c := range []struct {
 			cores, cursors int
 			want           bool
-		}{{lightCores, 1, !strings.Contains(name, "lz4")}, {lightCores - 1, 1, true}, {lightCores, gpuCursors, true}} {
+		}{{lightCores, 1, !strings.Contains(name, "lz4")}, {lightCores - 1, 1, true}, {lightCores, gpuScans, true}} {
 			e.cores = c.cores
-			s := cursor{array: r.array, share: share{cursors: c.cursors}}
-			if got := s.routeFor(gpuLead) == gpuIfSuited; got != c.want {
+			if got := r.array.routeFor(int64(c.cursors), gpuLead) == gpuIfSuited; got != c.want {
 				t.Errorf("%s, %d cores, %d cursors: on the GPU is %v", name, c.cores, c.cursors, got)
 			}
 		}

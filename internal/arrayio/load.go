@@ -38,7 +38,8 @@ type load struct {
 	entry *entry
 	need  int64
 	route route
-	spill *spill // of the chunk's slab, or nil
+	by    *atomic.Int64 // counts what is decoded for its reader
+	spill *spill        // of the chunk's slab, or nil
 	// abandoned is set for read-ahead, which claims its entry only when it
 	// starts, so that a waiting reader can overtake it.
 	abandoned *atomic.Bool
@@ -62,21 +63,28 @@ func (a *Array) start(loads []*load, urgent bool) {
 	}
 }
 
-// room is the size of the buffers for a chunk. The encoded bytes are fetched
+// withSlack is the size of the buffers for a chunk. The encoded bytes are fetched
 // into one and the GPU decodes them in place, so it has slack for data that did
 // not compress.
-func room(size int64) int64 { return size + size/128 + 64 }
+func withSlack(size int64) int64 { return size + size/128 + 64 }
 
 // run ends each of the loads, which share an object, or hands it to the GPU.
 func (a *Array) run(set []*load) {
 	loads := a.admit(set)
+	if a.narrow != nil {
+		for _, l := range loads {
+			a.publish(l, panics.Run(func() error { return a.assemble(a.engine.ctx, l) }))
+		}
+		return
+	}
 	err := panics.Run(func() error { a.fetchLoads(loads); return nil })
 	for _, l := range loads {
 		if err != nil || l.err != nil || l.missing || l.entry.Key.Encoded {
 			a.publish(l, errors.Join(err, l.err))
 			continue
 		}
-		a.checkHalf(l)
+		a.checkGrain(l)
+		l.by.Add(l.size)
 		switch {
 		case a.wantsGPU(l) && a.decodeOnGPU(l):
 		case a.remote:
@@ -118,7 +126,11 @@ func (a *Array) admit(set []*load) []*load {
 		l.excerpt, l.first, l.keep, l.transit = false, 0, l.size, l.size
 		if l.entry.Key.Hi > 0 {
 			l.skip, l.keep = a.slabs.BandIn(grid.Rows{Lo: l.entry.Key.Lo, Hi: l.entry.Key.Hi}, l.shape)
-			l.transit *= 2 // the chunk takes room beside the band
+			l.spill = a.spills.find(l.chunk / a.slabs.Chunks)
+			// The chunk takes room beside the band, unless only the band's blocks are decoded.
+			if l.transit += l.keep; a.grain.Load() > 0 && a.wantsExcerpt(l) {
+				l.transit = 2 * l.keep
+			}
 		}
 		wanted, total = append(wanted, l), total+l.transit
 	}
@@ -178,10 +190,14 @@ func (a *Array) decodeOnCPU(l *load) error {
 	defer func() { <-e.decoders }()
 	if l.lender == nil { // the encoded bytes are in l.buf
 		defer e.cache.Free(l.buf)
-		l.buf = e.cache.Alloc(room(l.size))
+		l.buf = e.cache.Alloc(withSlack(l.size))
 	}
-	e.cfg.Stats.BytesDecodedCPU.Add(l.size)
-	return corrupt(a.Meta.Codec.Decode(l.buf.Bytes[:l.size:l.size], l.data, l.shape))
+	return a.decode(l.buf.Bytes[:l.size:l.size], l.data, l.shape)
+}
+
+func (a *Array) decode(dst, stored []byte, shape []int64) error {
+	a.engine.cfg.Stats.BytesDecodedCPU.Add(int64(len(dst)))
+	return corrupt(a.Meta.Codec.Decode(dst, stored, shape))
 }
 
 func startsAt(data, buf []byte) bool { return len(data) > 0 && &data[0] == &buf[0] }
@@ -199,8 +215,8 @@ func (a *Array) publish(l *load, err error) {
 			c.length = int64(len(l.data))
 		}
 		a.keepEncoded(l.entry.Key, int64(len(buf.Bytes)))
-	case l.keep == l.size && l.spill == nil:
-		buf, l.buf = l.buf, nil
+	case l.size-l.keep <= l.keep/4 && l.spill == nil: // a copy would save little
+		buf, l.buf, c.skip = l.buf, nil, l.first
 	default:
 		if l.spill != nil {
 			l.spill.write(l.chunk, l.stamp, l.buf.Bytes[:l.size])

@@ -37,7 +37,7 @@ func (l *Loan) take(e *Engine, from *entry, piece grid.Piece, rest int64) bool {
 		return false
 	}
 	size := int64(len(from.Buffer.Bytes))
-	if e.lent.Add(size) > e.cfg.CacheBytes/8 {
+	if e.lent.Add(size) > e.room.lent {
 		e.lent.Add(-size)
 		return false
 	}

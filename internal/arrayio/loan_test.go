@@ -21,7 +21,7 @@ func TestLoansKeepTheirBytesThroughEviction(t *testing.T) {
 				want := f.whole[off:min(off+1+rng.IntN(2<<20), len(f.whole))]
 				buf := make([]byte, header+len(want))
 				var loan Loan
-				storetest.Must(t, r.Lend(t.Context(), buf[header:], int64(off), &loan))
+				storetest.Must(t, r.Lend(t.Context(), buf[header:], int64(off), f.meta.Chunks.Whole(), &loan))
 				if lent := e.lent.Load(); lent > cacheBytes/8 {
 					t.Errorf("%d bytes are lent", lent)
 				}

@@ -9,14 +9,14 @@ import (
 
 // A GPU batch takes tens of milliseconds, and a core decodes one chunk sooner.
 // So Auto gives the GPU only work whose latency is hidden or would be worse on
-// the CPU. The benchmark's scans and cold elements test these rules on each device.
+// the CPU.
 const (
-	// gpuLead is how far ahead of its reader, in the file, a chunk is far enough,
+	// gpuLead is how far ahead of its reader a chunk is far enough,
 	// also for the first batches, which wait for their memory to be pinned.
 	gpuLead = 112 << 20
-	// gpuCursors is how many sequential cursors leave no core to spare.
-	gpuCursors = 3
-	// lightCores can decode LZ4 for fewer cursors than that, and need no pinned memory.
+	// gpuScans is how many scans leave no core to spare.
+	gpuScans = 3
+	// lightCores can decode LZ4 for fewer scans than that, and need no pinned memory.
 	lightCores = 8
 	// gpuBacklog is how many bytes, for each core, can be waiting before the CPU
 	// takes longer than a batch.
@@ -32,15 +32,16 @@ const (
 	cpuOnly // under any device
 )
 
-// offloads reports whether the cursor's far read-ahead goes to the GPU.
-func (s *cursor) offloads() bool {
-	a, e := s.array, s.array.engine
-	coresSuffice := e.cfg.Device == Auto && s.share.cursors < gpuCursors && e.cores >= lightCores && a.Meta.Codec.Light()
-	return e.gpuReady() && a.Meta.Codec.Plannable() && !coresSuffice
+// offloads reports whether far read-ahead goes to the GPU, among so many scans.
+func (a *Array) offloads(scans int64) bool {
+	e := a.engine
+	coresSuffice := e.cfg.Device == Auto && scans < gpuScans && e.cores >= lightCores && a.Meta.Codec.Light()
+	return e.gpuReady() && a.Meta.Codec.Plannable() && a.narrow == nil && !coresSuffice
 }
 
-func (s *cursor) routeFor(lead int64) route {
-	if lead >= gpuLead && s.offloads() || s.share.cursors >= gpuCursors {
+// routeFor is for a load that is needed after so many other bytes.
+func (a *Array) routeFor(scans, lead int64) route {
+	if lead >= gpuLead && a.offloads(scans) || scans >= gpuScans {
 		return gpuIfSuited
 	}
 	return cpuUnlessBusy

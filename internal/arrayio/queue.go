@@ -20,8 +20,8 @@ const (
 // readers' batches and by maxLater.
 //
 // Read-ahead gets more goroutines while readers wait, and fewer while they do not.
-// That leaves cores for the readers and their replies: on two, the benchmark's
-// np.load of field is a fifth faster.
+// That leaves cores for the readers and their replies: on two, np.load
+// is a fifth faster.
 type queue struct {
 	limit int
 	calm  int // the limit for tasks that are not urgent, while nobody waits

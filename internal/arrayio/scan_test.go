@@ -113,43 +113,14 @@ func TestReadAheadGetsMoreGoroutinesWhileReadersWait(t *testing.T) {
 }
 
 func TestAScanReusesEachSlabsMemoryForTheNext(t *testing.T) {
-	const slab = minScan
+	const slab = 32 << 20
 	f := newFixture(t, layout{dtype: "uint8", shape: []int64{4 * slab >> 12, 4096}, chunks: []int64{slab >> 12, 256}, codecs: little}, nil)
 	e := newEngine(t, Config{CacheBytes: 3 * slab})
 	e.cores = 1
 	r := f.open(t, e)
-	// The last read ends in the third slab.
-	f.scan(t, r, 1000, 2*slab+1000)
-	if e.loads.Wait(); e.CacheBytes() > 2*slab+slab/16 {
+	f.scan(t, r, 0, 2*slab+slab/2)
+	if e.loads.Wait(); e.CacheBytes() > slab+slab/2 {
 		t.Errorf("%d bytes are cached for one slab and its read-ahead", e.CacheBytes())
 	}
 }
 
-func TestOnlyAReadThatBeganWithASlabSoonEarnsTheRest(t *testing.T) {
-	f := newFixture(t, layout{dtype: "uint8", shape: []int64{8, 2048, 1024}, chunks: []int64{2, 16, 1024}, codecs: little}, nil)
-	const slab, length = 4 << 20, 1<<20 + 128<<10
-	for from, want := range map[int]bool{slab: true, slab + 128<<10: false} {
-		e := newEngine(t, Config{})
-		f.scan(t, f.open(t, e), from, from+length)
-		if e.loads.Wait(); decoded(e) >= slab != want {
-			t.Errorf("reading from %d decoded %d bytes", from, decoded(e))
-		}
-	}
-}
-
-func TestAScanThatStartedOutOfOrderCountsOnce(t *testing.T) {
-	const mib = 1 << 20
-	f := newFixture(t, layout{dtype: "uint8", shape: []int64{128 * 256, 4096}, chunks: []int64{256, 2048}, codecs: little}, nil)
-	r := f.open(t, newEngine(t, Config{}))
-	for _, from := range []int{100 * mib, 0, 5 * mib} { // another reader, and two that reordering split off
-		f.scan(t, r, from, from+2*mib)
-	}
-	f.scan(t, r, 10*mib, 20*mib)
-	if scan := r.cursors[len(r.cursors)-1]; scan.share.cursors != 4 {
-		t.Fatalf("at first it counts %d cursors", scan.share.cursors)
-	}
-	f.scan(t, r, 20*mib, 60*mib)
-	if scan := r.cursors[len(r.cursors)-1]; scan.share.cursors != 2 {
-		t.Errorf("it counts %d cursors, want itself and the other reader", scan.share.cursors)
-	}
-}

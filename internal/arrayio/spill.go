@@ -36,14 +36,14 @@ type spills struct {
 }
 
 // acquire returns a slab's spill, which the caller releases, or nil if there can
-// be none, or there is none and it may not create one.
-func (s *spills) acquire(a *Array, slab int64, create bool) *spill {
+// be none.
+func (s *spills) acquire(a *Array, slab int64) *spill {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	sp := s.bySlab[slab]
 	if sp == nil {
 		cfg := a.engine.cfg
-		if !create || cfg.Scratch == "" || a.slabs.Chunks > maxSpillChunks {
+		if a.slabs.Chunks > maxSpillChunks {
 			return nil
 		}
 		file, err := scratch.NewCache(cfg.Scratch, a.slabs.Bytes)
@@ -59,6 +59,13 @@ func (s *spills) acquire(a *Array, slab int64, create bool) *spill {
 	}
 	sp.cursors++
 	return sp
+}
+
+// find returns the spill that some cursor holds of a slab, or nil.
+func (s *spills) find(slab int64) *spill {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.bySlab[slab]
 }
 
 func (s *spills) release(sp *spill) {

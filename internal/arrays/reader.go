@@ -25,6 +25,7 @@ type Reader struct {
 	mu    sync.RWMutex // shared by reads
 	of    *Version     // the current one when inner was made
 	inner *arrayio.Reader
+	spent int64 // decoded for the inner readers before this one
 }
 
 // NewReader returns a Reader, which the caller closes.
@@ -39,6 +40,16 @@ func (r *Reader) Renew() {
 	}
 }
 
+// Decoded returns how many bytes have been decoded for this reader, ahead of it too.
+func (r *Reader) Decoded() int64 {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if r.inner == nil {
+		return r.spent
+	}
+	return r.spent + r.inner.Decoded()
+}
+
 // Close ends the reader's read-ahead.
 func (r *Reader) Close() { r.turnTo(nil) }
 
@@ -50,6 +61,7 @@ func (r *Reader) turnTo(now *Version) {
 	}
 	if r.inner != nil {
 		r.inner.Close()
+		r.spent += r.inner.Decoded()
 	}
 	if r.of, r.inner = now, nil; now != nil {
 		r.inner = now.stored.ReaderSince(now.since())
@@ -113,7 +125,7 @@ func (r *Reader) Lend(ctx context.Context, p []byte, off int64, loan *arrayio.Lo
 			case at.unsaved != nil && !at.unsaved.Clean():
 				return at.unsaved.ReadAt(ctx, stored, p[lo:hi], to)
 			case hi-lo == n:
-				return stored.Lend(ctx, p, to, loan)
+				return stored.Lend(ctx, p, to, at.now.Meta.Chunks.Whole(), loan)
 			}
 			return stored.ReadAt(ctx, p[lo:hi], to)
 		})
@@ -127,16 +139,58 @@ func (v *Version) checkInside(off, n int64) error {
 	return nil
 }
 
-// ReadBox fills p with a box in C order. It decodes only the chunks touched.
-func (r *Reader) ReadBox(ctx context.Context, p []byte, box grid.Box) error {
-	if err := r.Version.Meta.Chunks.Check(box); err != nil {
+// ReadRegion fills p with a region's C-order bytes from off, or fails. It decodes only
+// chunks that the region touches.
+func (r *Reader) ReadRegion(ctx context.Context, p []byte, off int64, region grid.Region) error {
+	return r.LendRegion(ctx, p, off, region, nil)
+}
+
+// LendRegion is to ReadRegion what Lend is to ReadAt.
+func (r *Reader) LendRegion(ctx context.Context, p []byte, off int64, region grid.Region, loan *arrayio.Loan) error {
+	meta := r.Version.Meta
+	if err := meta.Chunks.CheckRegion(region); err != nil {
 		return err
 	}
-	return r.read(ctx, func(at access) error { return at.checkBoxes(box) }, func(at access, stored *arrayio.Reader) error {
-		if at.unsaved != nil {
-			return at.unsaved.ReadBox(ctx, stored, p, box)
+	if size := grid.Volume(region.Shape) * meta.Type.Size; off < 0 || int64(len(p)) > size-off {
+		return fmt.Errorf("%d bytes at %d are outside the %d selected of array %q", len(p), off, size, r.Version.Name())
+	}
+	if len(p) == 0 {
+		return nil
+	}
+	return r.read(ctx, func(at access) error { return at.checkBoxes(region.Hull()) }, func(at access, stored *arrayio.Reader) error {
+		if at.unsaved != nil && !at.unsaved.Clean() {
+			return at.unsaved.ReadRegion(ctx, stored, p, off, region)
 		}
-		return stored.ReadBox(ctx, p, box)
+		return stored.Lend(ctx, p, off, region, loan)
+	})
+}
+
+// Promise says that all of a box of the Version is about to be read as a region.
+func (r *Reader) Promise(ctx context.Context, box grid.Box) error {
+	return r.read(ctx, func(at access) error { return at.checkBoxes(box) }, func(_ access, stored *arrayio.Reader) error {
+		stored.Promise(box)
+		return nil
+	})
+}
+
+// ReadBox fills p with a box in C order. It decodes only the chunks touched, unless the
+// boxes before it make a scan.
+func (r *Reader) ReadBox(ctx context.Context, p []byte, box grid.Box) error {
+	return r.ReadBoxes(ctx, p, box)
+}
+
+// ReadBoxes fills p with boxes, each in C order and one after another.
+func (r *Reader) ReadBoxes(ctx context.Context, p []byte, boxes ...grid.Box) error {
+	for _, box := range boxes {
+		if err := r.Version.Meta.Chunks.Check(box); err != nil {
+			return err
+		}
+	}
+	return r.read(ctx, func(at access) error { return at.checkBoxes(boxes...) }, func(at access, stored *arrayio.Reader) error {
+		if at.unsaved != nil && !at.unsaved.Clean() {
+			return at.unsaved.ReadBoxes(ctx, stored, p, boxes)
+		}
+		return stored.ReadBoxes(ctx, p, boxes...)
 	})
 }
 

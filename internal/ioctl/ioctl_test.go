@@ -2,7 +2,6 @@ package ioctl
 
 import (
 	"bytes"
-	"context"
 	"encoding/binary"
 	"errors"
 	"math/rand/v2"
@@ -167,9 +166,11 @@ func TestPackedAgreesWithAModel(t *testing.T) {
 			t.Fatalf("boxes %v of %v: %+v, %v", boxes, shape, p, err)
 		}
 
-		read := func(_ context.Context, dst []byte, b grid.Box) error {
-			for i, at := range offsets(shape, itemSize, b) {
-				dst[i] = array[at]
+		read := func(dst []byte, boxes []grid.Box) error {
+			for _, b := range boxes {
+				for _, at := range offsets(shape, itemSize, b) {
+					dst[0], dst = array[at], dst[1:]
+				}
 			}
 			return nil
 		}
@@ -181,7 +182,7 @@ func TestPackedAgreesWithAModel(t *testing.T) {
 		got := make([]byte, len(packed))
 		for off := 0; off < len(packed); {
 			end := min(len(packed), off+1+rng.IntN(1<<rng.IntN(9)))
-			if err := errors.Join(p.ReadAt(t.Context(), got[off:end], int64(off), read), write(packed[off:end], int64(off))); err != nil {
+			if err := errors.Join(p.ReadAt(got[off:end], int64(off), read), write(packed[off:end], int64(off))); err != nil {
 				t.Fatal(err)
 			}
 			off = end

@@ -1,20 +1,12 @@
 package ioctl
 
 import (
-	"context"
 	"iter"
-	"slices"
 	"sort"
 	"syscall"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/zarrfs/zarrfs/internal/grid"
 )
-
-// readWidth is how many boxes one read decodes at once. It is a guess that
-// covers both a machine's cores and a remote store's latency.
-const readWidth = 16
 
 // Packed is a list of boxes seen as bytes: each box in C order, one after
 // another. It is immutable.
@@ -65,8 +57,8 @@ func (p *Packed) Size() int64 {
 func (p *Packed) Reach() int64 { return p.reach }
 
 // ReadAt fills dst with the packed bytes from off, which may cut through
-// elements. The range must lie inside them. read is called concurrently.
-func (p *Packed) ReadAt(ctx context.Context, dst []byte, off int64, read func(context.Context, []byte, grid.Box) error) error {
+// elements. The range must lie inside them.
+func (p *Packed) ReadAt(dst []byte, off int64, read func([]byte, []grid.Box) error) error {
 	if len(dst) == 0 {
 		return nil
 	}
@@ -76,12 +68,11 @@ func (p *Packed) ReadAt(ctx context.Context, dst []byte, off int64, read func(co
 		whole = make([]byte, size)
 		defer copy(dst, whole[off%p.itemSize:])
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(readWidth)
-	for part, box := range p.parts(whole, first) {
-		group.Go(func() error { return read(ctx, part, box) })
+	var boxes []grid.Box
+	for _, box := range p.parts(whole, first) {
+		boxes = append(boxes, box)
 	}
-	return group.Wait()
+	return read(whole, boxes)
 }
 
 // Write passes whole elements of the packed bytes, from off, to write. Any
@@ -127,31 +118,14 @@ func (p *Packed) Writer(write func([]byte, grid.Box) error) func(data []byte, of
 // boxes of the array.
 func (p *Packed) parts(data []byte, first int64) iter.Seq2[[]byte, grid.Box] {
 	return func(yield func([]byte, grid.Box) bool) {
-		for at, rest := first, data; len(rest) > 0; {
-			i := sort.Search(len(p.ends), func(i int) bool { return p.ends[i] > at })
+		i := sort.Search(len(p.ends), func(i int) bool { return p.ends[i] > first })
+		for at, end := first, first+int64(len(data))/p.itemSize; at < end; at, i = p.ends[i], i+1 {
 			start := p.ends[i] - grid.Volume(p.boxes[i].Shape)
-			box := leading(p.boxes[i], at-start, min(p.ends[i]-at, int64(len(rest))/p.itemSize))
-			n := grid.Volume(box.Shape)
-			if !yield(rest[:n*p.itemSize], box) {
-				return
+			for _, part := range p.boxes[i].Region().Parts(1, at-start, min(p.ends[i], end)-at) {
+				if !yield(data[(at-first+part.BufOff)*p.itemSize:][:part.Size()*p.itemSize], grid.Box{Origin: part.Origin, Shape: part.Shape}) {
+					return
+				}
 			}
-			at, rest = at+n, rest[n*p.itemSize:]
 		}
 	}
-}
-
-// leading returns the largest box whose elements are a run of b's in C order,
-// starting with number at and at most limit long.
-func leading(b grid.Box, at, limit int64) grid.Box {
-	part := grid.Box{Origin: slices.Clone(b.Origin), Shape: slices.Clone(b.Shape)}
-	for axis, stride := range grid.Strides(b.Shape, 1) {
-		index := at / stride % b.Shape[axis]
-		part.Origin[axis] += index
-		if at%stride == 0 && stride <= limit {
-			part.Shape[axis] = min(b.Shape[axis]-index, limit/stride)
-			break
-		}
-		part.Shape[axis] = 1
-	}
-	return part
 }

@@ -17,9 +17,9 @@ import (
 	"github.com/zarrfs/zarrfs/internal/lru"
 )
 
-// maxEntries bounds the heap that tiny and missing chunks can take, at about
+// MaxEntries bounds the heap that tiny and missing chunks can take, at about
 // 500 bytes each.
-const maxEntries = 1 << 17
+const MaxEntries = 1 << 17
 
 // The order of the LRU is exact but for its newest part in freshShare.
 const freshShare = 64
@@ -78,7 +78,7 @@ type Cache[V any] struct {
 // New returns an empty cache, which takes ownership of the arena.
 func New[V any](arena *Arena) *Cache[V] {
 	// Entries weigh nothing: the arena says when to evict, and counts unlisted buffers too.
-	return &Cache[V]{arena: arena, lru: lru.New[Key, *Entry[V]](0, maxEntries)}
+	return &Cache[V]{arena: arena, lru: lru.New[Key, *Entry[V]](0, MaxEntries)}
 }
 
 // Acquire sets entries[i] to the entry of keys[i], adding an unclaimed one where
@@ -125,7 +125,7 @@ func (c *Cache[V]) acquireFresh(keys []Key, entries []*Entry[V], stale func(int,
 
 // clock needs c.mu. It advances by the arena's size, or more, in the time that the
 // LRU takes to turn over, by bytes or by entries.
-func (c *Cache[V]) clock() int64 { return c.Churn() + c.added*(1+c.arena.Size()/maxEntries) }
+func (c *Cache[V]) clock() int64 { return c.Churn() + c.added*(1+c.arena.Size()/MaxEntries) }
 
 func (c *Cache[V]) add(key Key, old *Entry[V]) *Entry[V] {
 	e := &Entry[V]{Key: key, done: make(chan struct{})}

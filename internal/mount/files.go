@@ -18,7 +18,7 @@ import (
 type handle struct {
 	vfs.Handle
 	inode   *inode
-	io      ioChoice
+	direct  bool // it bypasses the page cache
 	writing bool
 	commits sync.WaitGroup // may outlast their requests
 	cleared atomic.Uint64  // the inode's fills that the kernel is known to have forgotten
@@ -40,8 +40,10 @@ func (s *server) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 func (s *server) opened(ctx context.Context, n *inode, opened vfs.Handle, flags uint32, out *fuse.OpenOut) {
 	h := &handle{Handle: opened, inode: n, writing: flags&syscall.O_ACCMODE != syscall.O_RDONLY}
 	keeps := h.keepsPages(ctx, flags)
-	h.io = s.chooseIO(h, flags, keeps && n.mapped.Load())
-	if out.Fh, out.OpenFlags = s.handles.add(h), h.io.flags; keeps {
+	if h.direct = s.bypassesCache(h, flags, keeps && n.mapped.Load()); h.direct {
+		out.OpenFlags = fuse.FOPEN_DIRECT_IO | fuse.FOPEN_PARALLEL_DIRECT_WRITES
+	}
+	if out.Fh = s.handles.add(h); keeps {
 		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
 		return
 	}
@@ -54,7 +56,7 @@ func (h *handle) route(hasOwner bool) vfs.Route {
 	if hasOwner {
 		return vfs.Direct
 	}
-	if h.inode.fills.Add(1); h.io.flags&fuse.FOPEN_DIRECT_IO != 0 {
+	if h.inode.fills.Add(1); h.direct {
 		h.inode.mapped.Store(true)
 	}
 	return vfs.Cached
@@ -123,7 +125,6 @@ func (s *server) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	h := s.handles.remove(in.Fh)
 	h.commits.Wait()
 	s.endLocks(&in.InHeader, h, func(l locks.Lock) bool { return l.Handle == in.Fh })
-	s.endIO(h.io)
 	s.commit(&in.InHeader, h, h.Release)
 }
 

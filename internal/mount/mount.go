@@ -24,10 +24,6 @@ import (
 const (
 	maxRequestSize = 1 << 20
 	maxBackground  = 64
-	// readAheadKiB lets one cached reader or mapping keep several requests in flight.
-	// For the benchmark's one reader it beats 32 MiB by a tenth, and it is also what
-	// the kernel reads around each page fault.
-	readAheadKiB = 4096
 )
 
 // Options are the choices that only a kernel mount has.
@@ -148,9 +144,6 @@ func (s *server) mount(dir, source string) (*fuse.Server, error) {
 	// NewServer has answered the kernel's greeting. WaitMount would only add a request
 	// to our own mount.
 	go server.Serve()
-	if err := raiseReadAhead(dir); err != nil {
-		s.fs.Store().Log().Debug("the kernel's read-ahead keeps its default", "cause", err)
-	}
 	return server, nil
 }
 
@@ -222,11 +215,4 @@ func mountThroughHelper(raw fuse.RawFileSystem, dir string, options fuse.MountOp
 		return nil, errors.Join(err, fusermount.Unmount(dir, true))
 	}
 	return server, nil
-}
-
-// raiseReadAhead works only for root.
-func raiseReadAhead(dir string) error {
-	id := mountAt(dir)
-	setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", id.major, id.minor)
-	return os.WriteFile(setting, []byte(strconv.Itoa(readAheadKiB)), 0)
 }

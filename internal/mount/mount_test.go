@@ -28,7 +28,6 @@ func (d *disk) mountInKernel(t *testing.T) string {
 func (d *disk) serve(t *testing.T, options ...option) (*rig, string) {
 	t.Helper()
 	r := d.start(options...)
-	r.server.cores = 16
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	must(t, err)
 	server, err := r.server.mount(dir, "a,b store")

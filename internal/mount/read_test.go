@@ -10,7 +10,6 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -219,63 +218,29 @@ func TestIOModes(t *testing.T) {
 	d.addSmallArray("small")
 	d.put("large/.zarray", strings.Replace(string(d.get("small/.zarray")), "[15,20]", "[15000,2000]", 1))
 	for _, c := range []struct {
-		mode          IOMode
-		name          string
-		flags, others int
-		oldKernel     bool
-		fewCores      bool
-		direct        bool
+		mode      IOMode
+		name      string
+		flags     int
+		oldKernel bool
+		direct    bool
 	}{
-		{mode: IOAuto, name: "large.raw"},
-		{mode: IOAuto, name: "large.raw", others: 1, direct: true},
-		{mode: IOAuto, name: "large.raw", fewCores: true, direct: true},
-		{mode: IOAuto, name: "small.raw", others: 1, fewCores: true},
+		{mode: IOAuto, name: "large.raw", direct: true},
+		{mode: IOAuto, name: "small.raw"},
 		{mode: IOAuto, name: "small.raw", flags: os.O_RDWR, direct: true},
 		{mode: IOAuto, name: "small.ome.tif", direct: true},
 		{mode: IODirect, name: "small.raw", direct: true},
-		{mode: IOCached, name: "large.raw", flags: os.O_RDWR, others: 1},
+		{mode: IOCached, name: "large.raw", flags: os.O_RDWR},
 		{mode: IOCached, name: "small.raw", flags: syscall.O_DIRECT, direct: true},
 		{mode: IODirect, name: "large.raw", flags: os.O_RDWR, oldKernel: true},
 		{mode: IOAuto, name: "small.raw", flags: syscall.O_DIRECT, oldKernel: true, direct: true},
 	} {
 		r := d.mount(func(cfg *settings) { cfg.io = c.mode })
-		r.server.mapsDirectIO, r.server.cores = !c.oldKernel, 16
-		if c.fewCores {
-			r.server.cores = 2
-		}
-		r.open("large.npy", os.O_RDONLY).close()
-		var files []openFile
-		for range c.others {
-			files = append(files, r.open("large.npy", os.O_RDONLY))
-		}
+		r.server.mapsDirectIO = !c.oldKernel
 		f := r.open(c.name, c.flags)
 		if direct := f.OpenFlags&fuse.FOPEN_DIRECT_IO != 0; direct != c.direct || f.OpenFlags&fuse.FOPEN_KEEP_CACHE != 0 {
 			t.Errorf("%+v: got flags %#x", c, f.OpenFlags)
 		}
-		for _, f := range append(files, f) {
-			f.close()
-		}
-	}
-}
-
-func TestReadersThatStartTogetherAllBypassThePageCache(t *testing.T) {
-	defer func(wait time.Duration) { readersWait = wait }(readersWait)
-	readersWait = time.Second
-	d := newDisk(t)
-	d.addSmallArray("small")
-	d.put("huge/.zarray", strings.Replace(string(d.get("small/.zarray")), "[15,20]", "[150000,20000]", 1))
-	r := d.mount(readOnly)
-	r.server.cores = 16
-	files := make([]openFile, 2)
-	var opens sync.WaitGroup
-	for i := range files {
-		opens.Go(func() { files[i] = r.open("huge.raw", os.O_RDONLY) })
-	}
-	opens.Wait()
-	for _, f := range files {
-		if f.close(); f.OpenFlags&fuse.FOPEN_DIRECT_IO == 0 {
-			t.Errorf("got flags %#x", f.OpenFlags)
-		}
+		f.close()
 	}
 }
 

@@ -16,11 +16,9 @@ import (
 	"runtime/debug"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"github.com/zarrfs/zarrfs/internal/cores"
 	"github.com/zarrfs/zarrfs/internal/vfs"
 )
 
@@ -30,8 +28,6 @@ type server struct {
 
 	fs      *vfs.FS
 	io      IOMode
-	cores   int
-	started time.Time
 	isDying func(thread uint32) bool // tests replace it
 
 	// Mount sets these before the first request.
@@ -41,15 +37,12 @@ type server struct {
 	inodes   inodeTable
 	handles  numbered[*handle]
 	listings numbered[*atomic.Pointer[vfs.Listing]]
-
-	readers  atomic.Int64 // open handles of large files
-	mayAwait atomic.Int64 // see awaitOtherReaders; as a time.Duration since started
 }
 
 func newServer(fs *vfs.FS, io IOMode) *server {
 	s := &server{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
-		fs:            fs, io: io, cores: cores.Count(), started: time.Now(), isDying: isDying, mapsDirectIO: true,
+		fs:            fs, io: io, isDying: isDying, mapsDirectIO: true,
 	}
 	root := fs.Root()
 	s.inodes.remember(root, root.Attr().ID) // It gets the first number, which is the kernel's for it.

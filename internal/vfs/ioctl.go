@@ -62,8 +62,7 @@ func (h *fileHandle) perform(ctx context.Context, request ioctl.Request, reply [
 	}
 	switch request.Operation {
 	case ioctl.Select:
-		h.choose(&boxSelection{h, r, boxes}, boxes.Size(), reply)
-		return nil
+		return h.selectBoxes(ctx, r, boxes, reply)
 	case ioctl.ReadGPU:
 		if boxes.Size() == 0 {
 			return nil

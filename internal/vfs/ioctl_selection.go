@@ -10,7 +10,6 @@ import (
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/ioctl"
 	"github.com/zarrfs/zarrfs/internal/metadata"
-	"github.com/zarrfs/zarrfs/internal/panics"
 )
 
 // maxChunksSearched bounds the search for an irregular axis's smallest chunk.
@@ -21,26 +20,38 @@ func (h *fileHandle) choose(s selection, size int64, reply []byte) {
 	ioctl.SetLength(reply, size)
 }
 
+// oneRequest is the most that the kernel asks for at once.
+const oneRequest = 1 << 20
+
 // boxSelection is packed boxes. It holds none of their bytes: each read decodes
-// what it covers, and never reads ahead.
+// what it covers.
 type boxSelection struct {
 	handle *fileHandle
 	from   *arrays.Reader
 	boxes  *ioctl.Packed
+	// promised is set for one box of several requests. Those are a scan of it.
+	promised bool
+}
+
+func (h *fileHandle) selectBoxes(ctx context.Context, from *arrays.Reader, boxes *ioctl.Packed, reply []byte) error {
+	s := &boxSelection{h, from, boxes, len(boxes.Boxes()) == 1 && boxes.Size() > oneRequest}
+	if s.promised {
+		if err := from.Promise(ctx, boxes.Boxes()[0]); err != nil {
+			return err
+		}
+	}
+	h.choose(s, boxes.Size(), reply)
+	return nil
 }
 
 func (s *boxSelection) ReadAt(ctx context.Context, p []byte, off int64) (int, error) {
 	if err := s.handle.checkLength(s.boxes, s.from.Version); err != nil {
 		return 0, err
 	}
-	p = p[:max(0, min(int64(len(p)), s.boxes.Size()-off))]
-	return len(p), s.boxes.ReadAt(ctx, p, off, s.readBox)
-}
-
-// readBox runs on a goroutine of its own, beyond the request's recovery.
-func (s *boxSelection) readBox(ctx context.Context, p []byte, box grid.Box) (err error) {
-	defer panics.Contain(&err)
-	return s.from.ReadBox(ctx, p, box)
+	if p = p[:max(0, min(int64(len(p)), s.boxes.Size()-off))]; s.promised && len(p) > 0 {
+		return len(p), s.from.ReadRegion(ctx, p, off, s.boxes.Boxes()[0].Region())
+	}
+	return len(p), s.boxes.ReadAt(p, off, func(p []byte, boxes []grid.Box) error { return s.from.ReadBoxes(ctx, p, boxes...) })
 }
 
 type textSelection []byte

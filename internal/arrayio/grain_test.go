@@ -6,26 +6,26 @@ import (
 	"testing"
 )
 
-func withLargeSlabs(t *testing.T) {
+func withSmallGrain(t *testing.T) {
 	t.Helper()
-	old := largeSlab
-	largeSlab = 1 << 20
-	t.Cleanup(func() { largeSlab = old })
+	old := minGrain
+	minGrain = 32 << 10
+	t.Cleanup(func() { minGrain = old })
 }
 
-// halvedBlocks has four slabs of 4 MiB, and each chunk is two Blosc blocks.
-func halvedBlocks(blockSize int) layout {
+// inBlocks has four slabs of 4 MiB, in chunks of 64 KiB.
+func inBlocks(blockSize int) layout {
 	l := blocks
 	l.chunks, l.codecs = []int64{32, 32, 32}, little+","+blosc("zstd", "bitshuffle", 2, blockSize)
 	return l
 }
 
-func TestALargeSlabIsReadInHalvesOnlyIfThatIsFree(t *testing.T) {
-	withLargeSlabs(t)
+func TestAReadPaysOnlyForItsBlocksIfThatIsFree(t *testing.T) {
+	withSmallGrain(t)
 	const pageTouches = 8 * 64 << 10
 	for blockSize, want := range map[int]int64{32 << 10: pageTouches / 2, 24 << 10: pageTouches, 64 << 10: pageTouches} {
 		var log bytes.Buffer
-		f := newFixture(t, halvedBlocks(blockSize), func(chunk int64) bool { return chunk == 70 })
+		f := newFixture(t, inBlocks(blockSize), func(chunk int64) bool { return chunk == 70 })
 		e := newEngine(t, Config{Log: slog.New(slog.NewTextHandler(&log, nil))})
 		r := f.open(t, e)
 		if f.scan(t, r, 11<<20, 11<<20+4096); decoded(e) != want {
@@ -38,10 +38,10 @@ func TestALargeSlabIsReadInHalvesOnlyIfThatIsFree(t *testing.T) {
 	}
 }
 
-func TestHalvingEndsIfTheBlocksAreNotAsTheSettingsSay(t *testing.T) {
-	withLargeSlabs(t)
-	f, e := newFixture(t, halvedBlocks(64<<10), nil), newEngine(t, Config{})
-	f.meta = halvedBlocks(32 << 10).parse(t)
+func TestChunksAreKeptWholeIfTheBlocksAreNotAsTheSettingsSay(t *testing.T) {
+	withSmallGrain(t)
+	f, e := newFixture(t, inBlocks(64<<10), nil), newEngine(t, Config{})
+	f.meta = inBlocks(32 << 10).parse(t)
 	if f.takeTurns(t, f.open(t, e).array, 1); decoded(e) > f.meta.Size()*3/2 {
 		t.Errorf("decoded %d bytes to read %d", decoded(e), f.meta.Size())
 	}

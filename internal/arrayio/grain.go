@@ -1,0 +1,36 @@
+package arrayio
+
+import "github.com/zarrfs/zarrfs/internal/grid"
+
+// grainBlocks in a band keep what its two ends decode in vain under a tenth.
+const grainBlocks = 12
+
+// minGrain is the smallest cell that is worth three calls to the store. Tests change it.
+var minGrain int64 = 2 << 20
+
+// findGrain returns the height of bands that cost no decoding, or zero. The blocks of a
+// large Blosc chunk decode apart, so a read pays only for its rows, and many cores
+// share one chunk.
+func (a *Array) findGrain() int64 {
+	s := &a.slabs
+	block := a.Meta.Codec.UsualBlock(s.ChunkBytes)
+	if a.remote || block == 0 || s.Height == 1 {
+		return 0
+	}
+	row := s.CellBytes(1)
+	for height := grid.CeilDiv(minGrain, row); 2*height <= s.Height; height++ {
+		if height*row%block == 0 || height*row >= grainBlocks*block {
+			return height
+		}
+	}
+	return 0
+}
+
+// checkGrain ends such bands once a chunk proves to be stored in other blocks than its
+// codec's settings suggest.
+func (a *Array) checkGrain(l *load) {
+	grain := a.grain.Load()
+	if key := l.entry.Key; grain > 0 && key.Hi-key.Lo == grain && l.spill == nil && l.size > a.slabs.CellBytes(grain)*5/4 {
+		a.grain.Store(0)
+	}
+}

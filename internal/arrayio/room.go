@@ -1,0 +1,25 @@
+package arrayio
+
+// room is how the cache is divided: by agreement, not by walls, and only here. The
+// parts overlap, because each is a most that is seldom reached beside the others.
+type room struct {
+	slabs   int64 // the chunks that scans are reading, and those that reads wait for
+	windows int64 // read-ahead, beside what slabs leave. A cyclic scan that overflows an LRU at all always misses
+	transit int64 // chunks that are being fetched, decoded or encoded
+	batch   int64 // the chunks that one read holds at once
+	lent    int64 // those that replies hold
+	aging   int64 // the turnover after which a window is touched again
+	deliver int64 // chunks on their way to programs' GPU memory
+	staging int64 // their pieces that pass through the host
+	encoded int64 // their stored form, from local stores, which the kernel caches too
+}
+
+// deliveryBytes in flight fill the GPU's lanes.
+const deliveryBytes = 1 << 30
+
+func divide(cache int64) room {
+	return room{
+		slabs: cache / 2, windows: cache / 8, transit: cache / 4, batch: cache / 8, lent: cache / 8, aging: cache / 8,
+		deliver: min(deliveryBytes, cache/4), staging: cache / 8, encoded: cache / 3,
+	}
+}
