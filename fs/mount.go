@@ -24,6 +24,8 @@ type MountConfig struct {
 	AllowOther bool
 	// AllowDelete lets unlinking a file delete its array.
 	AllowDelete bool
+	// AllowGrow lets writing past the end of a file lengthen its array's first axis.
+	AllowGrow bool
 	// NewArrays is how the arrays are stored that programs make by writing NAME.npy.
 	NewArrays zarr.Layout
 }
@@ -50,7 +52,7 @@ func Mount(ctx context.Context, store *zarr.Store, dir string, cfg MountConfig) 
 	}
 	defer s.End()
 	files := vfs.New(s, vfs.Config{
-		Views: cfg.Views, Shared: cfg.AllowOther, Writable: true, AllowDelete: cfg.AllowDelete,
+		Views: cfg.Views, Shared: cfg.AllowOther, Writable: true, AllowDelete: cfg.AllowDelete, AllowGrow: cfg.AllowGrow,
 		Template: metadata.Template{Format: l.Format, Chunks: l.Chunks, Shards: l.Shards, Codec: l.Codec, Fill: l.Fill},
 	})
 	if err := files.Prepare(ctx); err != nil {

@@ -38,6 +38,15 @@ func Write[T Element](ctx context.Context, a *Array, buf []T, origin, shape []in
 	return a.WriteBox(ctx, raw, origin, shape)
 }
 
+// Append is Array.Append from a slice of the array's own type.
+func Append[T Element](ctx context.Context, a *Array, buf []T) (*Array, error) {
+	raw, err := bytesOf(a, buf)
+	if err != nil {
+		return nil, err
+	}
+	return a.Append(ctx, raw)
+}
+
 // bytesOf relies on a little-endian machine, as all of zarrfs does.
 func bytesOf[T Element](a *Array, buf []T) ([]byte, error) {
 	var element T

@@ -26,6 +26,7 @@ type mountOptions struct {
 	foreground  bool
 	allowOther  bool
 	allowDelete bool
+	allowGrow   bool
 	io          mount.IOMode
 	views       []string
 	template    metadata.Template
@@ -78,6 +79,7 @@ func (o *mountOptions) addFlags(cmd *cobra.Command) {
 	addChoice(cmd, &o.io, "io", "whether reads bypass the page cache; auto chooses at each open", mount.IOAuto, mount.IODirect, mount.IOCached)
 	flags.Var(&o.dirty, "dirty", "budget for unsaved data (default: an eighth of RAM, at most 2G)")
 	flags.BoolVar(&o.allowDelete, "allow-delete", false, "let removing NAME.raw or NAME.npy delete the array")
+	flags.BoolVar(&o.allowGrow, "allow-grow", false, "let writing past the end of NAME.raw or NAME.npy lengthen the first axis")
 	flags.BoolVar(&o.AllowLossy, "allow-lossy", false, "allow writes to arrays whose filters alter values")
 	addTemplateFlags(cmd, &o.template, "new arrays: ")
 	o.logOptions.addFlags(cmd)

@@ -56,7 +56,7 @@ func (s *stack) start(ctx context.Context, log *slog.Logger) (err error) {
 	}
 	t := o.template
 	mounted, err := fs.Mount(ctx, opened, o.dir, fs.MountConfig{
-		Views: append([]string{}, o.views...), IO: string(o.io), AllowOther: o.allowOther, AllowDelete: o.allowDelete,
+		Views: append([]string{}, o.views...), IO: string(o.io), AllowOther: o.allowOther, AllowDelete: o.allowDelete, AllowGrow: o.allowGrow,
 		NewArrays: zarr.Layout{Chunks: t.Chunks, Shards: t.Shards, Codec: t.Codec, Fill: t.Fill, Format: t.Format},
 	})
 	if _, refused := errors.AsType[mount.RefusedError](err); refused {

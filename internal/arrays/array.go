@@ -33,6 +33,8 @@ type Array struct {
 	moving  sync.Mutex   // held while unsaved is given away
 	looking chan struct{}
 
+	appending chan struct{} // held by an Append that has, or waits for, the turn
+
 	mu      sync.Mutex
 	summary metadata.Summary // of the latest metadata that it was seen to have
 	current *Version
@@ -71,7 +73,7 @@ type Version struct {
 }
 
 func (s *Store) newArray(n *catalog.Node) *Array {
-	a := &Array{Path: n.Path, store: s, summary: n.Summary, looking: make(chan struct{}, 1)}
+	a := &Array{Path: n.Path, store: s, summary: n.Summary, looking: make(chan struct{}, 1), appending: make(chan struct{}, 1)}
 	a.current = &Version{Array: a, Meta: n.Array, number: 1, kept: n.Array.Shape}
 	a.current.stored = s.cfg.Engine.Open(s.cfg.Catalog.Store(), n.Path, n.Array)
 	return a

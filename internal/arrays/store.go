@@ -14,8 +14,10 @@
 //     so for the Versions that had it, whatever comes to lie there later. Unsaved
 //     bytes of either go to the rescue directory, and never to the store.
 //
-// Lock order: Array.writing, Reader.mu, Array.moving, the writeback package's locks
-// other than its innermost, Array.looking, Array.mu, Store.mu.
+// An append (append.go) has unsaved bytes of its own, which no Version shows.
+//
+// Lock order: Array.appending, Array.writing, Reader.mu, Array.moving, the writeback
+// package's locks other than its innermost, Array.looking, Array.mu, Store.mu.
 package arrays
 
 import (
@@ -91,7 +93,7 @@ type Store struct {
 	byPath map[string]weak.Pointer[Array]
 	recent *lru.Cache[string, *Array]
 	ending map[*Array]bool // gone, but they still hold unsaved bytes
-	lost   map[*rescued]string
+	lost   map[any]string  // by a *rescued or an *Append
 }
 
 // New returns a Store over layers that the caller owns.
@@ -102,7 +104,7 @@ func New(cfg Config) *Store {
 		panic(err) // The size is positive.
 	}
 	s := &Store{cfg: cfg, rescue: rescue.New(cfg.Scratch, cfg.Catalog.Store().String()),
-		byPath: map[string]weak.Pointer[Array]{}, recent: recent, ending: map[*Array]bool{}, lost: map[*rescued]string{}}
+		byPath: map[string]weak.Pointer[Array]{}, recent: recent, ending: map[*Array]bool{}, lost: map[any]string{}}
 	cfg.Catalog.Observe(func(path string, n *catalog.Node, asOf time.Time) {
 		if a := s.find(path); a != nil {
 			a.see(n, asOf)

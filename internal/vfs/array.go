@@ -63,16 +63,26 @@ func (f *FS) fileOf(ctx context.Context, e entry, path string) (*file, error) {
 	if err != nil {
 		return nil, err
 	}
-	if known := f.shown(v, e.kind.Name); known != nil {
+	key, inode := fileKey{f, e.kind.Name}, inodeNumber(v.Path, e.kind.Name)
+	apart := f.retries.Contains(appender(ctx, inode))
+	switch known := f.shown(v, e.kind.Name); {
+	case known == nil:
+	case known.Parted():
+		v.Files.CompareAndDelete(key, known)
+	case !apart || !known.Status().Complete():
 		return known, nil
 	}
 	content, err := e.kind.Build(ctx, view.Env{}, e.node)
 	if err != nil {
 		return nil, err
 	}
-	made := f.newFile(path, inodeNumber(v.Path, e.kind.Name))
-	made.File = edit.Open(made.spoolPath, content.(*view.Plain).Header, body{v}, v.Meta.Size())
-	first, _ := v.Files.LoadOrStore(fileKey{f, e.kind.Name}, made)
+	made := f.newFile(path, inode)
+	made.File = edit.Open(made.spoolPath, content.(*view.Plain).Header, f.bodyOf(v), v.Meta.Size())
+	if apart {
+		made.SetApart()
+		return made, nil
+	}
+	first, _ := v.Files.LoadOrStore(key, made)
 	return first.(*file), nil
 }
 
@@ -87,9 +97,9 @@ func (f *FS) shown(v *arrays.Version, kind string) *file {
 // existed, the one of some kind. Its callers keep their Node and its pages.
 func (f *file) show(v *arrays.Version, kind string) { v.Files.Store(fileKey{f.fs, kind}, f) }
 
-// isShown reports whether the file is still one of a Version's views.
+// isShown reports whether the file is still one of a Version's views, or was until it parted.
 func (f *file) isShown(v *arrays.Version) bool {
-	return slices.ContainsFunc(f.fs.kinds, func(k view.Kind) bool { return k.Writable && f.fs.shown(v, k.Name) == f })
+	return f.Parted() || slices.ContainsFunc(f.fs.kinds, func(k view.Kind) bool { return k.Writable && f.fs.shown(v, k.Name) == f })
 }
 
 // truncatedFiles holds the files of stored arrays that may be short of their length,

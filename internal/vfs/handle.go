@@ -45,6 +45,9 @@ func (f *file) newHandle(ctx context.Context, flags uint32) *fileHandle {
 	if isWriting(flags) {
 		f.Settle(writePatience)
 		h.writer = f.NewWriter()
+		if flags&syscall.O_APPEND != 0 {
+			h.writer.SetAppending(onlyAppends(flags))
+		}
 	}
 	return h
 }
@@ -66,7 +69,7 @@ func (h *fileHandle) Computed() bool { return false }
 func (h *fileHandle) Edition(ctx context.Context) (Edition, bool) {
 	f := h.file
 	edits := f.edits.Load()
-	if s := f.Status(); h.writer != nil || f.given.Held() || s.Phase != edit.Stored || !s.Complete() {
+	if s := f.Status(); h.writer != nil || f.given.Held() || s.Phase != edit.Stored || !s.Complete() || f.Parted() {
 		return Edition{}, false
 	}
 	defer f.openers.bump()
@@ -78,9 +81,11 @@ func (h *fileHandle) Read(ctx context.Context, p []byte, off int64, route Route,
 	if route != Direct {
 		h.source.catchUp(f.openers.total())
 	}
-	switch s := h.selection.Load(); {
+	switch s, status := h.selection.Load(), f.Status(); {
 	case s != nil && off >= ioctl.SelectionOffset:
 		n, err = (*s).ReadAt(ctx, p, off-ioctl.SelectionOffset)
+	case route == Direct && h.writer == nil && status.Complete(): // Another handle's append is not there yet.
+		n, err = h.readAt(ctx, p[:max(0, min(int64(len(p)), status.Size-off))], off, loan)
 	case route == Direct || !f.given.Held():
 		n, err = h.readAt(ctx, p, off, loan)
 	default:
@@ -127,7 +132,7 @@ func (h *fileHandle) Write(ctx context.Context, p []byte, off int64, route Route
 	f.dated.Store(false)
 	f.fs.arrays.Stats().BytesWritten.Add(int64(len(p)))
 	if h.sync { // The kernel sends no FSYNC for a direct write.
-		return h.writer.Flush()
+		return h.writer.Save()
 	}
 	return nil
 }

@@ -145,7 +145,7 @@ func (f *file) lockPlace() locks.Place {
 		if d, made := status.Body.(*draft); status.Body == nil || made && !d.layout.IsNative() {
 			return f.fs.lockPlace(v.Path, locks.Layout{Whole: true})
 		}
-		return f.fs.lockPlace(v.Path, locks.Layout{Header: status.Size - v.Meta.Size()})
+		return f.fs.lockPlace(v.Path, locks.Layout{Header: f.HeaderSize()})
 	}
 	p := locks.Place{Name: strconv.FormatUint(f.id.Inode, 10)}
 	if path := f.joining.Load(); path != nil {

@@ -37,8 +37,8 @@ func (h *fileHandle) writeChanges(ctx context.Context, data []byte, off int64, o
 		err = h.writer.WriteChanges(data, old, off)
 	}
 	// No program may be waiting to hear of a failure, and the kernel will not try again.
-	if v, s := f.version(), f.Status(); err != nil && !errors.Is(v.Ended(), arrays.ErrDeleted) {
-		header := s.Size - v.Meta.Size()
+	if v := f.version(); err != nil && !errors.Is(v.Ended(), arrays.ErrDeleted) {
+		header := f.HeaderSize()
 		if skip := max(0, header-off); skip < int64(len(data)) {
 			v.Keep(err, data[skip:], off+skip-header)
 		}

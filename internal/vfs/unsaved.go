@@ -76,8 +76,8 @@ func pendingLoss(path string, f *file) loss {
 		return loss{text: fmt.Sprintf("%q is unfinished: it has %d of %d bytes%s", path, s.Length, s.Size, kept)}
 	}
 	var err error
-	if failure := s.Body.(*draft).failure.Load(); failure != nil {
-		err = *failure
+	if d, drafted := s.Body.(*draft); drafted && d.failure.Load() != nil {
+		err = *d.failure.Load()
 	}
 	return failedCommit(fmt.Sprintf("%q is not published yet", path)+kept, err)
 }

@@ -44,6 +44,7 @@ type Config struct {
 
 	Writable    bool // if the store is
 	AllowDelete bool
+	AllowGrow   bool
 	Template    metadata.Template // of new arrays
 }
 

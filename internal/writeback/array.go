@@ -25,6 +25,8 @@ type Array struct {
 	pool       *Pool
 	base       *arrayio.Array
 	check      Check
+	appends    bool // see OpenAppend
+	storesFill bool
 	retired    atomic.Bool // see retire
 	encoders   gate
 	unsaved    atomic.Int64

@@ -69,14 +69,17 @@ func (e *edit) survey() {
 
 // apply returns a chunk's next stored form, given its present one. Both are nil
 // for a chunk that is not stored. After a success the caller ends with done.
-func (a *Array) apply(e *edit, old []byte) (next []byte, done func(), err error) {
-	if e.sealed != nil {
+func (a *Array) apply(e *edit, old []byte, keepPadding bool) (next []byte, done func(), err error) {
+	merge := a.merge
+	switch {
+	case keepPadding && old != nil && e.frame.overhangs():
+		merge = a.mergeAround
+	case e.sealed != nil:
 		return storedBytes(e.sealed)
-	}
-	if e.chunk == nil && e.covered && a.fillIsZero() {
+	case e.chunk == nil && e.covered && a.fillIsZero():
 		return nil, nil, nil
 	}
-	merged, err := a.merge(e, old)
+	merged, err := merge(e, old)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -17,7 +17,7 @@
 //   - A byte that a Flush has saved is never committed again, which could undo
 //     another mount's later write.
 //   - An object is stored only while its padding lies outside the array's shape in
-//     the store too, and so is nobody's data.
+//     the store too. That is then nobody's data, or an append's and kept (padding.go).
 //   - Commits never wait for writers, and a writer that waits holds no lock.
 //
 // Lock order: Array.commits, object.commit, Pool.work, Array.encoders, chunk.mu

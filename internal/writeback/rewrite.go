@@ -66,9 +66,10 @@ func (r *rewrite) plan(zeros []*zeroed) {
 
 // attempt is one try's idea of the object.
 type attempt struct {
-	found            // with the version store.Any if the store was not asked
-	slots   [][]byte // encoded chunks; nil for one that is not stored
-	cleanup []func()
+	found                 // with the version store.Any if the store was not asked
+	slots        [][]byte // encoded chunks; nil for one that is not stored
+	keepsPadding bool
+	cleanup      []func()
 }
 
 // newAttempt returns an attempt that the caller frees.
@@ -86,7 +87,7 @@ func (r *rewrite) attempt(ctx context.Context, asked time.Time) error {
 	d := r.newAttempt()
 	defer d.free()
 	loadErr := r.prepare(ctx, d)
-	if r.frame.padded() {
+	if r.isContested() {
 		// A program that appends changes the shape first. Any of its data in the
 		// version that was just seen is therefore known to a look that starts now.
 		asked = time.Now()
@@ -102,7 +103,7 @@ func (r *rewrite) attempt(ctx context.Context, asked time.Time) error {
 	done := make([]func(), len(r.edits))
 	err = r.inParallel(len(r.edits), func(i int) (err error) {
 		e := &r.edits[i]
-		d.slots[e.slot], done[i], err = r.apply(e, d.slots[e.slot])
+		d.slots[e.slot], done[i], err = r.apply(e, d.slots[e.slot], d.keepsPadding)
 		return err
 	})
 	d.cleanup = append(d.cleanup, slices.DeleteFunc(done, func(f func()) bool { return f == nil })...)
@@ -112,9 +113,12 @@ func (r *rewrite) attempt(ctx context.Context, asked time.Time) error {
 	return r.put(ctx, d)
 }
 
+// isContested reports whether the object may have become part of a longer array.
+func (r *rewrite) isContested() bool { return r.appends || r.frame.padded() }
+
 // prepare learns as much of the stored object as the commit depends on.
 func (r *rewrite) prepare(ctx context.Context, d *attempt) (err error) {
-	if r.blind && (r.guarded || r.frame.padded()) {
+	if r.blind && (r.guarded || r.isContested()) {
 		if d.found, err = r.stat(ctx, r.key); err != nil {
 			return err
 		}
@@ -128,10 +132,25 @@ func (r *rewrite) prepare(ctx context.Context, d *attempt) (err error) {
 	if slices.ContainsFunc(r.zeros, spared) {
 		r.plan(slices.DeleteFunc(slices.Clone(r.zeros), spared))
 	}
-	if r.blind || len(r.edits) == 0 {
+	if len(r.edits) == 0 {
 		return nil
 	}
-	return r.divide(d)
+	if d.keepsPadding, err = r.mayHoldSteps(ctx, d); err != nil {
+		return err
+	}
+	if !r.blind {
+		return r.divide(d)
+	}
+	if d.keepsPadding && !d.loaded {
+		err = r.load(ctx, d)
+	}
+	if d.keepsPadding && err == nil {
+		err = r.divide(d)
+	}
+	if errors.Is(err, errDamaged) { // No append has stored that, and the edits mend it.
+		return nil
+	}
+	return err
 }
 
 // load reads the object from the store, never from the cache, which may be old.
@@ -145,14 +164,18 @@ func (r *rewrite) load(ctx context.Context, d *attempt) (err error) {
 		d.cleanup = append(d.cleanup, func() { r.pool.arena.put(buf) })
 		request.Buffer = room
 	}
-	d.loaded = true
-	if d.content, d.info, err = r.base.Store.Get(ctx, r.key, request); errors.Is(err, store.ErrNotFound) {
-		d.info, err = store.Info{Version: store.Absent}, nil
-	} else if errors.Is(err, store.ErrTooLarge) {
-		err = fmt.Errorf("%w: %w", errDamaged, err)
+	content, info, err := r.base.Store.Get(ctx, r.key, request)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		info = store.Info{Version: store.Absent}
+	case errors.Is(err, store.ErrTooLarge):
+		return fmt.Errorf("%w: %w", errDamaged, err)
+	case err != nil:
+		return err
 	}
-	r.pool.stats.BytesFetched.Add(int64(len(d.content)))
-	return err
+	d.loaded, d.content, d.info = true, content, info
+	r.pool.stats.BytesFetched.Add(int64(len(content)))
+	return nil
 }
 
 // divide fills the slots from the loaded object.
@@ -212,7 +235,7 @@ func (r *rewrite) put(ctx context.Context, d *attempt) (err error) {
 	if _, err := r.check(ctx, time.Time{}); err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(d.slots, func(chunk []byte) bool { return chunk != nil }) {
+	if !r.storesFill && !slices.ContainsFunc(d.slots, func(chunk []byte) bool { return chunk != nil }) {
 		// Only with a version can the store tell whether a removal is safe.
 		if d.info.Version == store.Any {
 			if d.found, err = r.stat(ctx, r.key); err != nil {

@@ -1,6 +1,6 @@
-// Package edit holds the rules that let programs treat a fixed-size array as an
-// ordinary file: the kept length, zeroed gaps, the .npy header, and bytes that
-// belong to no array yet. It knows nothing of FUSE or of stores.
+// Package edit holds the rules that let programs treat an array as an ordinary
+// file: the kept length, zeroed gaps, the .npy header, bytes past the end, and bytes
+// that belong to no array yet. It knows nothing of FUSE or of stores.
 //
 // A File is bound to a Body, or its bytes are in a spool. They are spooled while
 // the file is staged, and while an .npy file has no whole header, because only
@@ -10,7 +10,7 @@
 // File.mu is shared by writes that lie inside the kept length and past the
 // header. Everything else that changes a file holds it alone, so a gap is zeroed
 // before any write can land in it. Body methods run under it. Status and the
-// reads of a bound file take no lock, and so never wait for a store.
+// reads of an array's elements take no lock, and so never wait for a store.
 package edit
 
 import (
@@ -34,14 +34,15 @@ var (
 	ErrOvertaken = errors.New("the array was written by another name since this file was truncated, so a gap cannot be zeroed")
 )
 
-type sink interface {
+// Sink takes bytes by their offsets.
+type Sink interface {
 	WriteAt(p []byte, off int64) error
 	WriteZeros(off, n int64) error
 }
 
 // Body is the elements of an array, in the order in which a file shows them.
 type Body interface {
-	sink
+	Sink
 	// WriteChanges is WriteAt for only the bytes of p that differ from old.
 	WriteChanges(p, old []byte, off int64) error
 	// Hide is told of a truncation to an offset, before that takes effect.
@@ -79,19 +80,32 @@ const (
 // Status is one state of a file.
 type Status struct {
 	Phase  Phase
-	Length int64 // as stat shows it
+	Length int64 // as stat shows it; past Size, the bytes are a growth's
 	Size   int64 // the full length, or zero while that is unknown
 	Body   Body  // nil while the bytes are spooled
 	header []byte
+	// declared is the bytes of elements that a rewritten header says, which may be more than Body has.
+	declared int64
 }
 
 // Complete reports whether the file is bound and has its full length.
-func (s *Status) Complete() bool { return s.Body != nil && s.Length == s.Size }
+func (s *Status) Complete() bool { return s.Body != nil && s.Length >= s.Size }
 
 func (s *Status) headerSize() int64 { return int64(len(s.header)) }
 
+// HeaderSize returns where the elements of the file's array start.
+func (f *File) HeaderSize() int64 {
+	if s := f.now.Load(); s.Body != nil {
+		return s.headerSize()
+	}
+	return int64(len(f.storedHeader()))
+}
+
+// elements returns the size of Body.
+func (s *Status) elements() int64 { return s.Size - s.headerSize() }
+
 func (s *Status) commit(written span) error {
-	size := s.Size - s.headerSize()
+	size := s.elements()
 	start := min(written.start, size)
 	return s.Body.Commit(start, min(written.end, size)-start)
 }
@@ -112,6 +126,11 @@ type File struct {
 	unkept  unkept
 	mapped  atomic.Bool // some writes came from a mapping
 	closing atomic.Pointer[time.Time]
+
+	apart  bool // see SetApart
+	parted atomic.Bool
+	growth atomic.Pointer[growth] // nil unless a handle has written past the end; replaced under mu
+	grown  atomic.Int64           // by how much appends have raised Size; changed under mu
 
 	mu      sync.RWMutex
 	draft   DraftFunc
@@ -144,7 +163,7 @@ func Create(spoolPath SpoolPath, draft DraftFunc) *File {
 func Stage(spoolPath SpoolPath) *File { return newFile(spoolPath, &Status{Phase: Staged}) }
 
 func (f *File) set(s *Status) {
-	if s.Phase == Stored && s.Body != nil {
+	if s.Phase == Stored && s.Body != nil && s.declared <= s.elements() {
 		full := *s
 		full.Length = s.Size
 		f.full.Store(&full)
@@ -182,7 +201,7 @@ func (f *File) Body() Body {
 // It reads elements through the given function.
 func (f *File) ReadAt(p []byte, off int64, elements func(b Body, p []byte, off int64) error) (int, error) {
 	s := f.now.Load()
-	if s.Body == nil {
+	if s.Body == nil || s.Length > s.Size && off+int64(len(p)) > s.Size {
 		f.mu.RLock()
 		defer f.mu.RUnlock()
 		s = f.now.Load()
@@ -194,11 +213,23 @@ func (f *File) ReadAt(p []byte, off int64, elements func(b Body, p []byte, off i
 	if s.Body == nil {
 		return len(p), f.spool.readAt(p, off)
 	}
-	n := copy(p, s.header[min(off, s.headerSize()):])
-	if n == len(p) {
-		return n, nil
+	inside, past := s.divide(p, off)
+	if len(past) > 0 {
+		if err := f.growth.Load().spool.readAt(past, max(0, off-s.Size)); err != nil {
+			return 0, err
+		}
 	}
-	return len(p), elements(s.Body, p[n:], off+int64(n)-s.headerSize())
+	n := copy(inside, s.header[min(off, s.headerSize()):])
+	if n == len(inside) {
+		return len(p), nil
+	}
+	return len(p), elements(s.Body, inside[n:], off+int64(n)-s.headerSize())
+}
+
+// divide parts the bytes at an offset where the array ends.
+func (s *Status) divide(p []byte, off int64) (inside, past []byte) {
+	n := max(0, min(int64(len(p)), s.Size-off))
+	return p[:n], p[n:]
 }
 
 // MarkMapped says that a write came from a mapping. The kernel sends those
@@ -232,6 +263,7 @@ func (f *File) flush(written span) error {
 	return nil
 }
 
+// restore needs a file that has no growth.
 func (f *File) restore() {
 	if full := f.full.Load(); full != nil {
 		f.dropSpool()

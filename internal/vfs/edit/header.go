@@ -12,8 +12,8 @@ import (
 )
 
 // parse reads the header at the start of b. Unless old is empty, both must
-// describe the same array.
-func parse(b, old []byte) (npy.Info, error) {
+// describe the same array, or if that grows, one with more steps.
+func parse(b, old []byte, grows bool) (npy.Info, error) {
 	info, err := parseAlone(b)
 	if err != nil || len(old) == 0 {
 		return info, err
@@ -23,7 +23,10 @@ func parse(b, old []byte) (npy.Info, error) {
 		return info, err
 	}
 	remedy := "save under another name, or delete the array first"
-	if slices.Equal(info.Shape, want.Shape) {
+	longer := len(info.Shape) > 0 && len(want.Shape) > 0 && info.Shape[0] > want.Shape[0] && slices.Equal(info.Shape[1:], want.Shape[1:])
+	if longer && !grows {
+		remedy += ", or mount with --allow-grow"
+	} else if longer || slices.Equal(info.Shape, want.Shape) {
 		if info.Fortran == want.Fortran && info.Type.Equal(want.Type) {
 			return info, nil
 		}
@@ -50,24 +53,29 @@ func describe(info npy.Info) string {
 	return fmt.Sprintf("%q %s in %s order", info.Type.String(), dtype.Tuple(info.Shape), order)
 }
 
-func fileSize(info npy.Info) int64 { return info.Size + grid.Volume(info.Shape)*info.Type.Size }
+func elementsOf(info npy.Info) int64 { return grid.Volume(info.Shape) * info.Type.Size }
 
-// overwriteHeader returns a whole header after a write to its file. Elements
-// follow it, so it must keep both its meaning and its length.
-func overwriteHeader(old, p []byte, off int64) ([]byte, error) {
+// overwriteHeader applies a write to the whole header of a Status. Elements follow it, so
+// it must keep both its meaning and its length.
+func (f *File) overwriteHeader(s *Status, p []byte, off int64) error {
+	old := s.header
 	if off >= int64(len(old)) || bytes.HasPrefix(old[off:], p[:min(len(p), len(old)-int(off))]) {
-		return old, nil
+		return nil
 	}
-	header := slices.Concat(old[:off], p, old[min(int(off)+len(p), len(old)):])
-	info, err := parse(header, old)
+	header, want := slices.Concat(old[:off], p, old[min(int(off)+len(p), len(old)):]), old
+	if s.Phase == Stored {
+		want = f.storedHeader()
+	}
+	info, err := parse(header, want, f.Grows())
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if info.Size != int64(len(old)) {
-		return nil, fmt.Errorf("%w: a header of %d bytes in place of %d would shift the elements; truncate the file first",
+		return fmt.Errorf("%w: a header of %d bytes in place of %d would shift the elements; truncate the file first",
 			ErrMismatch, info.Size, len(old))
 	}
-	return slices.Clone(header[:len(old)]), nil
+	s.header, s.declared = slices.Clone(header[:len(old)]), elementsOf(info)
+	return nil
 }
 
 // storedHeader returns the header that a new one must agree with, if any.
@@ -137,10 +145,13 @@ func (w *Writer) writeSpooled(p []byte, off int64) error {
 	f := w.file
 	s := f.now.Load()
 	end := off + int64(len(p))
+	if w.seen != f.grown.Load() {
+		return ErrEndMoved
+	}
 	if s.Phase != Staged && s.Length == 0 && off == 0 {
 		// Nearly every program writes the header in one piece, which needs no spool.
-		if info, err := parse(p, f.storedHeader()); !errors.Is(err, npy.ErrShort) {
-			return w.bind(info, err, p, end, bytesSource(p))
+		if info, err := parse(p, f.storedHeader(), f.Grows()); !errors.Is(err, npy.ErrShort) {
+			return w.bindWriting(info, err, p, 0, bytesSource(p), p, off)
 		}
 	}
 	// A longer header makes a longer file, but only in one run from the start.
@@ -161,10 +172,24 @@ func (w *Writer) writeSpooled(p []byte, off int64) error {
 	if err != nil {
 		return err
 	}
-	if info, err := parse(front, f.storedHeader()); !errors.Is(err, npy.ErrShort) {
-		return w.bind(info, err, front, max(s.Length, end), &f.spool)
+	if info, err := parse(front, f.storedHeader(), f.Grows()); !errors.Is(err, npy.ErrShort) {
+		return w.bindWriting(info, err, front, s.Length, &f.spool, p, off)
 	}
 	return nil
+}
+
+// bindWriting is bind after the write that has completed the header of a file of some
+// length. If the array may grow, the rest of that write is one to a bound file.
+func (w *Writer) bindWriting(info npy.Info, verdict error, front []byte, length int64, src source, p []byte, off int64) error {
+	end := off + int64(len(p))
+	if verdict != nil || !w.file.Grows() || length > end {
+		return w.bind(info, verdict, front, max(length, end), src)
+	}
+	length = max(length, info.Size)
+	if err := w.bind(info, nil, front, length, src); err != nil {
+		return err
+	}
+	return w.writeBound(p[length-off:], length)
 }
 
 // bind acts on the verdict on a header that is as whole as it will ever be.
@@ -187,7 +212,10 @@ func (w *Writer) bind(info npy.Info, verdict error, front []byte, length int64, 
 // pour writes the elements of an .npy file into the array of a Stored file, or
 // with none into a new draft. It returns the state that the file may then enter.
 func (f *File) pour(info npy.Info, front []byte, length int64, src source, stored *Status) (*Status, error) {
-	s := &Status{Phase: Stored, Length: length, Size: fileSize(info), header: slices.Clone(front[:info.Size])}
+	s := &Status{Phase: Stored, Length: length, header: slices.Clone(front[:info.Size]), declared: elementsOf(info)}
+	if s.Size = info.Size + s.declared; stored != nil {
+		s.Size = info.Size + stored.elements()
+	}
 	if length > s.Size {
 		return nil, ErrTooLarge
 	}
@@ -236,7 +264,7 @@ func (f *File) assumeHeader() error {
 			front[i] = b
 		}
 	}
-	info, err := parse(front, old)
+	info, err := parse(front, old, false)
 	if err != nil && s.Phase == Creating {
 		return nil // Nothing is promised of a new array until it is complete.
 	}

@@ -36,19 +36,30 @@ func (f *File) awaitPublication() *Status {
 func (f *File) replace(stored *Status) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	s, err := f.pourOver(stored)
+	length, step := f.now.Load().Length, stepOf(stored.Body)
+	s, err := f.pourOver(stored, length, step)
 	if err != nil {
 		return err
 	}
 	if err := s.commit(everything); err != nil {
 		return err
 	}
+	if length > s.Size {
+		body, size, err := s.Body.(Growing).NewAppend(false).Commit((length-s.Size)/step, func(to Sink) error {
+			return f.spool.copyTo(to, s.Size, length)
+		})
+		if err != nil {
+			return err
+		}
+		s = &Status{Phase: Stored, Length: length, Size: length, Body: body, header: s.header, declared: size}
+		f.parted.Store(true)
+	}
 	f.enter(s)
 	return nil
 }
 
-func (f *File) pourOver(stored *Status) (*Status, error) {
-	length := f.now.Load().Length
+// pourOver writes as much of a file of some length as the array has room for.
+func (f *File) pourOver(stored *Status, length, step int64) (*Status, error) {
 	checkSize := func(size int64) error {
 		if length != size {
 			return fmt.Errorf("%w: the file has %d bytes, but the array needs %d", ErrMismatch, length, size)
@@ -56,23 +67,27 @@ func (f *File) pourOver(stored *Status) (*Status, error) {
 		return nil
 	}
 	if len(stored.header) == 0 {
-		if err := checkSize(stored.Size); err != nil {
+		err := checkSize(stored.Size)
+		if step > 0 && length > stored.Size {
+			err = checkSteps(length, step)
+		}
+		if err != nil {
 			return nil, err
 		}
-		return stored, f.spool.copyTo(stored.Body, 0, length)
+		return stored, f.spool.copyTo(stored.Body, 0, stored.Size)
 	}
 	front, err := f.front(length)
 	if err != nil {
 		return nil, err
 	}
-	info, err := parse(front, stored.header)
+	info, err := parse(front, stored.header, step > 0)
 	if err != nil {
 		return nil, err
 	}
-	if err := checkSize(fileSize(info)); err != nil {
+	if err := checkSize(info.Size + elementsOf(info)); err != nil {
 		return nil, err
 	}
-	return f.pour(info, front, length, &f.spool, stored)
+	return f.pour(info, front, info.Size+stored.elements(), &f.spool, stored)
 }
 
 // Become makes a Staged file a new array, and publishes it if it is complete.
@@ -86,7 +101,7 @@ func (f *File) Become(draft DraftFunc) error {
 	if err != nil {
 		return err
 	}
-	info, err := parse(front, nil)
+	info, err := parse(front, nil, false)
 	if errors.Is(err, npy.ErrShort) {
 		f.learn(0, length)
 		f.set(&Status{Phase: Creating, Length: length})

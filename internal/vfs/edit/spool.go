@@ -10,17 +10,20 @@ import (
 	"github.com/zarrfs/zarrfs/internal/rescue"
 )
 
-const copyBufferSize = 1 << 20
+const (
+	copyBufferSize = 1 << 20
+	pageSize       = 4096
+)
 
 // source is bytes of a file on their way into an array.
 type source interface {
 	// copyTo writes the bytes from start to end at the start of the body.
-	copyTo(body sink, start, end int64) error
+	copyTo(body Sink, start, end int64) error
 }
 
 type bytesSource []byte
 
-func (b bytesSource) copyTo(body sink, start, end int64) error {
+func (b bytesSource) copyTo(body Sink, start, end int64) error {
 	if start == end {
 		return nil
 	}
@@ -140,7 +143,7 @@ func (f *File) Unlinked() error {
 }
 
 // copyTo passes holes on as zeros without reading them.
-func (s *spool) copyTo(body sink, start, end int64) error {
+func (s *spool) copyTo(body Sink, start, end int64) error {
 	buf := make([]byte, min(end-start, copyBufferSize))
 	for off := start; off < end; {
 		if data := min(s.nextData(off, end), end); data > off {

@@ -85,6 +85,9 @@ func (f *File) endTruncation(h *hidden) bool {
 
 // yield leaves the tail to another writer, who answers for it from now on.
 func (f *File) yield() {
+	if f.growth.Load() != nil {
+		return // The file has been written to its end.
+	}
 	f.mixed.Store(false)
 	f.restore()
 }

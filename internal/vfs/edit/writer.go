@@ -3,6 +3,7 @@ package edit
 import (
 	"bytes"
 	"errors"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,13 +22,18 @@ type Writer struct {
 	// These are guarded by file.mu.
 	refused error
 	unsure  bool // it wrote bytes that a refused header would drop
+
+	seen     int64 // how much of file.grown it knows of
+	appends  bool  // it has O_APPEND
+	atAnyEnd bool  // see File.SetApart
+	cutUnder bool  // see undercut
 }
 
 // NewWriter returns a Writer, which the caller releases.
 func (f *File) NewWriter() *Writer {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	w := &Writer{file: f}
+	w := &Writer{file: f, seen: f.grown.Load()}
 	f.writers[w] = struct{}{}
 	return w
 }
@@ -66,10 +72,14 @@ func (w *Writer) WriteAt(p []byte, off int64) error {
 		return err
 	}
 	return w.change(func(s *Status) error {
-		if s.Body == nil {
+		switch {
+		case w.cutUnder && off > s.Length:
+			w.refused = ErrEndMoved
+			return w.refused
+		case s.Body == nil:
 			return w.writeSpooled(p, off)
 		}
-		return w.writeBound(p, off)
+		return w.writeBound(p, w.place(s, off))
 	})
 }
 
@@ -80,9 +90,13 @@ func (w *Writer) WriteChanges(p, old []byte, off int64) error {
 	f.mu.RLock()
 	s := f.now.Load()
 	p = p[:max(0, min(int64(len(p)), s.Length-off))]
+	err := w.refused
+	if inside, past := s.divide(p, off); err == nil && s.Body != nil && len(past) > 0 {
+		// The kernel sends a mapping's pages through any handle, and the spool has no other writers.
+		p, err = inside, f.growth.Load().spool.writeAt(past, max(0, off-s.Size))
+	}
 	skip := int64(len(p))
-	var err error
-	if err = w.refused; err == nil && s.Body != nil {
+	if err == nil && s.Body != nil {
 		if skip = min(skip, max(0, s.headerSize()-off)); skip < int64(len(p)) {
 			err = s.Body.WriteChanges(p[skip:], old[skip:], off+skip-s.headerSize())
 			w.markFile(s, off+skip, off+int64(len(p)))
@@ -102,7 +116,7 @@ func (w *Writer) writeInside(p []byte, off int64) (done bool, err error) {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
 	s := f.now.Load()
-	if w.refused != nil || s.Body == nil || off < s.headerSize() || off > s.Length-int64(len(p)) {
+	if w.refused != nil || w.atAnyEnd || s.Body == nil || off < s.headerSize() || off > min(s.Length, s.Size)-int64(len(p)) || w.missed(s, off, off+int64(len(p))) {
 		return false, nil
 	}
 	defer w.markFile(s, off, off+int64(len(p)))
@@ -128,28 +142,38 @@ func (w *Writer) change(edit func(*Status) error) error {
 
 func (w *Writer) writeBound(p []byte, off int64) error {
 	f := w.file
-	s := *f.now.Load()
-	header, err := overwriteHeader(s.header, p, off)
-	if err != nil {
+	s, end := *f.now.Load(), off+int64(len(p))
+	if err := f.overwriteHeader(&s, p, off); err != nil {
 		return w.refuse(err)
 	}
-	if off > s.Size-int64(len(p)) {
+	if off > math.MaxInt64-int64(len(p)) {
 		return ErrTooLarge
 	}
-	defer w.markFile(&s, min(off, s.Length), off+int64(len(p)))
-	s.header = header
-	f.noteWritten(&s, off, off+int64(len(p)))
-	f.set(&s)
-	if err := f.extend(off); err != nil {
+	// A header that says more than the array has is the start of an append.
+	reach := end
+	if s.declared > s.elements() && max(end, s.Length) >= s.Size {
+		reach = max(end, s.Size+1)
+	}
+	if err := w.admit(&s, off, end, reach); err != nil {
 		return err
 	}
-	if skip := max(0, s.headerSize()-off); skip < int64(len(p)) {
-		if err := s.Body.WriteAt(p[skip:], off+skip-s.headerSize()); err != nil {
+	defer w.markFile(&s, min(off, s.Length), end)
+	inside, past := s.divide(p, off)
+	f.noteWritten(&s, off, end)
+	f.set(&s)
+	if err := f.extend(min(off, s.Size)); err != nil {
+		return err
+	}
+	if skip := max(0, s.headerSize()-off); skip < int64(len(inside)) {
+		if err := s.Body.WriteAt(inside[skip:], off+skip-s.headerSize()); err != nil {
 			return err
 		}
 	}
-	f.setLength(max(s.Length, off+int64(len(p))))
-	return nil
+	f.setLength(max(s.Length, min(end, s.Size)))
+	if reach <= s.Size {
+		return nil
+	}
+	return w.grow(past, max(0, off-s.Size))
 }
 
 // extend zeroes a bound file from its kept length up to n.
@@ -169,29 +193,49 @@ func (f *File) extend(n int64) error {
 // writes zeros.
 func (w *Writer) Truncate(n int64) error {
 	f := w.file
-	return w.change(func(s *Status) error {
+	return w.change(func(*Status) error {
+		if err := w.truncateGrowth(n); err != nil {
+			return err
+		}
+		s := f.now.Load()
 		if s.Phase == Stored && n <= s.Length && n < s.Size {
 			if err := f.hide(n); err != nil {
 				return err
 			}
+			w.undercut()
 		}
 		switch {
 		case n == s.Length:
 			return nil
-		case n > max(s.Length, s.Size) && (s.Body != nil || s.Phase == Stored):
+		case s.Body == nil && s.Phase == Stored && n > max(s.Length, s.Size):
 			return ErrTooLarge
 		case s.Body == nil:
 			return w.truncateSpool(n)
 		case n > s.Length:
-			defer w.markFile(s, s.Length, n)
-			f.noteWritten(s, n, n)
-			return f.extend(n)
+			return w.lengthen(s, n)
 		case n < s.headerSize():
 			return f.cutHeader(n)
 		}
 		f.setLength(n)
 		return f.spool.truncate(n) // An unfinished array's may have a copy.
 	})
+}
+
+// lengthen is a truncation that raises the length of a bound file.
+func (w *Writer) lengthen(s *Status, n int64) error {
+	f := w.file
+	if err := w.admit(s, s.Length, n, n); err != nil {
+		return err
+	}
+	defer w.markFile(s, s.Length, n)
+	f.noteWritten(s, n, n)
+	if err := f.extend(min(n, s.Size)); err != nil || n <= s.Size {
+		return err
+	}
+	if err := w.grow(nil, 0); err != nil {
+		return err
+	}
+	return w.truncateGrowth(n)
 }
 
 // refuse fails this and every later write of the handle, and returns the file
@@ -207,6 +251,7 @@ func (w *Writer) refuse(cause error) error {
 		}
 	}
 	if s.Phase == Stored {
+		f.dropGrowth(cause)
 		f.restore()
 		return cause
 	}
@@ -222,7 +267,7 @@ func (w *Writer) Refused() bool {
 
 // Flush commits what the handle wrote, when one of its descriptors is closed.
 func (w *Writer) Flush() error {
-	err := w.commit(false)
+	err := w.land(w.commit(false), true)
 	if s := w.file.now.Load(); s.Phase == Stored && !s.Complete() && !w.Wrote() {
 		w.file.closing.Store(new(time.Now()))
 	}
@@ -230,7 +275,10 @@ func (w *Writer) Flush() error {
 }
 
 // Sync commits what any handle wrote.
-func (w *Writer) Sync() error { return w.commit(true) }
+func (w *Writer) Sync() error { return w.land(w.commit(true), false) }
+
+// Save is Sync for only what the handle wrote.
+func (w *Writer) Save() error { return w.land(w.commit(false), false) }
 
 func (w *Writer) commit(all bool) error {
 	w.mu.Lock()
@@ -248,12 +296,15 @@ func (w *Writer) commit(all bool) error {
 }
 
 // Release ends the handle, and commits what a mapping wrote after the last flush.
-func (w *Writer) Release() error {
-	w.leave()
-	if w.late.Load() || w.file.mapped.Load() {
+func (w *Writer) Release() (err error) {
+	if w.late.Load() && w.owned() != nil {
+		err = w.land(w.commit(false), true)
+	}
+	w.abandonGrowth()
+	if w.leave(); err == nil && (w.late.Load() || w.file.mapped.Load()) {
 		return w.commit(false)
 	}
-	return nil
+	return err
 }
 
 func (w *Writer) leave() {
@@ -262,7 +313,7 @@ func (w *Writer) leave() {
 	defer f.mu.Unlock()
 	delete(f.writers, w)
 	switch h := f.hidden.Load(); {
-	case len(f.writers) > 0:
+	case len(f.writers) > 0 || f.growth.Load() != nil:
 	case h != nil && h.overtaken.Load():
 		f.yield()
 	case !w.Wrote() && !f.mixed.Load():
@@ -274,9 +325,10 @@ func (w *Writer) leave() {
 // Truncate is Writer.Truncate for a caller that has no handle, and so will
 // never flush: the length stays, and any zeros are committed now.
 func (f *File) Truncate(n int64) error {
-	w := &Writer{file: f}
+	w := &Writer{file: f, seen: f.grown.Load()}
+	defer w.abandonGrowth()
 	if err := w.Truncate(n); err != nil || !w.Wrote() {
 		return err
 	}
-	return f.Flush()
+	return w.land(f.Flush(), true)
 }
