@@ -190,7 +190,7 @@ func (f *file) check(ctx context.Context, writing bool) error {
 }
 
 func (f *file) Open(ctx context.Context, flags uint32) (Handle, error) {
-	if err := f.check(ctx, isWriting(flags)); err != nil {
+	if err := f.checkOpen(ctx, flags); err != nil {
 		return nil, err
 	}
 	return f.newHandle(ctx, flags), nil
