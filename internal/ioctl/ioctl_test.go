@@ -77,13 +77,14 @@ func TestMalformedRequestsAreRefused(t *testing.T) {
 	}{
 		"later version":   {0, 2, syscall.EPROTO},
 		"no operation":    {4, 0, syscall.EINVAL},
-		"new operation":   {4, 6, syscall.EINVAL},
+		"new operation":   {4, 7, syscall.EINVAL},
 		"huge rank":       {8, 1<<32 - 1, syscall.EINVAL},
 		"too many boxes":  {12, 493, syscall.EINVAL},
 		"negative offset": {20, 1 << 31, syscall.EINVAL},
 		"negative length": {28, 1 << 31, syscall.EINVAL},
 		"too much data":   {24, payloadBytes - 31, syscall.EINVAL},
-		"reserved":        {124, 1, syscall.EINVAL},
+		"reserved":        {120, 1, syscall.EINVAL},
+		"too many listed": {124, MaxBoxes, syscall.EINVAL},
 	} {
 		data := documented()
 		binary.LittleEndian.PutUint32(data[c.at:], c.value)

@@ -23,6 +23,8 @@ const (
 	Size = payloadAt + payloadBytes
 	// Command is _IOWR('Z', 0xA0, struct zarrfs_request).
 	Command = 3<<30 | Size<<16 | 'Z'<<8 | 0xA0
+	// MaxBoxes is how many boxes a request may have, with those that were listed for it.
+	MaxBoxes = 1 << 16
 
 	lengthAt     = 24
 	reasonAt     = 128
@@ -44,6 +46,7 @@ const (
 	ReadGPU
 	WriteGPU
 	Write
+	List
 )
 
 // header is the start of a request, as it lies in memory.
@@ -54,13 +57,15 @@ type header struct {
 	Offset, Length int64
 	Device         [16]byte
 	Handle         [64]byte
-	Reserved       [16]byte
+	Reserved       [12]byte
+	Listed         uint32
 }
 
 // Request is a well-formed request. Its boxes are not yet checked against an array.
 type Request struct {
 	Operation Operation
 	Boxes     []grid.Box
+	Listed    int // how many boxes of List requests come ahead of these
 	// Buffer is the range of GPU memory. Of a Write, only its Offset and Length
 	// count: they say which of the boxes' packed bytes Data is.
 	Buffer offload.Foreign
@@ -100,6 +105,7 @@ func Parse(data []byte) (Request, error) {
 	r := Request{
 		Operation: h.Operation,
 		Boxes:     make([]grid.Box, h.Boxes),
+		Listed:    int(h.Listed),
 		Buffer:    offload.Foreign{Handle: h.Handle, Device: h.Device, Offset: h.Offset, Length: h.Length},
 	}
 	for i := range r.Boxes {
@@ -116,10 +122,12 @@ func (h header) check() error {
 	// A box of rank zero takes no room, but is counted like one of rank one.
 	boxSize := 16 * max(int64(h.Rank), 1)
 	switch {
-	case h.Operation < Describe || h.Operation > Write:
+	case h.Operation < Describe || h.Operation > List:
 		return fmt.Errorf("there is no operation %d", h.Operation)
-	case h.Reserved != [16]byte{}:
+	case h.Reserved != [12]byte{}:
 		return errors.New("the reserved bytes are not zero")
+	case int64(h.Listed)+int64(h.Boxes) > MaxBoxes:
+		return fmt.Errorf("a batch holds at most %d boxes", MaxBoxes)
 	case int64(h.Boxes) > payloadBytes/boxSize:
 		return fmt.Errorf("a request holds at most %d boxes of rank %d, not %d", payloadBytes/boxSize, h.Rank, h.Boxes)
 	case h.Offset < 0 || h.Offset > grid.MaxProduct || h.Length < 0 || h.Length > grid.MaxProduct:
@@ -134,7 +142,7 @@ func (h header) check() error {
 // rank, and fit.
 func (r Request) Bytes() []byte {
 	h := header{
-		Version: Version, Operation: r.Operation, Boxes: uint32(len(r.Boxes)),
+		Version: Version, Operation: r.Operation, Boxes: uint32(len(r.Boxes)), Listed: uint32(r.Listed),
 		Offset: r.Buffer.Offset, Length: r.Buffer.Length, Device: r.Buffer.Device, Handle: r.Buffer.Handle,
 	}
 	var words []int64

@@ -18,6 +18,9 @@ func (h *fileHandle) Ioctl(ctx context.Context, in, out []byte) error {
 		ctx = context.WithoutCancel(ctx) // A write runs to its end.
 	}
 	if err == nil {
+		request.Boxes, err = h.withListed(request)
+	}
+	if err == nil && request.Operation != ioctl.List {
 		err = h.perform(ctx, request, out)
 	}
 	return explain(err, out)

@@ -67,6 +67,7 @@ type description struct {
 	Extension     string           `json:"extension"`
 	SmallestChunk []int64          `json:"smallest_chunk"`
 	Offset        int64            `json:"offset"`
+	Path          string           `json:"path"`
 }
 
 func (h *fileHandle) describe(ctx context.Context, v *arrays.Version, reply []byte) error {
@@ -83,6 +84,7 @@ func (h *fileHandle) describe(ctx context.Context, v *arrays.Version, reply []by
 		Descr:         meta.Type.Descr(),
 		SmallestChunk: smallestChunk(meta.Chunks),
 		Offset:        h.file.Status().Size - meta.Size(),
+		Path:          v.Path,
 	}
 	if meta.Type.Kind == dtype.Extension {
 		d.Extension = meta.Type.Name
