@@ -91,15 +91,16 @@ linters:
             - {pkg: github.com/zarrfs/zarrfs/internal/writeback, desc: a higher layer}
             - {pkg: github.com/zarrfs/zarrfs/internal/arrayio, desc: a higher layer}
         layer-sources:
-          files: ["${base-path}/internal/**", "!${base-path}/internal/{mount,daemon,vfs,errkind,arrays,view,verify,budget,writeback,arrayio,catalog,meaning,separator,offload,ioctl}/**", "!$test"]
+          files: ["${base-path}/internal/**", "!${base-path}/internal/{mount,daemon,vfs,errkind,arrays,view,verify,budget,writeback,arrayio,catalog,meaning,selection,separator,offload,ioctl}/**", "!$test"]
           deny:
             - {pkg: github.com/zarrfs/zarrfs/internal/catalog, desc: a higher layer}
             - {pkg: github.com/zarrfs/zarrfs/internal/meaning, desc: a higher layer}
+            - {pkg: github.com/zarrfs/zarrfs/internal/selection, desc: a higher layer}
             - {pkg: github.com/zarrfs/zarrfs/internal/separator, desc: a higher layer}
             - {pkg: github.com/zarrfs/zarrfs/internal/offload, desc: a higher layer}
             - {pkg: github.com/zarrfs/zarrfs/internal/ioctl, desc: a higher layer}
         layer-formats:
-          files: ["${base-path}/internal/**", "!${base-path}/internal/{mount,daemon,vfs,errkind,arrays,view,verify,budget,writeback,arrayio,catalog,meaning,separator,offload,ioctl,metadata,chain,mem,store}/**", "!$test"]
+          files: ["${base-path}/internal/**", "!${base-path}/internal/{mount,daemon,vfs,errkind,arrays,view,verify,budget,writeback,arrayio,catalog,meaning,selection,separator,offload,ioctl,metadata,chain,mem,store}/**", "!$test"]
           deny:
             - {pkg: github.com/zarrfs/zarrfs/internal/metadata, desc: a higher layer}
             - {pkg: github.com/zarrfs/zarrfs/internal/chain, desc: a higher layer}

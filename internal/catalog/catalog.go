@@ -47,6 +47,7 @@ type Node struct {
 	Array   *metadata.Array
 	Err     error
 	Summary metadata.Summary // of an array
+	Part    *Part            // nil in every node that the Catalog gives
 }
 
 func newNode(path string, m metadata.Metadata, modified time.Time) *Node {

@@ -37,7 +37,7 @@ type Catalog interface {
 
 // Env is what building a view may use.
 type Env struct {
-	Catalog *catalog.Catalog
+	Catalog Catalog
 	Source  Source
 	Log     *slog.Logger
 	// FileName returns the name in the mount of another view of the same array,

@@ -52,7 +52,7 @@ func Group(others ...view.Kind) view.Kind {
 }
 
 // onlyMembers reports whether a group's file must look no further than its members.
-func onlyMembers(ctx context.Context, c *catalog.Catalog, n *catalog.Node) (members []*catalog.Node, only bool) {
+func onlyMembers(ctx context.Context, c view.Catalog, n *catalog.Node) (members []*catalog.Node, only bool) {
 	if c.IsDistant() {
 		members, _ = c.Children(ctx, n.Path) // Exploring meets the error again.
 	}

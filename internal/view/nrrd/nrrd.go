@@ -40,7 +40,7 @@ func inputs(ctx context.Context, c *catalog.Catalog, n *catalog.Node) ([]*catalo
 
 // checkUnmistakable refuses the header of ΔT if there is a T. pynrrd drops all but
 // ASCII from the name of the data file, and would read the other array.
-func checkUnmistakable(ctx context.Context, c *catalog.Catalog, n *catalog.Node) error {
+func checkUnmistakable(ctx context.Context, c view.Catalog, n *catalog.Node) error {
 	ascii := strings.Map(func(r rune) rune {
 		if r > unicode.MaxASCII {
 			return -1
