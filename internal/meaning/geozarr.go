@@ -51,7 +51,7 @@ func (d *describer) geoZarrSources() (sources []any, ownGrid int) {
 		relative := path.Join("/", d.Node.Path[len(group.Path):])
 		layout := list(field(group.Attributes, "multiscales"), "layout")
 		for i, level := range layout {
-			asset := path.Join("/", cmp.Or(text(level, "asset"), text(level, "path"), text(level, "group")))
+			asset := levelPath(level)
 			if asset != relative && asset != path.Dir(relative) {
 				continue
 			}
@@ -101,7 +101,9 @@ func (d *describer) readGeoZarr() (p placement) {
 	} else if shape := finite(find(sources[:ownGrid], "spatial:shape"), 2); shape != nil && !slices.Equal(shape, size) {
 		err = errors.New("it is that of an array of another shape")
 	} else {
-		p.transform, err = spatialTransform(transform, box, size, find(sources, "spatial:registration") == "node")
+		d.atNodes = find(sources, "spatial:registration") == "node"
+		d.spatial, err = spatialTransform(transform, box, size, d.atNodes)
+		p.transform = d.spatial
 	}
 	if err != nil {
 		d.ignore(fmt.Errorf("the spatial: transform: %w", err))

@@ -46,6 +46,8 @@ type Array struct {
 	Packing  *Packing
 	Channels []Channel // perhaps more or fewer than the array has
 	Raster   *Raster   // nil unless the array is a map
+	// Finest, for any level of a pyramid but the first, is the path of the array in that one.
+	Finest string
 
 	// Ignored says what the store's metadata holds that could not be used.
 	Ignored []error
@@ -55,6 +57,10 @@ type Array struct {
 	Doubt error
 	// Inputs are the other nodes that were consulted.
 	Inputs []*catalog.Node
+
+	// What the spatial: convention says, whether or not it is believed.
+	spatial *Transform
+	atNodes bool
 }
 
 // Packing says that a value is element*Scale + Offset.
@@ -73,6 +79,8 @@ type describer struct {
 	ancestors []*catalog.Node // nearest first
 	isImage   bool            // a group lists it as a level of an image
 	failure   error           // the store's
+	// selected has the nodes that were given as selections, by their Whole.
+	selected map[*catalog.Node]*catalog.Node
 }
 
 // Describe returns the meaning of an array whose Array is not nil. It reads no
@@ -82,13 +90,16 @@ func Describe(ctx context.Context, s Store, n *catalog.Node) (*Array, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &describer{Array: &Array{Node: n, Title: n.Name(), Inputs: slices.Clone(ancestors)}, store: s, ancestors: ancestors}
+	d := &describer{Array: &Array{Title: n.Name()}, store: s}
+	d.Node = d.stored(n)
 	for _, group := range ancestors {
+		d.ancestors = append(d.ancestors, d.stored(group))
 		if d.Doubt == nil {
 			d.Doubt = unreadable(group)
 		}
 	}
-	recorded, err := readNCZarr(ctx, s, n)
+	d.Inputs = slices.Clone(d.ancestors)
+	recorded, err := readNCZarr(ctx, s, d.Node)
 	if err != nil {
 		return nil, err
 	}
@@ -100,6 +111,8 @@ func Describe(ctx context.Context, s Store, n *catalog.Node) (*Array, error) {
 	d.assignRoles()
 	d.readCF(recorded.types)
 	d.findMissing()
+	d.findFinest()
+	d.cut()
 	return d.Array, d.failure
 }
 
@@ -171,6 +184,7 @@ func (d *describer) sibling(ctx context.Context, name string) *catalog.Node {
 		}
 		return nil
 	}
+	n = d.stored(n)
 	if d.Inputs = append(d.Inputs, n); n.Array == nil {
 		return nil
 	}

@@ -50,8 +50,10 @@ func Summary(n *catalog.Node) metadata.Summary {
 	summary := n.Summary
 	summary.Attributes = WithoutNCZarr(summary.Attributes)
 	if recorded := (nczarr{array: recordedArray(n)}); n.Array != nil && recorded.array != nil {
-		d := describer{Array: &Array{Node: n}}
+		var d describer
+		d.Array = &Array{Node: d.stored(n)}
 		d.nameDimensions(recorded)
+		d.cut()
 		summary.DimensionNames = make([]*string, len(d.Dimensions))
 		for i, dim := range d.Dimensions {
 			if dim.Name != "" {
