@@ -6,6 +6,7 @@
 //
 //	files := fs.New(store)
 //	header, err := files.Open("temp.npy")   // an io.ReaderAt and an io.Seeker too
+//	series, err := files.Open("temp@lat=48.1,lon=11.6.npy")   // a part, which no listing shows
 //	http.Handle("/", http.FileServerFS(files))
 //
 // Mount gives them to every other program, through the kernel, and takes writes if the
@@ -14,9 +15,7 @@ package fs
 
 import (
 	"context"
-	"errors"
 	"io/fs"
-	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/errkind"
@@ -24,9 +23,6 @@ import (
 	"github.com/zarrfs/zarrfs/internal/view/kinds"
 	"github.com/zarrfs/zarrfs/zarr"
 )
-
-// openTries is how often a file may change between its lookup and its open.
-const openTries = 8
 
 // FS is a store as a read-only io/fs.FS, and is safe for concurrent use. It lists every
 // view. Opening a file sees all that was stored before, and fixes its size.
@@ -59,29 +55,10 @@ func (f *FS) call(op, name string, do func(context.Context) error) error {
 	return nil
 }
 
-func (f *FS) find(ctx context.Context, name string) (node vfs.Node, err error) {
-	if !fs.ValidPath(name) {
-		return nil, fs.ErrInvalid
-	}
-	if node = f.files.Root(); name == "." {
-		return node, nil
-	}
-	for part := range strings.SplitSeq(name, "/") {
-		dir, ok := node.(*vfs.Dir)
-		if !ok {
-			return nil, fs.ErrNotExist
-		}
-		if node, err = dir.Lookup(ctx, part); err != nil {
-			return nil, err
-		}
-	}
-	return node, nil
-}
-
 // Stat implements io/fs.StatFS.
 func (f *FS) Stat(name string) (info fs.FileInfo, err error) {
 	err = f.call("stat", name, func(ctx context.Context) error {
-		node, err := f.find(ctx, name)
+		node, err := f.files.Find(ctx, name)
 		if err == nil {
 			info = fileInfo{name, node.Stat(ctx)}
 		}
@@ -93,28 +70,14 @@ func (f *FS) Stat(name string) (info fs.FileInfo, err error) {
 // Open implements io/fs.FS. A file is also an io.ReaderAt and an io.Seeker, and a
 // directory an io/fs.ReadDirFile.
 func (f *FS) Open(name string) (file fs.File, err error) {
-	err = f.call("open", name, func(ctx context.Context) (err error) {
-		for range openTries {
-			if file, err = f.open(ctx, name); !errors.Is(err, vfs.ErrOutdated) && !errors.Is(err, arrays.ErrStale) {
-				break
-			}
+	err = f.call("open", name, func(ctx context.Context) error {
+		node, handle, err := f.files.Open(ctx, name)
+		if dir, ok := node.(*vfs.Dir); ok {
+			file = &openDir{opened: opened{fs: f, name: name, node: node}, dir: dir}
+		} else if err == nil {
+			file = newOpenFile(f, name, node, handle)
 		}
 		return err
 	})
 	return file, err
-}
-
-func (f *FS) open(ctx context.Context, name string) (fs.File, error) {
-	node, err := f.find(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	if dir, ok := node.(*vfs.Dir); ok {
-		return &openDir{opened: opened{fs: f, name: name, node: node}, dir: dir}, nil
-	}
-	handle, err := node.(vfs.File).Open(ctx, 0)
-	if err != nil {
-		return nil, err
-	}
-	return newOpenFile(f, name, node, handle), nil
 }

@@ -79,6 +79,7 @@ func printStatus(out io.Writer, s daemon.Status) error {
 	}
 	list("Unsaved", s.Unsaved)
 	list("Warning", s.Warnings)
+	list("Advice", s.Advice)
 	list("Error", s.Errors)
 	return table.Flush()
 }

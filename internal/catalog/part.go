@@ -24,6 +24,14 @@ func (n *Node) Whole() *Node {
 	return n
 }
 
+// Region returns which of Whole's elements a readable array has.
+func (n *Node) Region() grid.Region {
+	if n.Part != nil {
+		return n.Part.Region
+	}
+	return n.Array.Chunks.Whole()
+}
+
 // Locate returns where a box of the selection lies in Whole.
 func (p *Part) Locate(box grid.Box) grid.Region {
 	r := grid.Region{Origin: slices.Clone(p.Region.Origin), Shape: slices.Clone(p.Region.Shape), Step: p.Region.Step}

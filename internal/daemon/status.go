@@ -27,4 +27,5 @@ type Status struct {
 	Errors   []string       `json:"errors"`
 	Unsaved  []string       `json:"unsaved"`
 	Warnings []string       `json:"warnings"`
+	Advice   []string       `json:"advice"`
 }

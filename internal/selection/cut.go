@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -80,6 +81,19 @@ func (c *Cut) Check() error {
 		}
 	}
 	return c.err
+}
+
+// Places stands for the indices at which coordinates have been found. While the nodes stay
+// the same, nothing else can make the selection another.
+func (c *Cut) Places() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var places []string
+	for k, s := range c.searched {
+		places = append(places, fmt.Sprintf("%q %d %q %v", k.positions.Node.Path, k.axis, k.key, s))
+	}
+	slices.Sort(places)
+	return strings.Join(places, "\n")
 }
 
 // Lookup is the catalog's. It gives the same pointer each time.

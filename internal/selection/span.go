@@ -1,7 +1,9 @@
 package selection
 
 import (
+	"fmt"
 	"math"
+	"strings"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
 )
@@ -35,7 +37,10 @@ func (k key) indices(length int64) (span, error) {
 		if i < -length || i >= length {
 			return span{}, invalid("%q is out of range for an axis of length %d", k.text, length)
 		}
-		return point((i + length) % length), nil
+		if i < 0 {
+			i += length
+		}
+		return point(i), nil
 	}
 	clip := func(n number, otherwise int64) int64 {
 		switch {
@@ -73,4 +78,16 @@ func regionOf(spans []span) grid.Region {
 		r.Origin[i], r.Shape[i], r.Step[i] = s.start, s.count, s.step
 	}
 	return r
+}
+
+// Of returns the text that selects a region, in ASCII.
+func Of(r grid.Region) string {
+	keys := []string{"..."}
+	for i, start := range r.Origin {
+		keys = append(keys, fmt.Sprintf("%d:%d", start, start+max((r.Shape[i]-1)*r.Step[i]+1, 0)))
+		if r.Step[i] > 1 {
+			keys[i+1] += fmt.Sprint(":", r.Step[i])
+		}
+	}
+	return strings.Join(keys[min(1, len(r.Origin)):], ",")
 }

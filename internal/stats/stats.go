@@ -1,5 +1,5 @@
 // Package stats holds what a mount reports about itself: counters, and the most
-// recent errors. Everything here is safe for concurrent use.
+// recent errors and advice. Everything here is safe for concurrent use.
 package stats
 
 import (
@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 )
 
-const maxErrors = 100
+const maxRecent = 100
 
 // list is every counter. The JSON names are status fields and, with the help texts,
 // metrics: both are a public interface. Bytes that are encoded count before encoding.
@@ -35,8 +35,7 @@ type Snapshot list[int64]
 type Counters struct {
 	list[atomic.Int64]
 
-	mu     sync.Mutex
-	errors []string
+	errors, advice recent
 }
 
 // Snapshot reads the counters.
@@ -52,22 +51,39 @@ func (c *Counters) Snapshot() (s Snapshot) {
 // because the kernel retries a failed read page by page.
 func (c *Counters) Fail(err error) bool {
 	c.ErrorCount.Add(1)
-	text := err.Error()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if slices.Contains(c.errors, text) {
-		return false
-	}
-	if len(c.errors) == maxErrors {
-		c.errors = slices.Delete(c.errors, 0, 1)
-	}
-	c.errors = append(c.errors, text)
-	return true
+	return c.errors.add(err.Error())
 }
 
 // Errors returns the most recent distinct errors, oldest first. It is never nil.
-func (c *Counters) Errors() []string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return append([]string{}, c.errors...)
+func (c *Counters) Errors() []string { return c.errors.all() }
+
+// Advise records how a user could do better.
+func (c *Counters) Advise(text string) { c.advice.add(text) }
+
+// Advice is to Advise what Errors is to Fail.
+func (c *Counters) Advice() []string { return c.advice.all() }
+
+// recent is the latest distinct lines.
+type recent struct {
+	mu    sync.Mutex
+	lines []string
+}
+
+func (r *recent) add(line string) (isNew bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if slices.Contains(r.lines, line) {
+		return false
+	}
+	if len(r.lines) == maxRecent {
+		r.lines = slices.Delete(r.lines, 0, 1)
+	}
+	r.lines = append(r.lines, line)
+	return true
+}
+
+func (r *recent) all() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return append([]string{}, r.lines...)
 }

@@ -63,6 +63,11 @@ func (d *Dir) Lookup(ctx context.Context, name string) (Node, error) {
 		return file, nil
 	}
 	switch e, err := d.resolve(ctx, name); {
+	case e.node == nil && strings.Contains(name, "@"):
+		if file, err := d.lookupSelection(ctx, name, began, err); file != nil || err != nil {
+			return file, err
+		}
+		return d.fs.removers.find(ctx, d.path).placeholder(d.fs, name)
 	case err != nil:
 		return nil, err
 	case e.node == nil:
@@ -72,9 +77,8 @@ func (d *Dir) Lookup(ctx context.Context, name string) (Node, error) {
 	case e.kind.Writable:
 		return d.fs.fileOf(ctx, e, path)
 	default:
-		built, err := d.fs.viewOf(ctx, e, path)
-		d.fs.noteLookup(ctx, e, began)
-		return &computed{fs: d.fs, built: built}, err
+		defer d.fs.noteLookup(ctx, e, began)
+		return d.fs.viewOf(ctx, subject{entry: e}, path)
 	}
 }
 

@@ -30,7 +30,8 @@ type refusalError struct {
 	error
 }
 
-func (e refusalError) Unwrap() error { return e.error }
+func (e refusalError) Unwrap() error        { return e.error }
+func (e refusalError) Is(target error) bool { return e.errno.Is(target) }
 
 func refuse(errno syscall.Errno, format string, args ...any) error {
 	return refusalError{errno, fmt.Errorf(format, args...)}

@@ -30,6 +30,8 @@ type Attr struct {
 	Guessed   bool // Modified is only a time that hides no change
 	// AlwaysLookUp asks that each use of the name go through Dir.Lookup again.
 	AlwaysLookUp bool
+	// Fleeting says that there is no end to such names, so that a user should not collect them.
+	Fleeting bool
 }
 
 // Change is what chmod, truncate and utimes ask for. A nil field stays as it is.

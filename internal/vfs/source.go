@@ -20,6 +20,8 @@ type source struct {
 	used  atomic.Bool
 	opens atomic.Int64 // how many its inode had had when it was last renewed
 
+	asked demand
+
 	readers sync.Map // *arrays.Version to *arrays.Reader
 	byNode  sync.Map // *catalog.Node to the same
 }
@@ -33,7 +35,9 @@ func (s *source) open(v *arrays.Version) *arrays.Reader {
 	return r.(*arrays.Reader)
 }
 
+// openNode returns the reader of a stored array, also for a part of it.
 func (s *source) openNode(ctx context.Context, n *catalog.Node) (*arrays.Reader, error) {
+	n = n.Whole()
 	if r, ok := s.byNode.Load(n); ok {
 		return r.(*arrays.Reader), nil
 	}
@@ -47,14 +51,29 @@ func (s *source) openNode(ctx context.Context, n *catalog.Node) (*arrays.Reader,
 
 // ReadAt implements view.Source.
 func (s *source) ReadAt(ctx context.Context, array *catalog.Node, p []byte, off int64) error {
-	r, err := s.openNode(ctx, array)
-	if err != nil {
-		return err
-	}
-	if err = r.ReadAt(ctx, p, off); errors.Is(err, arrayio.ErrCorrupt) {
+	err := s.lend(ctx, array, p, off, nil)
+	if errors.Is(err, arrayio.ErrCorrupt) {
 		return view.DamageError{Cause: err}
 	}
 	return err
+}
+
+func (s *source) lend(ctx context.Context, array *catalog.Node, p []byte, off int64, loan *arrayio.Loan) error {
+	r, err := s.openNode(ctx, array)
+	if err != nil {
+		return err
+	} else if array.Part != nil {
+		return r.LendRegion(ctx, p, off, array.Part.Region, loan)
+	}
+	return r.Lend(ctx, p, off, loan)
+}
+
+// promise says that all of an array is about to be read. The reads meet any error again.
+func (s *source) promise(ctx context.Context, array *catalog.Node) {
+	region := array.Region()
+	if r, err := s.openNode(ctx, array); err == nil && region.Equal(region.Hull().Region()) {
+		_ = r.Promise(ctx, region.Hull())
+	}
 }
 
 // ReadBox implements view.Source.
@@ -62,6 +81,8 @@ func (s *source) ReadBox(ctx context.Context, array *catalog.Node, p []byte, box
 	r, err := s.openNode(ctx, array)
 	if err != nil {
 		return err
+	} else if array.Part != nil {
+		return r.ReadRegion(ctx, p, 0, array.Part.Locate(box))
 	}
 	return r.ReadBox(ctx, p, box)
 }
@@ -95,6 +116,13 @@ func (s *source) catchUp(opens int64) {
 		s.renew()
 		s.opens.CompareAndSwap(seen, opens)
 	}
+}
+
+func (s *source) decoded() (n int64) {
+	for _, r := range s.readers.Range {
+		n += r.(*arrays.Reader).Decoded()
+	}
+	return n
 }
 
 func (s *source) close() {

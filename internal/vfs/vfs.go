@@ -33,6 +33,7 @@ import (
 
 const (
 	maxBuiltViews = 1024  // remembered beyond those that callers hold
+	maxSelections = 256   // likewise
 	maxRemembered = 16384 // unreadable arrays that were logged; opens being retried
 )
 
@@ -66,7 +67,8 @@ type FS struct {
 	removers  removerTable
 	aliases   aliasTable
 	locks     locks.Table
-	built     *lru.Cache[viewKey, *builtView]
+	built     *lru.Cache[viewKey, *computed]
+	selected  *lru.Cache[viewKey, *computed]
 	logged    *lru.Cache[string, struct{}]
 	retries   *lru.Cache[retry, uint64] // the generation that was refused
 	lookups   *lru.Cache[retry, lookup]
@@ -87,7 +89,8 @@ func New(s *arrays.Store, cfg Config) *FS {
 		owner:     Owner{uint32(os.Geteuid()), uint32(os.Getegid())},
 		truncated: truncatedFiles{byArray: map[*arrays.Array][]*file{}},
 		narrowed:  narrowed{modes: map[string]uint32{}},
-		built:     newLRU[viewKey, *builtView](maxBuiltViews),
+		built:     newLRU[viewKey, *computed](maxBuiltViews),
+		selected:  newLRU[viewKey, *computed](maxSelections),
 		logged:    newLRU[string, struct{}](maxRemembered),
 		lookups:   newLRU[retry, lookup](maxRemembered),
 		retries:   newLRU[retry, uint64](maxRemembered),

@@ -48,7 +48,7 @@ func (n *computed) Stat(ctx context.Context) Attr {
 	a, b := n.Attr(), n.built
 	a.Inode = n.fs.aliases.shown(ctx, b.id)
 	known := !b.node.Modified.IsZero()
-	if a.Modified = b.node.Modified; b.kind.Name != jsonKind {
+	if a.Modified = b.node.Modified; b.kind.Name != jsonKind || b.places != "" {
 		a.Modified, known = n.fs.arrays.Modified(ctx, b.nodes)
 	}
 	if !known {
@@ -64,8 +64,10 @@ func (n *computed) Change(_ context.Context, c Change) error {
 	return nil
 }
 
+func isChanging(flags uint32) bool { return isWriting(flags) || flags&syscall.O_TRUNC != 0 }
+
 func (n *computed) Open(ctx context.Context, flags uint32) (Handle, error) {
-	if isWriting(flags) || flags&syscall.O_TRUNC != 0 {
+	if isChanging(flags) {
 		return nil, errComputed
 	}
 	var changed time.Time
@@ -76,6 +78,10 @@ func (n *computed) Open(ctx context.Context, flags uint32) (Handle, error) {
 	if err != nil {
 		return nil, err
 	}
+	return n.open(ctx, built, changed)
+}
+
+func (n *computed) open(ctx context.Context, built *builtView, changed time.Time) (Handle, error) {
 	if built.err != nil {
 		return nil, built.err
 	}
@@ -100,17 +106,17 @@ func (n *computed) Open(ctx context.Context, flags uint32) (Handle, error) {
 func (n *computed) current(ctx context.Context) (*builtView, error) {
 	old := n.built
 	ctx = n.fs.catalog.Since(ctx, n.openBegan(ctx))
-	nodes, err := n.fs.refreshNodes(ctx, old.entry)
+	nodes, err := n.fs.refreshNodes(ctx, old.subject)
 	if err != nil {
 		return nil, err
 	}
 	built, changed := old, !slices.Equal(nodes, old.nodes)
 	if !changed && old.volatile {
-		if built, err = n.fs.build(ctx, old.entry, old.path, nodes); err != nil {
+		if built, err = n.fs.build(ctx, old.subject, old.path, nodes); err != nil {
 			return nil, err
 		}
-		if changed = built.size() != old.size() || view.RecodingOf(built.content) != view.RecodingOf(old.content); changed {
-			n.fs.built.Add(keyOf(old.entry), built)
+		if changed = !built.isLike(old); changed {
+			n.fs.remember(built)
 			built = old
 		}
 	}
@@ -124,6 +130,8 @@ type computedHandle struct {
 	opener *opener
 	shared *sharedOpen // or nil
 	source source
+
+	promised atomic.Bool
 }
 
 func (h *computedHandle) Path() string   { return h.built.path }
@@ -134,7 +142,7 @@ func (h *computedHandle) Sync() error    { return nil }
 
 func (h *computedHandle) Edition(context.Context) (Edition, bool) { return Edition{}, false }
 
-func (h *computedHandle) Read(ctx context.Context, p []byte, off int64, route Route, _ *arrayio.Loan) (int, error) {
+func (h *computedHandle) Read(ctx context.Context, p []byte, off int64, route Route, loan *arrayio.Loan) (int, error) {
 	content := h.built.content
 	if route != Direct {
 		h.source.catchUp(h.node.openers.total())
@@ -144,7 +152,20 @@ func (h *computedHandle) Read(ctx context.Context, p []byte, off int64, route Ro
 	if n <= 0 {
 		return 0, nil
 	}
-	return h.node.fs.served(int(n), content.ReadAt(ctx, &h.source, p[:n], off))
+	h.source.asked.add(off, n)
+	plain, ok := content.(*view.Plain)
+	if !ok {
+		return h.node.fs.served(int(n), content.ReadAt(ctx, &h.source, p[:n], off))
+	}
+	header := int64(len(plain.Header))
+	// A program that wants less of a selection maps it, or asks for little at a time.
+	if route == Direct && off <= header+pageSize && n > largeBlockSize && !h.promised.Swap(true) {
+		h.source.promise(ctx, plain.Array)
+	}
+	if off < header {
+		return h.node.fs.served(int(n), plain.ReadAt(ctx, &h.source, p[:n], off))
+	}
+	return h.node.fs.served(int(n), h.source.lend(ctx, plain.Array, p[:n], off-header, loan))
 }
 
 func (h *computedHandle) Write(context.Context, []byte, int64, Route) error {
@@ -160,5 +181,8 @@ func (h *computedHandle) Release() error {
 	h.node.fs.aliases.remove(h.shared)
 	h.node.openers.remove(h.opener)
 	h.source.close()
+	if b := h.built; b.part == nil {
+		h.node.fs.advise(b.path, b.entry, &h.source)
+	}
 	return nil
 }

@@ -7,9 +7,10 @@ import "github.com/zarrfs/zarrfs/internal/catalog"
 type Plain struct {
 	File
 	Header []byte
+	Array  *catalog.Node
 }
 
 // NewPlain returns the Plain file of an array. The header may be empty.
 func NewPlain(header []byte, array *catalog.Node) *Plain {
-	return &Plain{Concat(Bytes(header), Elements(array)), header}
+	return &Plain{Concat(Bytes(header), Elements(array)), header, array}
 }

@@ -55,16 +55,17 @@ func (f Fetcher) ReadAt(ctx context.Context, array *catalog.Node, p []byte, off 
 func EachValue(ctx context.Context, src Source, array *catalog.Node, first, count int64,
 	visit func(index int64, text []byte) error,
 ) error {
-	chunks := array.Array.Chunks
-	if chunks.Len() > MaxValueChunks {
+	if chunks := array.Array.Chunks; chunks.Len() > MaxValueChunks {
 		return fmt.Errorf("array %q has %d chunks of variable-length values; the limit is %d",
 			array.Path, chunks.Len(), MaxValueChunks)
 	}
 	if count == 0 {
 		return nil
 	}
+	region := array.Region()
+	array = array.Whole()
 	byChunk := map[int64][]grid.Piece{}
-	for piece := range chunks.Range(1, first, count) {
+	for piece := range array.Array.Chunks.Cut(1, region.Parts(1, first, count)) {
 		byChunk[piece.Chunk] = append(byChunk[piece.Chunk], piece)
 	}
 

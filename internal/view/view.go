@@ -15,7 +15,8 @@ import (
 	"github.com/zarrfs/zarrfs/internal/meaning"
 )
 
-// Source reads arrays for one open file, or while one is being built.
+// Source reads arrays for one open file, or while one is being built. An array may be
+// a part of a stored one, except in Stored.
 type Source interface {
 	// ReadAt fills p with an array's C-order bytes from off, or fails, perhaps with a DamageError.
 	ReadAt(ctx context.Context, array *catalog.Node, p []byte, off int64) error
