@@ -59,10 +59,19 @@ func (l *listing) add(ctx context.Context, prefix string) error {
 	return nil
 }
 
+// ObjectAt is the reverse of the array's Key.
+func ObjectAt(meta *metadata.Array, key string) (object int64, ok bool) {
+	object, ok = firstObjectAt(meta, key)
+	return object, ok && key == meta.Key(object)
+}
+
 // firstObjectAt takes the numbers in a key, or in the start of one, as leading
 // grid coordinates. The caller compares the key with the object's own.
 func firstObjectAt(meta *metadata.Array, key string) (object int64, ok bool) {
 	counts := meta.Objects.Counts()
+	if len(counts) == 0 || meta.Objects.Len() == 0 { // In format 2, a single value's key has a number.
+		return 0, len(counts) == 0
+	}
 	numbers := strings.FieldsFunc(key, func(r rune) bool { return r < '0' || r > '9' })
 	if len(numbers) > len(counts) {
 		return 0, false
