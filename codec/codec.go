@@ -10,6 +10,10 @@
 // untrusted: damage is an error, and never makes a Chain use more memory than the
 // chunk's shape allows.
 //
+// Blosc2, zfp and the image formats are only decoded, and most need a C library, whose
+// absence Parse reports. It runs in another process: your program started again, which
+// this package takes over before main. So main needs no line for it.
+//
 // Register adds a codec of your own, which every Chain and every store in the program
 // then knows.
 package codec

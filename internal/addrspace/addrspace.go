@@ -64,6 +64,9 @@ func Room() (room int64, cause string) {
 	return room, cause
 }
 
+// Data returns what `ulimit -d` counts now.
+func Data() int64 { return mapped("VmData:") }
+
 func mapped(field string) int64 {
 	status, _ := os.ReadFile("/proc/self/status")
 	_, after, _ := strings.Cut(string(status), field)

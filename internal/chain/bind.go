@@ -17,6 +17,8 @@ const (
 	arrayToArray role = iota
 	arrayToBytes
 	bytesToBytes
+	// samplesToBytes is array-to-bytes, except that some writers put it behind the bytes codec.
+	samplesToBytes
 )
 
 // versions says under which Zarr formats a name means a codec.
@@ -91,6 +93,8 @@ type binder struct {
 	v3    bool
 	name  string // of the codec being bound
 	count *int   // of the array's codecs so far
+	// reshaped is set from a reshape codec until the codec that it serves.
+	reshaped bool
 }
 
 func newBinder(e Element, v3 bool, count *int) *binder {
@@ -128,7 +132,7 @@ func bindV3(e Element, codecs []Spec, count *int) (*Chain, error) {
 		if err != nil {
 			return nil, err
 		}
-		if serialized != (r == bytesToBytes) {
+		if r != samplesToBytes && serialized != (r == bytesToBytes) {
 			return nil, fmt.Errorf("codec %q is out of place: %w", s.Name, errCodecOrder)
 		}
 		serialized = r != arrayToArray
@@ -153,7 +157,10 @@ func lookUp(spelling string, v3 bool) (name string, d definition, ok bool) {
 	if d, ok = registered(spelling); ok {
 		return spelling, d, true
 	}
-	switch d, ok = known[name]; d.versions {
+	if d, ok = known[name]; !ok {
+		d, ok = decodedOnly[name]
+	}
+	switch d.versions {
 	case onlyV3:
 		ok = v3 && !prefixed
 	case prefixedInV3:
@@ -177,6 +184,9 @@ func (b *binder) bind(s Spec) (role, error) {
 	}
 	b.name = name
 	b.chain.names = append(b.chain.names, name)
+	if _, ok := decodedOnly[name]; ok && BuiltIn(s.Name) {
+		b.forbidWrites(errDecodedOnly)
+	}
 	p := newParams(s.Config)
 	err := d.bind(b, p)
 	if err = cmp.Or(p.err, err); err != nil {
@@ -191,6 +201,9 @@ func (b *binder) bind(s Spec) (role, error) {
 func (b *binder) finish() (*Chain, error) {
 	if b.Type.IsVariable() {
 		return nil, errNoValueCodec
+	}
+	if b.reshaped {
+		return nil, errors.New(`unsupported codec "reshape": it is read only ahead of an image codec or zfp`)
 	}
 	b.chain.findSharding()
 	return b.chain, nil

@@ -19,7 +19,12 @@ func checkError(t *testing.T, what any, err error, want string) {
 
 var refusals = []struct{ dtype, list, want string }{
 	{"<f4", `[{"id":"nvcomp_LZ4"}]`, `unsupported codec "nvcomp_LZ4"`},
-	{"<f4", `[{"id":"cupy_cpu_compressor","compressor_config":{"id":"zfpy"}}]`, `unsupported codec "zfpy"`},
+	{"<f4", `[{"id":"cupy_cpu_compressor","compressor_config":{"id":"pcodec"}}]`, `unsupported codec "pcodec"`},
+	{"<f4", `[{"name":"reshape","configuration":{"shape":[-1]}},"bytes"]`, `unsupported codec "reshape"`},
+	{"<f4", `[{"name":"reshape","configuration":{"shape":[[1],[0]]}},"jpegxl"]`, "invalid shape"},
+	{"<f4", `[{"name":"zfp","configuration":{"mode":"fixed_rate"}}]`, "rate is missing"},
+	{"<u2", `[{"id":"zfpy"}]`, "not supported for type <u2"},
+	{"<c8", `[{"id":"imagecodecs_png"}]`, "not supported for type <c8"},
 	{"<f4", `[{"id":"transpose"}]`, `unsupported codec "transpose"`},
 	{"|b1", `["packbits"]`, `unsupported codec "packbits"`},
 	{"<f4", `["bytes","\u001b[2J"]`, `unsupported codec "\x1b[2J"`},

@@ -85,6 +85,10 @@ func choice[T any](p *params, key string, fallback T, meanings map[string]T) T {
 	return v
 }
 
+func (p *params) flag(key string, fallback bool) bool {
+	return choice(p, key, fallback, map[string]bool{"true": true, "false": false, "1": true, "0": false})
+}
+
 // numpyType reads a type string such as "<f4" or "float32".
 func (p *params) numpyType(key string, fallback dtype.Type) dtype.Type {
 	if !p.has(key) {

@@ -14,7 +14,7 @@ func SerializerGap(names []string) (place int, ok bool) {
 	for i, name := range names {
 		_, d, known := lookUp(name, true)
 		switch {
-		case !known, d.role == arrayToBytes:
+		case !known, d.role == arrayToBytes, d.role == samplesToBytes:
 			return 0, false
 		case d.role == arrayToArray:
 			place = i + 1

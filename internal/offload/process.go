@@ -3,15 +3,12 @@ package offload
 import (
 	"fmt"
 	"os"
-	"os/exec"
-	"strings"
 	"sync/atomic"
-	"syscall"
-	"time"
 
 	"github.com/zarrfs/zarrfs/internal/offload/cuda"
 	"github.com/zarrfs/zarrfs/internal/offload/wire"
 	"github.com/zarrfs/zarrfs/internal/offload/worker"
+	"github.com/zarrfs/zarrfs/internal/reexec"
 )
 
 const workerVariable = "ZARRFS_GPU_WORKER"
@@ -46,7 +43,7 @@ func RunIfStartedBy(variable string, load cuda.Loader) {
 	}
 	files := make([]*os.File, wire.Files)
 	for i := range files {
-		files[i] = os.NewFile(uintptr(3+i), "mount")
+		files[i] = os.NewFile(uintptr(reexec.FirstFile+i), "mount")
 	}
 	// Lanes may be stuck in the driver, so the end of the mount does not wait for them.
 	if err := worker.Serve(files, load, func() { os.Exit(0) }); err != nil {
@@ -60,40 +57,7 @@ func RunIfStartedBy(variable string, load cuda.Loader) {
 // variable set.
 func Reexec(variable string) Launcher {
 	return func(files []*os.File) (Process, error) {
-		// This path holds even after the binary has been upgraded.
-		p := &child{cmd: exec.Command("/proc/self/exe", "gpu-worker")} //nolint:noctx // the session kills it
-		p.cmd.Args[0] = "zarrfs"
 		// By default CUDA has eight queues, and streams that share one wait for each other.
-		p.cmd.Env = append(os.Environ(), variable+"=1", fmt.Sprint("CUDA_DEVICE_MAX_CONNECTIONS=", wire.Lanes))
-		p.cmd.ExtraFiles, p.cmd.Stderr, p.cmd.WaitDelay = files, &p.stderr, time.Second
-		// Ctrl-C is for the mount, which still needs the worker while it saves.
-		p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-		return p, p.cmd.Start()
+		return reexec.Start("gpu-worker", files, variable+"=1", fmt.Sprint("CUDA_DEVICE_MAX_CONNECTIONS=", wire.Lanes))
 	}
-}
-
-type child struct {
-	cmd    *exec.Cmd
-	stderr head
-}
-
-func (p *child) PID() int { return p.cmd.Process.Pid }
-
-func (p *child) Kill() { _ = p.cmd.Process.Kill() }
-
-func (p *child) Wait() error {
-	err := p.cmd.Wait()
-	if line, _, _ := strings.Cut(string(p.stderr), "\n"); err != nil && line != "" {
-		return fmt.Errorf("%w: %s", err, line)
-	}
-	return err
-}
-
-// head keeps the start of what is written to it, where a crash names its cause.
-type head []byte
-
-func (h *head) Write(p []byte) (int, error) {
-	const limit = 512
-	*h = append(*h, p[:min(len(p), limit-len(*h))]...)
-	return len(p), nil
 }

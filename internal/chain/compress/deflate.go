@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"io"
 
+	"github.com/klauspost/compress/flate"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zlib"
 
@@ -80,6 +81,11 @@ func DecodeZlib(dst, src []byte) (int, error) {
 		return 0, truncated(err)
 	}
 	return readAll(dst, f.zlib)
+}
+
+// DecodeDeflate decodes one stream that has neither header nor checksum.
+func DecodeDeflate(dst, src []byte) (int, error) {
+	return readAll(dst, flate.NewReader(bytes.NewReader(src)))
 }
 
 // EncodeGzip appends one gzip member. A negative level is the default.

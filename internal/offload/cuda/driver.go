@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/zarrfs/zarrfs/internal/dynlib"
 )
 
 // Constants of cuda.h.
@@ -58,13 +60,9 @@ type dynamic struct {
 }
 
 func loadDriver() (*dynamic, string, error) {
-	lib, _, err := openLibrary(driverName)
-	if err != nil {
-		return nil, "", err
-	}
 	d := new(dynamic)
 	// cuda.h maps the plain names to these versions.
-	for name, function := range map[string]any{
+	functions := map[string]any{
 		"cuInit": &d.cuInit, "cuDriverGetVersion": &d.cuDriverGetVersion, "cuGetErrorName": &d.cuGetErrorName,
 		"cuDeviceGetCount": &d.cuDeviceGetCount, "cuDeviceGet": &d.cuDeviceGet, "cuDeviceGetName": &d.cuDeviceGetName,
 		"cuDeviceGetUuid_v2": &d.cuDeviceGetUUID, "cuDeviceTotalMem_v2": &d.cuDeviceTotalMem,
@@ -76,11 +74,11 @@ func loadDriver() (*dynamic, string, error) {
 		"cuStreamCreate": &d.cuStreamCreate, "cuStreamSynchronize": &d.cuStreamSynchronize,
 		"cuMemcpyHtoDAsync_v2": &d.cuMemcpyHtoDAsync, "cuMemcpyDtoHAsync_v2": &d.cuMemcpyDtoHAsync,
 		"cuLaunchKernel": &d.cuLaunchKernel,
-	} {
-		lib.bind(function, name)
 	}
-	if lib.err != nil {
-		return nil, "", fmt.Errorf("%s is %w", driverName, lib.err)
+	// Only the loader's is the one that matches the kernel's module: an environment may hold a stub.
+	err := dynlib.Load(driverName, func(lib *dynlib.Library) error { return lib.Bind(functions) })
+	if err != nil {
+		return nil, "", err
 	}
 	var version int32
 	err = d.check("cuDriverGetVersion", d.cuDriverGetVersion(&version))

@@ -3,13 +3,9 @@
 package cuda
 
 import (
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 
-	"github.com/ebitengine/purego"
-
+	"github.com/zarrfs/zarrfs/internal/dynlib"
 	"github.com/zarrfs/zarrfs/internal/offload/wire"
 )
 
@@ -18,6 +14,12 @@ const (
 	driverName = "libcuda.so.1"
 	nvcompName = "libnvcomp.so.5"
 )
+
+func wantNVCOMP(name string) dynlib.Wanted {
+	return dynlib.Wanted{
+		Name: name, Variable: "ZARRFS_NVCOMP", Wheels: []string{"nvidia/*nvcomp/" + name, "nvidia/*nvcomp/lib*/" + name},
+	}
+}
 
 // Load is the Loader of the real libraries.
 func Load() (Driver, Compressor, []wire.Finding) {
@@ -37,52 +39,4 @@ func finding(subject, found string, err error, remedy string) wire.Finding {
 		return wire.Finding{Subject: subject, Detail: fmt.Sprintf("%v; %s", err, remedy)}
 	}
 	return wire.Finding{Subject: subject, OK: true, Detail: found}
-}
-
-// nvcompCandidates lists where to look, in order. A place that the user names is
-// the only one, so that a mistake in it is reported.
-func nvcompCandidates() []string {
-	if path := os.Getenv("ZARRFS_NVCOMP"); path != "" {
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			path = filepath.Join(path, nvcompName)
-		}
-		return []string{path}
-	}
-	candidates := []string{nvcompName}
-	for _, variable := range []string{"VIRTUAL_ENV", "CONDA_PREFIX"} {
-		prefix := os.Getenv(variable)
-		if prefix == "" {
-			continue
-		}
-		for _, dir := range []string{"lib", "lib/python*/site-packages/nvidia/*nvcomp", "lib/python*/site-packages/nvidia/*nvcomp/lib*"} {
-			found, _ := filepath.Glob(filepath.Join(prefix, dir, nvcompName))
-			candidates = append(candidates, found...)
-		}
-	}
-	return candidates
-}
-
-// library binds functions and remembers which are missing.
-type library struct {
-	handle uintptr
-	err    error
-}
-
-func openLibrary(candidates ...string) (lib *library, path string, err error) {
-	for _, path = range candidates {
-		var handle uintptr
-		if handle, err = purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL); err == nil {
-			return &library{handle: handle}, path, nil
-		}
-	}
-	return nil, "", err
-}
-
-func (l *library) bind(function any, name string) {
-	address, err := purego.Dlsym(l.handle, name)
-	if err != nil {
-		l.err = errors.Join(l.err, fmt.Errorf("too old: it has no %s", name))
-		return
-	}
-	purego.RegisterFunc(function, address)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/zarrfs/zarrfs/internal/chain"
+	"github.com/zarrfs/zarrfs/internal/dynlib"
 )
 
 // options is any of nvCOMP's 64-byte option structs, which are passed by value.
@@ -34,30 +35,33 @@ type functions struct {
 type nvcomp map[chain.Format]*functions
 
 func loadNVCOMP() (nvcomp, string, error) {
-	lib, path, err := openLibrary(nvcompCandidates()...)
-	if err != nil {
-		return nil, "", err
-	}
 	n := nvcomp{}
+	path, err := wantNVCOMP(nvcompName).Open(n.bind)
+	return n, path, err
+}
+
+func (n nvcomp) bind(lib *dynlib.Library) error {
 	for format, name := range map[chain.Format]string{chain.Zstd: "Zstd", chain.LZ4: "LZ4", chain.Deflate: "Deflate"} {
 		f, prefix := new(functions), "nvcompBatched"+name
 		var decompressAlign, compressAlign func(options, *alignments) int32
-		lib.bind(&decompressAlign, prefix+"DecompressGetRequiredAlignments")
-		lib.bind(&compressAlign, prefix+"CompressGetRequiredAlignments")
-		lib.bind(&f.decompressScratch, prefix+"DecompressGetTempSizeAsync")
-		lib.bind(&f.compressScratch, prefix+"CompressGetTempSizeAsync")
-		lib.bind(&f.bound, prefix+"CompressGetMaxOutputChunkSize")
-		lib.bind(&f.decompress, prefix+"DecompressAsync")
-		lib.bind(&f.compress, prefix+"CompressAsync")
-		if lib.err != nil {
-			return nil, "", fmt.Errorf("%s is %w", path, lib.err)
+		err := lib.Bind(map[string]any{
+			prefix + "DecompressGetRequiredAlignments": &decompressAlign,
+			prefix + "CompressGetRequiredAlignments":   &compressAlign,
+			prefix + "DecompressGetTempSizeAsync":      &f.decompressScratch,
+			prefix + "CompressGetTempSizeAsync":        &f.compressScratch,
+			prefix + "CompressGetMaxOutputChunkSize":   &f.bound,
+			prefix + "DecompressAsync":                 &f.decompress,
+			prefix + "CompressAsync":                   &f.compress,
+		})
+		if err != nil {
+			return err
 		}
 		if decompressAlign(decompressOptions, &f.decompressAlign) != 0 || compressAlign(options{}, &f.compressAlign) != 0 {
-			return nil, "", fmt.Errorf("%s refuses the options for %s", path, name)
+			return fmt.Errorf("refuses the options for %s", name)
 		}
 		n[format] = f
 	}
-	return n, path, nil
+	return nil
 }
 
 func status(what string, code int32) error {
