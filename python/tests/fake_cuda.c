@@ -26,7 +26,7 @@ typedef uint64_t Pointer;
 #define HOST(pointer) ((char *)((pointer) & ~TAG))
 
 static struct Block { Pointer base; size_t size; int device, exportable; } blocks[BLOCKS];
-static struct Job { long stream, blocks, threads; Pointer dst, src; size_t size; struct Layout layout; } jobs[JOBS];
+static struct Job { long stream, blocks, threads; Pointer dst, src; size_t size; struct Layout layout; int upload; } jobs[JOBS];
 static int job_count;
 static __thread long contexts[16], depth;
 long fake_live, fake_largest, fake_requests, fake_launches;
@@ -47,8 +47,14 @@ static void run(long stream) {
             jobs[kept++] = *j;
             continue;
         }
-        assert(find(j->dst, j->size) && find(j->src, j->size));
+        assert(find(j->dst, j->size) && (j->upload || find(j->src, j->size)));
         memcpy(HOST(j->dst), HOST(j->src), j->size);
+        for (struct Axis *a = j->layout.axes; a < j->layout.axes + j->layout.rank; a++)
+            if (a->table) {
+                assert(find((Pointer)a->table, 16 * a->length));
+                a->table = (long long *)HOST((Pointer)a->table);
+                for (long long i = 0; i < 2 * a->length; i++) assert(a->table[i] % j->layout.unit == 0);
+            }
         gridDim.x = j->blocks, blockDim.x = j->threads;
         for (blockIdx.x = 0; blockIdx.x < j->blocks; blockIdx.x++)
             for (threadIdx.x = 0; threadIdx.x < j->threads; threadIdx.x++)
@@ -59,7 +65,7 @@ static void run(long stream) {
 
 static int enqueue(struct Job job) {
     IN_CONTEXT;
-    struct Block *dst = find(job.dst, job.size), *src = find(job.src, job.size);
+    struct Block *dst = find(job.dst, job.size), *src = job.upload ? dst : find(job.src, job.size);
     if (!dst || !src || dst->device != DEVICE || src->device != DEVICE) return INVALID_VALUE;
     assert(job_count < JOBS);
     jobs[job_count++] = job;
@@ -136,6 +142,11 @@ int cuMemcpyDtoDAsync_v2(Pointer dst, Pointer src, size_t size, long stream) {
     return enqueue((struct Job){.stream = stream, .dst = dst, .src = src, .size = size});
 }
 
+int cuMemcpyHtoDAsync_v2(Pointer dst, Pointer src, size_t size, long stream) {
+    if (src & TAG) return INVALID_VALUE;
+    return enqueue((struct Job){.stream = stream, .dst = dst, .src = src, .size = size, .upload = 1});
+}
+
 int cuMemcpyDtoH_v2(void *dst, Pointer src, size_t size) {
     IN_CONTEXT;
     return find(src, size) ? (memcpy(dst, HOST(src), size), OK) : INVALID_VALUE;
@@ -151,14 +162,17 @@ int cuLaunchKernel(long function, unsigned gx, unsigned gy, unsigned gz, unsigne
     return misaligned & (job.layout.unit - 1) ? INVALID_VALUE : enqueue(job);
 }
 
+/* The boxes of the thread's batch, which a write needs one by one. */
+static __thread int64_t listed[8 * ZARRFS_MAX_BOXES];
+
 static int write_boxes(int fd, const struct zarrfs_request *from, const char *memory) {
-    size_t box_bytes = from->length / from->box_count, words = 2 * from->rank;
+    size_t count = from->listed + from->box_count, box_bytes = from->length / count, words = 2 * from->rank;
     const size_t step = 9 * 16 * 100; /* whole elements of every type in the tests */
-    for (size_t box = 0; box < from->box_count; box++)
+    for (size_t box = 0; box < count; box++)
         for (size_t at = 0; at < box_bytes; at += step) {
             struct zarrfs_request r = {ZARRFS_VERSION, ZARRFS_WRITE, from->rank, 1, at};
             r.length = box_bytes - at < step ? box_bytes - at : step;
-            memcpy(r.payload, from->payload + box * words, 8 * words);
+            memcpy(r.payload, listed + box * words, 8 * words);
             memcpy(r.payload + words, memory + box * box_bytes + at, r.length);
             if (ioctl(fd, ZARRFS_IOCTL, &r)) return -1;
         }
@@ -166,7 +180,8 @@ static int write_boxes(int fd, const struct zarrfs_request *from, const char *me
 }
 
 int fake_ioctl(int fd, unsigned long command, struct zarrfs_request *request) {
-    assert(command == ZARRFS_IOCTL);
+    assert(command == ZARRFS_IOCTL && request->rank <= 4);
+    memcpy(listed + 2 * request->rank * request->listed, request->payload, 16 * request->rank * request->box_count);
     if (request->operation != ZARRFS_READ_GPU && request->operation != ZARRFS_WRITE_GPU) return ioctl(fd, command, request);
     fake_requests++;
     Pointer base;

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +72,74 @@ def random_key(rng, shape):
     while rng.random() < 0.2:
         items.insert(rng.integers(len(items) + 1), None)
     return items[0] if len(items) == 1 else tuple(items)
+
+
+def random_indices(rng, length, shape):
+    """Return indices with repeats and either sign, as a list or an array of any integer type."""
+    if not length:
+        return np.zeros((*shape[1:], 0), int)
+    low, high = (
+        sorted(rng.integers(length, size=2)) if rng.random() < 0.5 else (-length, length - 1)
+    )
+    indices = rng.integers(low, high + 1, shape)
+    if rng.random() < 0.3:
+        return indices.tolist()
+    return indices.astype(rng.choice(["i2", ">i4", "i8"] if low < 0 else ["u2", "u8"]))
+
+
+def random_mask(rng, shape):
+    return np.asarray(rng.random(shape) < rng.choice([0.02, 0.3, 0.9]))
+
+
+def random_array_key(rng, model):
+    """Return a key with arrays of integers or booleans that numpy takes."""
+    while True:
+        common, items, rest = rng.choice([1, 2, 3, 12], rng.integers(1, 3)), [], list(model.shape)
+        while rng.random() < 0.9 and len(items) < 6:
+            kind, taken = rng.integers(7), int(rng.integers(len(rest) + 1))
+            if kind < 2 and rest:
+                shape = [1 if rng.random() < 0.2 else n for n in common[rng.integers(2) :]]
+                items.append(random_indices(rng, rest.pop(0), shape))
+            elif kind < 4 and rest:
+                item = random_key(rng, (rest.pop(0),))
+                items.append(item if isinstance(item, int | slice) else slice(None))
+            elif kind == 4 and (taken or rng.random() < 0.2):
+                items.append(random_mask(rng, rest[:taken]))
+                del rest[:taken]
+            elif kind == 5 and rng.random() < 0.3:
+                items.append(None)
+            elif kind == 6 and not any(item is ... for item in items):
+                items.append(...)
+                del rest[:taken]
+        if any(isinstance(item, list | np.ndarray) for item in items):
+            with suppress(IndexError, DeprecationWarning), warnings.catch_warnings():
+                warnings.simplefilter("error")
+                model[tuple(items)]
+                return items[0] if len(items) == 1 else tuple(items)
+
+
+def random_orthogonal_key(rng, shape):
+    def item(length):
+        choices = (
+            random_indices(rng, length, [rng.choice([1, 3, 20])]),
+            random_mask(rng, length),
+            slice(int(rng.integers(length // 2 + 1)), None, int(rng.choice([1, 2, 9]))),
+            int(rng.integers(length)) if length else slice(None),
+        )
+        return choices[rng.choice([0, 0, 1, 2, 3])]
+
+    return tuple(map(item, shape))
+
+
+def orthogonal(key, shape):
+    """Return numpy's key for one of oindex, and the shape without the axes of integers."""
+    chosen = [np.arange(length)[item] for item, length in zip(key, shape, strict=True)]
+    return np.ix_(*map(np.atleast_1d, chosen)), tuple(len(c) for c in chosen if c.ndim)
+
+
+def padded_crops(model, origins, shape, value):
+    margin = int(np.abs(origins).max()) + max(shape)
+    return crops(np.pad(model, margin, constant_values=value), np.add(origins, margin), shape)
 
 
 def crops(model, origins, shape):

@@ -1,7 +1,9 @@
 """device="cuda" through real mounts and a fake driver."""
 
+import ctypes
 import gc
 import pickle
+import re
 
 import fake_cuda
 import ml_dtypes
@@ -13,16 +15,21 @@ import zarrfs
 from fake_cuda import Consumer, DLPackTensor, InterfaceTensor
 from samples import (
     LAYOUTS,
+    TESTS,
     assert_same,
     crops,
+    orthogonal,
+    padded_crops,
+    random_array_key,
     random_key,
+    random_orthogonal_key,
     random_values,
     run_python,
     write_samples,
 )
-from zarrfs import _cuda, _protocol, _transfer
+from zarrfs import _array, _cuda, _plan, _protocol, _transfer
 
-REAL_IOCTL = _protocol._ioctl
+REAL_IOCTL, UPLOADED = _protocol._ioctl, _array._UPLOADED
 # DLPack's code and bits.
 TYPES = {
     "bool": (6, 8),
@@ -45,6 +52,7 @@ def library(tmp_path_factory):
 @pytest.fixture
 def driver(library, monkeypatch):
     driver = fake_cuda.Driver(library, monkeypatch.setattr)
+    monkeypatch.setattr(_array, "_UPLOADED", 0)  # or no read here would be the daemon's
     for name in ("live", "largest", "requests", "launches"):
         driver.counter(name).value = 0
     yield driver
@@ -91,9 +99,67 @@ def test_a_plain_slice_is_one_request_and_no_copy(cube, driver, monkeypatch):
     assert [driver.counter(name).value for name in ("requests", "launches", "live")] == [1, 0, 1]
 
 
-def test_long_box_lists_are_split(cube, driver):
+@pytest.mark.parametrize("tile", [1 << 20, 3000])
+@pytest.mark.parametrize("name", ["cube", "line", "records", "wide"])
+def test_random_index_arrays_equal_numpy(samples, driver, monkeypatch, name, tile):
+    monkeypatch.setattr(_transfer, "_GPU_TILE", tile * (50 if name == "wide" else 1))
+    monkeypatch.setattr(_plan, "_BOX_COST", 30)
+    model, rng = samples[1][name], np.random.default_rng(11)
+    with zarrfs.open(samples[0] / f"{name}.npy", device="cuda:1") as array:
+        for _ in range(12):
+            key = random_array_key(rng, model)
+            assert_same(array[key].get(), np.asarray(model[key]), key)
+            key = random_orthogonal_key(rng, model.shape)
+            mesh, shape = orthogonal(key, model.shape)
+            assert_same(array.oindex[key].get(), model[mesh].reshape(shape), key)
+
+
+def test_index_arrays_and_padded_boxes_are_one_request(cube, driver):
+    (array, model), requests = cube, driver.counter("requests")
+    origins = np.random.default_rng(12).integers(-6, 26, size=(400, 3))
+    for read, want in [
+        (lambda: array[[3, 17, 9], :, 10:20], model[[3, 17, 9], :, 10:20]),
+        (lambda: array[[3, 22, 4, 3], :, ::2], model[[3, 22, 4, 3], :, ::2]),
+        (lambda: array.vindex[model > 100], model[model > 100]),
+        (lambda: array.oindex[[9, 1], 3, [29, 0, 1]], model[[9, 1], 3][:, [29, 0, 1]]),
+        (
+            lambda: array.read_boxes(origins, (3, 2, 5), pad=-1),
+            padded_crops(model, origins, (3, 2, 5), -1),
+        ),
+    ]:
+        requests.value = 0
+        assert_same(read().get(), want)
+        assert requests.value == 1
+
+
+@tensors
+@exports
+def test_a_small_read_is_one_upload_after_pending_work(cube, driver, monkeypatch, kind, exportable):
+    monkeypatch.setattr(_array, "_UPLOADED", UPLOADED)
+    monkeypatch.setattr(_protocol, "_ioctl", REAL_IOCTL)  # of a mount that has no GPU
     array, model = cube
-    for count, requests in [(328, 1), (1000, 4)]:
+    assert_same(array[[4, 3, 4], ::-2].get(), model[[4, 3, 4], ::-2])
+    target = kind(driver, np.zeros_like(model[5]), device=1, exportable=exportable)
+    target.assign_later(np.ones_like(model[5]))
+    array.read_into(target, (5, 0, 0))
+    assert_same(target.host, model[5])
+    _cuda.device(1).wait(None)
+    assert_same(target.host, model[5])
+    assert target.guards_hold
+    assert driver.counter("launches").value == 0
+
+
+def test_the_kernel_is_for_the_daemons_oldest_gpu():
+    ours, daemons = "python/zarrfs/strided.ptx", "internal/offload/kernels/kernels.ptx"
+    texts = [(TESTS.parents[1] / name).read_text() for name in (ours, daemons)]
+    assert len({re.search(r"^\.target (\w+)$", text, re.M)[1] for text in texts}) == 1
+    assert f"strided_copy_param_2[{ctypes.sizeof(_cuda._Layout)}]" in texts[0]
+
+
+def test_only_the_longest_box_lists_are_split(cube, driver, monkeypatch):
+    monkeypatch.setattr(_protocol, "MAX_BOXES", 1000)
+    array, model = cube
+    for count, requests in [(328, 1), (329, 1), (1000, 1), (1001, 2)]:
         driver.counter("requests").value = 0
         origins = np.random.default_rng(7).integers((21, 16, 26), size=(count, 3))
         assert_same(array.read_boxes(origins, (3, 2, 5)).get(), crops(model, origins, (3, 2, 5)))
@@ -141,7 +207,8 @@ def test_zarr_python_reads_what_was_assigned(mount, tmp_path, driver, kind, expo
         del models["records"]
     for name, model in models.items():
         with zarrfs.open(path / f"{name}.npy", device="cuda") as array:
-            for key in [..., *(random_key(rng, model.shape) for _ in range(5))]:
+            keys = [random_key(rng, model.shape) for _ in range(5)]
+            for key in [..., *keys, random_array_key(rng, model)]:
                 shape = [1 if rng.random() < 0.2 else n for n in model[key].shape]
                 transposed = rng.random() < 0.3
                 values = random_values(rng, shape[::-1] if transposed else shape, model.dtype)

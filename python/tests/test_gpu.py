@@ -9,7 +9,6 @@ import os
 import signal
 import subprocess
 import time
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,8 +16,16 @@ import pytest
 import tensorstore as ts
 import zarr
 import zarrfs
-from samples import assert_same, crops, python_command, random_key, random_values, write_array
-from zarrfs import _cuda, _protocol
+from samples import (
+    assert_same,
+    crops,
+    padded_crops,
+    python_command,
+    random_key,
+    random_values,
+    write_array,
+)
+from zarrfs import _array, _cuda, _protocol
 
 from bench.workloads import WORKLOADS, Dataset
 
@@ -26,6 +33,11 @@ SCALE = 0.016  # chunks of 16^3 in `volume`
 SLOW = 200_000_000  # GPU cycles, about a tenth of a second
 TYPES = ["bool", "int8", "float16", "bfloat16", "float64", "complex64", "complex128"]
 workloads = pytest.mark.parametrize("name", WORKLOADS)
+
+
+@pytest.fixture(autouse=True)
+def through_the_daemon(monkeypatch):
+    monkeypatch.setattr(_array, "_UPLOADED", 0)
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +105,21 @@ def test_random_boxes_equal_numpy_and_never_reach_the_host(reads, torch, cupy, n
         assert after[counter] == before[counter], counter
 
 
+@pytest.mark.parametrize("uploaded", [0, 1 << 30])
+def test_index_arrays_and_padding_equal_numpy(writes, monkeypatch, uploaded):
+    monkeypatch.setattr(_array, "_UPLOADED", uploaded)
+    (path, store), rng = writes, np.random.default_rng(13)
+    model = random_values(rng, (23, 17, 30), "u2")
+    write_array(store / f"picked{uploaded}", model, (5, 4, 7))
+    with zarrfs.open(path / f"picked{uploaded}.npy", "cuda") as array:
+        for key in [[3, 17, 9], np.s_[:, [1, 0, 16, 1], ::-2], model > 99]:
+            assert_same(array[key].get(), model[key])
+        assert_same(array.oindex[[9, 8], 3, [29, 0, 1]].get(), model[[9, 8], 3][:, [29, 0, 1]])
+        origins = rng.integers(-6, 26, size=(400, 3))
+        want = padded_crops(model, origins, (3, 2, 5), 7)
+        assert_same(array.read_boxes(origins, (3, 2, 5), pad=7).get(), want)
+
+
 @workloads
 def test_read_into_leaves_its_neighbours_alone(reads, torch, cupy, name):
     want = reads.models[name][3:20, 5:60]
@@ -146,6 +173,7 @@ def test_memory_that_cannot_be_exported_is_staged(reads, cupy):
 def test_expandable_segments(reads):
     code = """if True:
         import sys, numpy, torch, zarrfs
+        zarrfs._array._UPLOADED = 0
         array = zarrfs.open(sys.argv[1], "cuda")
         target = array.read_into(torch.empty(array.shape, device="cuda"))
         assert zarrfs._cuda.device(0).export(target.data_ptr(), 4) is None
@@ -180,14 +208,14 @@ def test_the_daemon_checks_the_buffer(reads):
         handle = _protocol.Handle(array.path, writable=False)
         for shape, buffer in [
             ((1024, 1024), exported),
-            ((512, 1024), replace(exported, offset=exported.offset + 4)),
-            ((1, 1), replace(exported, offset=1 << 40)),
-            ((1, 1), replace(exported, handle=bytes(64))),
-            ((1, 1), replace(exported, device=b"no such GPU")),
+            ((512, 1024), exported._replace(offset=exported.offset + 4)),
+            ((1, 1), exported._replace(offset=1 << 40)),
+            ((1, 1), exported._replace(handle=bytes(64))),
+            ((1, 1), exported._replace(device=b"no such GPU")),
         ]:
             boxes = _protocol.Boxes(np.array([(100, 100)]), shape, 4)
             with pytest.raises(OSError, match="GPU") as raised:
-                handle.transfer(_protocol.READ_GPU, boxes, buffer)
+                handle.transfer(_protocol.READ_GPU, [boxes], buffer)
             assert raised.value.errno == errno.EFAULT
         handle.close()
         assert_same(memory.get()[0], reads.models["seed"][:512, :1024])
@@ -197,6 +225,7 @@ def test_the_daemon_checks_the_buffer(reads):
 def test_callers_killed_in_a_request_harm_nobody(reads):
     code = """if True:
         import sys, zarrfs
+        zarrfs._array._UPLOADED = 0
         array = zarrfs.open(sys.argv[1], "cuda")
         target = array[...]
         print(flush=True)

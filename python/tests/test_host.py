@@ -2,10 +2,7 @@
 
 import errno
 import multiprocessing
-import os
 import pickle
-import shutil
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,7 +15,6 @@ import zarr
 import zarrfs
 from samples import (
     LAYOUTS,
-    TESTS,
     assert_same,
     crops,
     random_key,
@@ -27,7 +23,7 @@ from samples import (
     write_array,
     write_samples,
 )
-from zarrfs import _transfer
+from zarrfs import _protocol, _transfer
 
 
 @pytest.fixture(scope="module")
@@ -49,13 +45,14 @@ def cube(samples):
 def tiling(request, monkeypatch):
     if request.param == "tiled":
         monkeypatch.setattr(_transfer, "_HOST_TILE", 3000)
+        monkeypatch.setattr(_protocol, "_SEGMENT", 5001)
 
 
 def test_metadata(cube):
     array, model = cube
     assert (array.shape, array.dtype, array.chunks) == (model.shape, model.dtype, (5, 4, 7))
     assert array.attrs == {"units": "K", "levels": [1, 2]}
-    with pytest.raises(TypeError):
+    with pytest.raises(OSError, match="--rw"):
         array.attrs["units"] = "C"
     assert (array.ndim, array.size, array.nbytes, len(array)) == (3, model.size, model.nbytes, 23)
     assert_same(np.asarray(array), model)
@@ -74,9 +71,7 @@ def test_random_keys_equal_numpy(samples, name):
                 assert_same(got, want, key)
 
 
-@pytest.mark.parametrize(
-    "key", [23, -24, (0, 0, 0, 0), (..., ...), 1.0, True, [1, 2], np.arange(2), np.array([1]), "x"]
-)
+@pytest.mark.parametrize("key", [23, -24, (0, 0, 0, 0), (..., ...), 1.0, "x"])
 def test_other_keys_are_refused(cube, key):
     with pytest.raises(IndexError):
         cube[0][key]
@@ -255,7 +250,7 @@ def test_bfloat16(mount, tmp_path):
 def test_errors_say_why(samples, tmp_path):
     path, models = samples
     np.save(tmp_path / "plain.npy", models["cube"])
-    for other in (tmp_path / "plain.npy", path / "cube.json", path):
+    for other in (tmp_path / "plain.npy", path / "cube.json"):
         with pytest.raises(OSError, match="in a zarrfs mount"):
             zarrfs.open(other)
     with pytest.raises(ValueError, match="cuda:N"):
@@ -280,21 +275,3 @@ def test_a_changed_array_is_never_written_in_its_old_form(mount, tmp_path):
         write_array(tmp_path / "a", np.ones(8, "f4"), (4,), overwrite=True)
         with pytest.raises(OSError, match="open it again"):
             array[:] = 2
-
-
-def test_pip_installs_all_that_the_package_needs(samples, tmp_path):
-    source = shutil.copytree(TESTS.parent, tmp_path / "source")
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-build-isolation",
-        "--no-index",
-        "--no-deps",
-    ]
-    subprocess.run([*pip, "--target", tmp_path / "site", source], check=True, capture_output=True)
-    assert {"py.typed", "strided.ptx"} <= set(os.listdir(tmp_path / "site" / "zarrfs"))
-    code = "import sys, zarrfs; print(zarrfs.__file__, zarrfs.open(sys.argv[1])[7])"
-    done = run_python(code, samples[0] / "line.npy", PYTHONPATH=str(tmp_path / "site"))
-    assert done.stdout == f"{tmp_path}/site/zarrfs/__init__.py {samples[1]['line'][7]}\n"

@@ -3,75 +3,70 @@
 from __future__ import annotations
 
 import ast
-import errno
+import functools
 import importlib
 import math
 import operator
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
-from types import MappingProxyType
-from typing import Any, Generic, Literal, TypeVar, cast, overload
+from collections.abc import Callable, Sequence
+from contextlib import closing, nullcontext, suppress
+from typing import Any, Generic, TypeVar, cast, overload
 
 import numpy as np
 import numpy.typing as npt
 
-from zarrfs import _buffers, _cuda
+from zarrfs import _buffers, _cuda, _names
+from zarrfs._attributes import Attributes
+from zarrfs._files import Files
 from zarrfs._gpu_array import GPUArray
-from zarrfs._indexing import Selection, select
-from zarrfs._protocol import Boxes, Handle
+from zarrfs._indexing import Selection, select, select_points
+from zarrfs._mount import Location, Mode, Mount, Place, check_mode
+from zarrfs._plan import Grid
+from zarrfs._protocol import Boxes, read_only
 from zarrfs._transfer import Transfer
 from zarrfs._view import Shape, View
 
 Result = TypeVar("Result")
 Target = TypeVar("Target")
-Mode = Literal["r", "r+"]
-Path = str | os.PathLike[str]
 
-
-@overload
-def open(
-    path: Path, device: Literal["cpu"] = "cpu", mode: Mode = "r+"
-) -> Array[npt.NDArray[Any]]: ...
-@overload
-def open(path: Path, device: Literal["cuda"], mode: Mode = "r+") -> Array[GPUArray]: ...
-@overload
-def open(path: Path, device: object, mode: Mode = "r+") -> Array[Any]: ...
-def open(path: Path, device: object = "cpu", mode: Mode = "r+") -> Array[Any]:
-    """Open NAME.npy or NAME.raw in a zarrfs mount.
-
-    `device` is where results go: "cpu", "cuda" for the current GPU, or "cuda:N". With the mode
-    "r+", assignments work wherever the mount allows them; "r" refuses them all.
-    """
-    return Array(path, device, mode)
+# A delivery by the daemon's GPU worker took over 5 ms on an H100, however small. Up to this size,
+# reading to the host and copying up costs under 1 ms more than the read.
+_UPLOADED = 4 << 20
 
 
 class Array(Generic[Result]):
-    """What `open` returns. It may be shared by threads, inherited by a fork, and pickled."""
+    """An array in a mount. It may be shared by threads, inherited by a fork, and pickled."""
 
-    def __init__(self, path: Path, device: object = "cpu", mode: Mode = "r+") -> None:
-        if mode not in ("r", "r+"):
-            raise ValueError(f"the mode is 'r' or 'r+', not {mode!r}")
-        self._gpu = _parse_device(str(device))
-        self.path, self.mode = os.path.abspath(path), mode
-        self.device = f"cuda:{self._gpu.ordinal}" if self._gpu else "cpu"
-        # Handles that no thread is using. Lists append and pop atomically, and a lock could be
-        # inherited by a fork while held.
-        self._idle, self._closed = [Handle(self.path, writable=False)], False
-        description = self._idle[0].description
-        metadata = description["metadata"]
-        self._identity = _identity(description)
-        self._smallest_chunk = tuple(description["smallest_chunk"])
-        self.shape: Shape = tuple(metadata["shape"])
-        self.dtype = _dtype(description)
-        self._type_name: str = description["extension"] or str(self.dtype)
-        self.chunks: tuple[Any, ...] = _tuples(metadata["chunks"])
-        self._attrs: dict[str, Any] = metadata["attributes"] or {}
+    def __init__(self, path: Location | Place, device: object = "cpu", mode: Mode = "r+") -> None:
+        check_mode(mode)
+        self._gpu, self.device = _parse_device(str(device)), device_name(device)
+        place = path if isinstance(path, Place) else Place.of(path)
+        self.path, self.mode = place.path, mode
+        # Attributes are released in this order: the files must not keep their mount busy.
+        self._files, self._place = Files(self.path), place
+        self._owned: Mount | None = None
+        place.close_with_mount(self._files)
+        self.dtype = _dtype(self._files.description)
+        self._type_name: str = self._files.description["extension"] or str(self.dtype)
+        self._take_shape()
+
+    @functools.cached_property
+    def attrs(self) -> Attributes:
+        """The attributes, as they were when the array was opened. Changes are stored."""
+        directory, name = os.path.split(os.path.realpath(self.path))
+        name = os.path.basename(self._files.description["path"]) or os.path.splitext(name)[0]
+        path = os.path.join(directory, _names.of_array(directory, name))
+        return Attributes.of_array(self._files.description["metadata"], path, self.mode)
 
     @property
-    def attrs(self) -> Mapping[str, Any]:
-        """The attributes. They are read-only, since a change would not be stored."""
-        return MappingProxyType(self._attrs)
+    def oindex(self) -> Indexer[Result]:
+        """Keys in which each array of integers or booleans chooses along its own axis."""
+        return Indexer(self, functools.partial(select, orthogonal=True))
+
+    @property
+    def vindex(self) -> Indexer[Result]:
+        """Keys that choose single elements: an array of integers for each axis, or a mask."""
+        return Indexer(self, select_points)
 
     @property
     def ndim(self) -> int:
@@ -89,32 +84,32 @@ class Array(Generic[Result]):
         return self.size * self.dtype.itemsize
 
     def __getitem__(self, key: Any) -> Result:
-        """Read by numpy's basic indexing. Only chunks with a selected element are decoded."""
-        selection = select(key, self.shape)
-        result, view = self._empty(selection.shape, self._gpu)
-        self._reader(self._gpu).move_selection(selection, view)
-        return cast(Result, result[()] if selection.is_scalar and not self._gpu else result)
+        """Read by numpy's indexing. Only chunks with a selected element are decoded."""
+        return self._get(select(key, self.shape))
 
     def __setitem__(self, key: Any, values: Any) -> None:
         """Write from host or GPU memory. The values are in the store when this returns."""
-        if self.mode == "r":
-            raise ValueError("the array was opened with mode='r'")
-        selection = select(key, self.shape)
-        buffer = self._values(values)
-        view = buffer.view.broadcast(selection.shape)
-        with closing(self._open(writable=True)) as handle:
-            writer = Transfer(
-                lambda: nullcontext(handle), self._smallest_chunk, buffer.device, True
-            )
-            writer.move_selection(selection, view)
+        self._set(select(key, self.shape), values)
 
     @overload
-    def read_boxes(self, origins: npt.ArrayLike, shape: Sequence[int]) -> Result: ...
+    def read_boxes(
+        self, origins: npt.ArrayLike, shape: Sequence[int], *, pad: Any = None
+    ) -> Result: ...
     @overload
-    def read_boxes(self, origins: npt.ArrayLike, shape: Sequence[int], out: Target) -> Target: ...
-    def read_boxes(self, origins: npt.ArrayLike, shape: Sequence[int], out: Any = None) -> Any:
-        """Return boxes of one shape, stacked along a new first axis, in `out` if it is given."""
-        boxes = self._boxes(origins, shape)
+    def read_boxes(
+        self, origins: npt.ArrayLike, shape: Sequence[int], out: Target, *, pad: Any = None
+    ) -> Target: ...
+    def read_boxes(
+        self, origins: npt.ArrayLike, shape: Sequence[int], out: Any = None, *, pad: Any = None
+    ) -> Any:
+        """Return boxes of one shape, stacked along a new first axis, in `out` if it is given.
+
+        With `pad`, boxes may cross the array's edge, and have that value beyond it.
+        """
+        boxes, crosses = self._boxes(origins, shape, may_cross=pad is not None)
+        padding = None if pad is None else self._values(pad)
+        if padding and (padding.view.shape or padding.device):
+            raise ValueError("`pad` is one value, on the host")
         stacked = (len(boxes.origins), *boxes.shape)
         if out is None:
             (out, view), device = self._empty(stacked, self._gpu), self._gpu
@@ -122,7 +117,8 @@ class Array(Generic[Result]):
             view, _, _, device = self._target(out)
             if view.shape != stacked:
                 raise ValueError(f"the boxes have shape {stacked}, but `out` has {view.shape}")
-        self._reader(device).move_boxes(boxes, view)
+        element = padding.view if padding and crosses else None
+        self._read(view, device, lambda reader, to: reader.read_boxes(boxes, to, element))
         return out
 
     def read_into(self, target: Target, origin: Sequence[int] | None = None) -> Target:
@@ -132,19 +128,18 @@ class Array(Generic[Result]):
         """
         view, _, _, device = self._target(target)
         shape = (1,) * (self.ndim - len(view.shape)) + view.shape
-        starts = self._boxes([(0,) * self.ndim if origin is None else origin], shape).origins[0]
-        axes = tuple(
-            range(start, start + n) for start, n in zip(starts.tolist(), shape, strict=True)
-        )
-        self._reader(device).move_selection(Selection(axes, view.shape), view)
+        box, _ = self._boxes([(0,) * self.ndim if origin is None else origin], shape)
+        starts = box.origins[0].tolist()
+        axes = tuple(range(start, start + n) for start, n in zip(starts, shape, strict=True))
+        selection = Selection(axes, view.shape)
+        self._read(view, device, lambda reader, to: reader.move_selection(selection, to))
         return target
 
     def close(self) -> None:
-        """Close the files, which otherwise keep the mount busy until the array is collected."""
-        self._closed = True
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        """Close the files, which keep the mount busy. End the mount, if opening this made it."""
+        self._files.close()
+        if self._owned:
+            self._owned.close()
 
     def __enter__(self) -> Array[Result]:
         return self
@@ -163,7 +158,7 @@ class Array(Generic[Result]):
         return np.asarray(self.read_into(np.empty(self.shape, self.dtype)), dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return open, (self.path, self.device, self.mode)
+        return Array, (self._place, self.device, self.mode)
 
     def __repr__(self) -> str:
         return f"<zarrfs.Array {self.path!r} {self.shape} {self._type_name} on {self.device}>"
@@ -175,7 +170,42 @@ class Array(Generic[Result]):
         view = device.allocate(shape, self.dtype.itemsize)
         return GPUArray(view, self.dtype, self._type_name, device), view
 
-    def _boxes(self, origins: Any, shape: Sequence[int]) -> Boxes:
+    def _take_shape(self) -> None:
+        description = self._files.description
+        self.shape: Shape = self._files.shape
+        self.chunks: tuple[Any, ...] = _tuples(description["metadata"]["chunks"])
+        smallest = tuple(description["smallest_chunk"])
+        self._grid = Grid(self.shape, smallest, is_regular=smallest == self.chunks)
+
+    def _get(self, selection: Selection) -> Result:
+        result, view = self._empty(selection.shape, self._gpu)
+        self._read(view, self._gpu, lambda reader, to: reader.move_selection(selection, to))
+        return cast(Result, result[()] if selection.is_scalar and not self._gpu else result)
+
+    def _set(self, selection: Selection, values: Any) -> None:
+        if self.mode == "r":
+            raise read_only(self.path)
+        buffer = self._values(values)
+        view = buffer.view.broadcast(selection.shape)
+        with closing(self._files.open(writable=True)) as handle:
+            writer = Transfer(lambda: nullcontext(handle), self._grid, buffer.device, writes=True)
+            writer.move_selection(selection, view)
+
+    def _read(
+        self, view: View, device: _cuda.Device | None, read: Callable[[Transfer, View], None]
+    ) -> None:
+        """Have `read` fill a contiguous view, or a small one's double on the host."""
+        if device and 0 < view.nbytes <= _UPLOADED:
+            _, on_host = self._empty(view.shape, None)
+            self._read(on_host, None, read)
+            device.upload(view.address, on_host)
+        else:
+            read(Transfer(self._files.reading, self._grid, device, writes=False), view)
+
+    def _boxes(
+        self, origins: Any, shape: Sequence[int], *, may_cross: bool = False
+    ) -> tuple[Boxes, bool]:
+        """Return the boxes, and whether any crosses the array's edge."""
         sizes = tuple(map(operator.index, shape))
         starts = np.asarray(origins)
         if starts.shape == (0,):
@@ -186,12 +216,17 @@ class Array(Generic[Result]):
             )
         if starts.size and starts.dtype.kind not in "iu":
             raise TypeError(f"origins must be integers, not {starts.dtype}")
+        if starts.dtype == np.uint64:
+            starts = np.minimum(starts, np.uint64(2**63 - 1))
         starts = starts.astype(np.int64)
         room = np.array([n - size for n, size in zip(self.shape, sizes, strict=True)], np.int64)
-        if len(outside := starts[((starts < 0) | (starts > room)).any(axis=1)]):
-            where = f"the box of shape {sizes} at {tuple(outside[0].tolist())}"
-            raise IndexError(f"{where} is outside the array of shape {self.shape}")
-        return Boxes(starts, sizes, self.dtype.itemsize)
+        outside = starts[((starts < 0) | (starts > room)).any(axis=1)]
+        if len(outside):
+            if not may_cross:
+                where = f"the box of shape {sizes} at {tuple(outside[0].tolist())}"
+                raise IndexError(f"{where} is outside the array of shape {self.shape}")
+            starts = starts.clip(np.negative(sizes), self.shape)  # so that no sum overflows
+        return Boxes(starts, sizes, self.dtype.itemsize), len(outside) > 0
 
     def _has_our_type(self, buffer: _buffers.Buffer) -> bool:
         return buffer.type_name in (self._type_name, str(self.dtype))
@@ -219,32 +254,24 @@ class Array(Generic[Result]):
         converted = np.asarray(values, self.dtype)
         return _buffers.Buffer(View.of(converted), self._type_name, False, None)
 
-    def _reader(self, device: _cuda.Device | None) -> Transfer:
-        return Transfer(self._read_handle, self._smallest_chunk, device, False)
 
-    @contextmanager
-    def _read_handle(self) -> Iterator[Handle]:
-        try:
-            # A fork's parent has the same open files, and so the same selections.
-            while (handle := self._idle.pop()).pid != os.getpid():
-                handle.close()
-        except IndexError:
-            handle = self._open(writable=False)
-        try:
-            yield handle
-        finally:
-            self._idle.append(handle)
-            if self._closed:
-                self.close()
+class Indexer(Generic[Result]):
+    """An array's `oindex` or `vindex`."""
 
-    def _open(self, *, writable: bool) -> Handle:
-        if self._closed:
-            raise ValueError("the array is closed")
-        handle = Handle(self.path, writable=writable)
-        if _identity(handle.description) != self._identity:
-            handle.close()
-            raise OSError(errno.ESTALE, "the shape or type has changed; open it again", self.path)
-        return handle
+    def __init__(self, array: Array[Result], select: Callable[[Any, Shape], Selection]) -> None:
+        self._array, self._select = array, select
+
+    def __getitem__(self, key: Any) -> Result:
+        return self._array._get(self._select(key, self._array.shape))
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        self._array._set(self._select(key, self._array.shape), values)
+
+
+def device_name(device: object) -> str:
+    """Return "cpu" or "cuda:N", which means the same to every thread."""
+    gpu = _parse_device(str(device))
+    return f"cuda:{gpu.ordinal}" if gpu else "cpu"
 
 
 def _parse_device(name: str) -> _cuda.Device | None:
@@ -254,10 +281,6 @@ def _parse_device(name: str) -> _cuda.Device | None:
     if kind != "cuda" or (colon and not number.isdecimal()):
         raise ValueError(f"the device is 'cpu', 'cuda' or 'cuda:N', not {name!r}")
     return _cuda.device(int(number) if number else None)
-
-
-def _identity(description: dict[str, Any]) -> tuple[Any, ...]:
-    return description["metadata"]["shape"], description["descr"], description["extension"]
 
 
 def _dtype(description: dict[str, Any]) -> np.dtype[Any]:

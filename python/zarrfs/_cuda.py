@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_uint, c_uint64, c_void_p
 from importlib import resources
 from typing import Any
 
+import numpy as np
+
 from zarrfs._protocol import Exported
-from zarrfs._view import Shape, View, c_strides
+from zarrfs._view import Integers, Shape, View, c_strides
 
 _LIBRARY = "libcuda.so.1"
 _STREAM_NON_BLOCKING = 1
@@ -41,6 +44,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "cuPointerGetAttribute": [_OUT, c_int, c_uint64],
     "cuIpcGetMemHandle": [_OUT, c_uint64],
     "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, c_void_p],
+    "cuMemcpyHtoDAsync_v2": [c_uint64, c_void_p, c_size_t, c_void_p],
     "cuMemcpyDtoH_v2": [c_void_p, c_uint64, c_size_t],
     "cuModuleLoadData": [_OUT, c_char_p],
     "cuModuleGetFunction": [_OUT, c_void_p, c_char_p],
@@ -91,7 +95,7 @@ class _Layout(ctypes.Structure):
         ("count", c_int64),
         ("unit", c_int64),
         ("rank", c_int64),
-        ("axes", c_int64 * 3 * _MAX_AXES),
+        ("axes", c_int64 * 4 * _MAX_AXES),
     )
 
 
@@ -173,29 +177,44 @@ class Device:
             Exported(self._uuid, bytes(handle), offset) if offset + size <= extent.value else None
         )
 
-    def copy(self, dst: View, src: View) -> None:
-        """Copy between views of one shape."""
+    def copy(self, dst: View, src: View, tables: Sequence[tuple[Integers, Integers]]) -> None:
+        """Copy between views of one shape.
+
+        Each table is a further axis, ahead of theirs: the offsets of its indices in the two.
+        """
+        pairs = [View.of(np.stack(table, axis=1)) for table in tables]
+        uploaded = [self.allocate(each.shape, each.itemsize) for each in pairs]
+        for place, each in zip(uploaded, pairs, strict=True):
+            self.upload(place.address, each)
         with self.current() as driver:
-            if dst.is_contiguous and src.is_contiguous:
+            if not tables and dst.is_contiguous and src.is_contiguous:
                 driver.call(
                     "cuMemcpyDtoDAsync_v2", dst.address, src.address, dst.nbytes, self.stream
                 )
             else:
-                self._launch(dst, src)
+                bits = (int(np.bitwise_or.reduce(side)) for table in tables for side in table)
+                self._launch(dst, src, uploaded, math.gcd(*bits))
+            driver.call("cuStreamSynchronize", self.stream)
+
+    def upload(self, address: int, src: View) -> None:
+        with self.current() as driver:
+            # The plain call would wait for other streams, and may return before the bytes land.
+            driver.call("cuMemcpyHtoDAsync_v2", address, src.address, src.nbytes, self.stream)
             driver.call("cuStreamSynchronize", self.stream)
 
     def download(self, address: int, src: View) -> None:
         with self.current() as driver:
             driver.call("cuMemcpyDtoH_v2", address, src.address, src.nbytes)
 
-    def _launch(self, dst: View, src: View) -> None:
-        axes = [
-            axis for axis in zip(dst.shape, dst.strides, src.strides, strict=True) if axis[0] > 1
-        ]
-        aligned = [dst.itemsize, dst.address, src.address, *(s for _, *both in axes for s in both)]
-        unit = next(n for n in (8, 4, 2, 1) if all(value % n == 0 for value in aligned))
-        axes.append((dst.itemsize // unit, unit, unit))
-        layout = _Layout(dst.nbytes // unit, unit, len(axes), tuple(reversed(axes)))
+    def _launch(self, dst: View, src: View, tables: list[View], alignment: int) -> None:
+        strided = zip(dst.shape, dst.strides, src.strides, strict=True)
+        axes = [(table.shape[0], 0, 0, table.address) for table in tables]
+        axes += [(*axis, 0) for axis in strided if axis[0] > 1]
+        strides = (stride for axis in axes for stride in axis[1:3])
+        unit = math.gcd(8, alignment, dst.itemsize, dst.address, src.address, *strides)
+        axes.append((dst.itemsize // unit, unit, unit, 0))
+        count = math.prod(axis[0] for axis in axes)
+        layout = _Layout(count, unit, len(axes), tuple(reversed(axes)))
         values = (c_uint64(dst.address), c_uint64(src.address), layout)
         pointers = (c_void_p * 3)(*(ctypes.addressof(value) for value in values))
         grid = (min(-(-layout.count // _THREADS), _MAX_BLOCKS), 1, 1, _THREADS, 1, 1)

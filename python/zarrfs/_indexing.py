@@ -1,36 +1,37 @@
-"""numpy's basic indexing, as boxes that touch no chunk without a selected element."""
+"""Keys, as numpy and zarr-python read them."""
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrfs._protocol import Boxes
-from zarrfs._view import Shape, View, c_strides
-
-# A box of its own for each index costs about as much as moving this many unwanted bytes. A guess.
-_BOX_COST = 64 << 10
+from zarrfs._view import Integers, Shape
 
 
-@dataclass(frozen=True)
-class Selection:
-    """The indices chosen along each axis of an array, and the shape that numpy gives them."""
+class Points(NamedTuple):
+    """Places that index arrays choose along some axes together."""
 
-    axes: tuple[range, ...]
+    axes: tuple[int, ...]
+    coords: Integers  # a row for each axis, and a column for each place
+    dims: range  # the axes of the result along which they lie, in C order
+
+
+class Selection(NamedTuple):
+    """Every combination of some indices, and the shape of the result."""
+
+    axes: tuple[range, ...]  # range(1) for an axis of `points`
     shape: Shape
+    points: tuple[Points, ...] = ()
     is_scalar: bool = False
 
 
-def select(key: Any, shape: Shape) -> Selection:
-    """Interpret the key of `array[key]`."""
-    items = key if isinstance(key, tuple) else (key,)
+def select(key: Any, shape: Shape, *, orthogonal: bool = False) -> Selection:
+    """Interpret the key of `array[key]`, or of `array.oindex[key]`."""
+    items = _items(key)
     ellipses = sum(item is ... for item in items)
-    used = sum(item is not None for item in items) - ellipses
+    used = sum(map(_axes_used, items))
     if ellipses > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
     if used > len(shape):
@@ -39,106 +40,112 @@ def select(key: Any, shape: Shape) -> Selection:
         )
     axes: list[range] = []
     result: list[int] = []
-    for item in items if ellipses else (*items, ...):
+    points: list[Points] = []
+    arrays: list[tuple[int | None, Any]] = []
+    places: dict[int, int] = {}  # from an integer's or array's place in the key to the result's
+    for place, item in enumerate(items if ellipses else (*items, ...)):
+        axis = len(axes)
         if item is None:
             result.append(1)
         elif item is ...:
-            whole = shape[len(axes) :][: len(shape) - used]
+            whole = shape[axis:][: len(shape) - used]
             axes += map(range, whole)
             result += whole
         elif isinstance(item, slice):
-            axes.append(range(shape[len(axes)])[item])
+            axes.append(range(shape[axis])[item])
             result.append(len(axes[-1]))
+        elif isinstance(item, int):
+            _check(item, axis, shape[axis])
+            axes.append(range(item % shape[axis], item % shape[axis] + 1))
+            places[place] = len(result)
+        elif orthogonal:
+            if item.ndim != 1:
+                raise IndexError(f"an array in oindex has one axis, not {item.ndim}")
+            indices = _arrays(item, axis, shape)
+            points.append(_points(indices, shape, len(result)))
+            axes.append(range(1))
+            result.append(points[-1].coords.shape[1])
         else:
-            axes.append(_one(item, len(axes), shape[len(axes)]))
-    return Selection(tuple(axes), tuple(result), is_scalar=not result and not ellipses)
+            arrays += _arrays(item, axis, shape)
+            axes += [range(1)] * _axes_used(item)
+            places[place] = len(result)
+    if arrays:
+        adjacent = max(places) - min(places) < len(places)
+        at = min(places.values()) if adjacent else 0
+        result[at:at] = _broadcast(arrays)
+        if (chosen := _points(arrays, shape, at)).axes:
+            points.append(chosen)
+    return Selection(tuple(axes), tuple(result), tuple(points), not result and not ellipses)
 
 
-def _one(item: Any, axis: int, length: int) -> range:
-    try:
-        if isinstance(item, bool | np.bool_) or (hasattr(item, "ndim") and item.ndim):
-            raise TypeError
-        index = operator.index(item)
-    except TypeError:
-        kinds = "integers, slices, `...` and None"
-        raise IndexError(f"only {kinds} are valid indices; read_boxes reads many places") from None
+def select_points(key: Any, shape: Shape) -> Selection:
+    """Interpret the key of `array.vindex[key]`."""
+    items = [np.array([item]) if isinstance(item, int) else item for item in _items(key)]
+    kinds = [item.dtype.kind if isinstance(item, np.ndarray) else "" for item in items]
+    whole = sum(map(_axes_used, items)) == len(shape)
+    if not whole or not (kinds == ["b"] or set(kinds) <= {"i", "u"}):
+        raise IndexError("vindex takes an array of integers for each axis, or one whole mask")
+    return select(tuple(items), shape)
+
+
+def _items(key: Any) -> list[Any]:
+    return [_item(item) for item in key] if isinstance(key, tuple) else [_item(key)]
+
+
+def _item(item: Any) -> Any:
+    """Return None, `...`, a slice, an int, or an array of integers or booleans."""
+    if type(item) in (int, slice) or item is None or item is ...:
+        return item
+    array = np.asarray(item)
+    if array.dtype.kind in "iu":
+        return array if array.ndim else int(array)
+    if array.dtype.kind == "b":
+        return array
+    if array.size == 0 and not isinstance(item, np.ndarray):
+        return array.astype(np.int64)
+    if array.dtype.kind == "O" and not array.ndim and hasattr(item, "__index__"):
+        return operator.index(item)
+    raise IndexError(
+        "only integers, slices, `...`, None, and arrays of integers or booleans are valid indices"
+    )
+
+
+def _axes_used(item: Any) -> int:
+    if isinstance(item, np.ndarray) and item.dtype.kind == "b":
+        return int(item.ndim)
+    return int(item is not None and item is not ...)
+
+
+def _check(index: int, axis: int, length: int) -> None:
     if not -length <= index < length:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
-    return range(index % length, index % length + 1)
 
 
-@dataclass(frozen=True)
-class Tile:
-    """Ascending indices along each axis, and the memory that their elements move to or from.
+def _arrays(item: Any, axis: int, shape: Shape) -> list[tuple[int | None, Any]]:
+    """Return arrays of integers, each after its axis. That of a lone boolean has none."""
+    if item.dtype.kind != "b":
+        return [(axis, item)]
+    if item.shape != (covered := shape[axis : axis + item.ndim]):
+        raise IndexError(f"a mask of shape {item.shape} cannot index axes of shape {covered}")
+    return list(enumerate(item.nonzero(), axis)) if item.ndim else [(None, np.arange(int(item)))]
 
-    A stepped axis is either covered by each box, gaps included, or is `apart`: each of its indices
-    has boxes of its own. Either way the elements are a strided view of the packed boxes.
-    """
 
-    axes: tuple[range, ...]
-    apart: tuple[bool, ...]
-    view: View
+def _broadcast(arrays: list[tuple[int | None, Any]]) -> Shape:
+    shapes = [array.shape for _, array in arrays]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise IndexError(f"index arrays of shapes {shapes} cannot be broadcast together") from None
 
-    @staticmethod
-    def of(selection: Selection, view: View, chunks: Shape | None) -> Tile:
-        """Plan a read from chunks of at least this shape or, without one, a write."""
-        view = view.with_ones(tuple(map(len, selection.axes)))
-        axes, apart, inner = list(selection.axes), [], view.itemsize
-        for axis, indices in reversed(list(enumerate(axes))):
-            if len(indices) == 1:
-                indices = range(indices[0], indices[0] + 1)
-            elif indices.step < 0:
-                indices, view = indices[::-1], view.flip(axis)
-            axes[axis], gap = indices, indices.step - 1
-            apart.append(
-                gap > 0 and (chunks is None or gap >= chunks[axis] or gap * inner > _BOX_COST)
-            )
-            inner *= 1 if apart[-1] else indices[-1] - indices[0] + 1
-        return Tile(tuple(axes), tuple(reversed(apart)), view)
 
-    @property
-    def counts(self) -> Shape:
-        """How many boxes lie along each axis."""
-        return tuple(len(r) if apart else 1 for r, apart in zip(self.axes, self.apart, strict=True))
-
-    @property
-    def box_shape(self) -> Shape:
-        pairs = zip(self.axes, self.apart, strict=True)
-        return tuple(1 if apart else r[-1] - r[0] + 1 for r, apart in pairs)
-
-    @property
-    def box_bytes(self) -> int:
-        return math.prod(self.box_shape) * self.view.itemsize
-
-    def boxes(self) -> Boxes:
-        shape = (len(self.axes), math.prod(self.counts))
-        origins = np.indices(self.counts, np.int64).reshape(shape).T
-        steps, starts = ([getattr(r, part) for r in self.axes] for part in ("step", "start"))
-        origins = origins * np.array(steps, np.int64) + np.array(starts, np.int64)
-        return Boxes(origins, self.box_shape, self.view.itemsize)
-
-    def packed_strides(self) -> Shape:
-        """Return the strides of the selected elements within the packed boxes."""
-        between = c_strides(self.counts, self.box_bytes)
-        within = c_strides(self.box_shape, self.view.itemsize)
-        return tuple(
-            between[axis] if self.apart[axis] else within[axis] * indices.step
-            for axis, indices in enumerate(self.axes)
-        )
-
-    def split(self, chunks: Shape, limit: int) -> Iterator[Tile]:
-        """Cut between chunks, until each tile needs at most `limit` bytes or lies in one chunk."""
-        needs = math.prod(self.counts) * (self.box_bytes + 8 * len(self.axes))
-        for axis, (indices, size) in enumerate(zip(self.axes, chunks, strict=True)):
-            first, last = indices[0] // size, indices[-1] // size
-            if needs > limit and first < last:
-                boundary = (first + last + 1) // 2 * size
-                count = len(range(indices[0], boundary, indices.step))
-                yield from self._cut(axis, 0, count).split(chunks, limit)
-                yield from self._cut(axis, count, len(indices)).split(chunks, limit)
-                return
-        yield self
-
-    def _cut(self, axis: int, start: int, stop: int) -> Tile:
-        axes = (*self.axes[:axis], self.axes[axis][start:stop], *self.axes[axis + 1 :])
-        return replace(self, axes=axes, view=self.view.cut(axis, start, stop))
+def _points(arrays: list[tuple[int | None, Any]], shape: Shape, at: int) -> Points:
+    common = _broadcast(arrays)
+    named = {axis: array for axis, array in arrays if axis is not None}
+    coords = np.empty((len(named), *common), np.int64)
+    for row, (axis, array) in enumerate(named.items() if coords.size else ()):
+        _check(int(array.min()), axis, shape[axis])
+        _check(int(array.max()), axis, shape[axis])
+        coords[row] = array
+        coords[row] %= shape[axis]
+    flat = coords.reshape(len(named), coords.size // max(len(named), 1))
+    return Points(tuple(named), flat, range(at, at + len(common)))

@@ -4,38 +4,41 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import functools
+import io
 import json
 import math
 import os
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
-from zarrfs._view import Shape, c_strides
+from zarrfs import _threads
+from zarrfs._view import Integers, Shape, c_strides
 
 _VERSION = 1
-_DESCRIBE, _SELECT, READ_GPU, WRITE_GPU, _WRITE = range(1, 6)
-_HEADER = struct.Struct("<IIIIqq16s64s")
+_DESCRIBE, _SELECT, READ_GPU, WRITE_GPU, _WRITE, _LIST = range(1, 7)
+MAX_BOXES = 1 << 16
+_HEADER = struct.Struct("<IIIIqq16s64s12xI384x")
 _REASON, _PAYLOAD, _PAYLOAD_BYTES = 128, 512, 1968 * 8
 _SIZE = _PAYLOAD + _PAYLOAD_BYTES
 _COMMAND = 3 << 30 | _SIZE << 16 | ord("Z") << 8 | 0xA0
 _SELECTION = 1 << 62
 _LARGEST_CALL = 1 << 30  # Linux moves under 2 GiB in one read or write
+# A thread's share of a large read. It is a huge page, which two threads would both fault in.
+_SEGMENT = 2 << 20
 
 # fcntl.ioctl would hold the GIL for a request of this size.
 _ioctl: Any = ctypes.CDLL(None, use_errno=True).ioctl
 _ioctl.argtypes = [ctypes.c_int, ctypes.c_ulong, ctypes.c_void_p]
 
 
-@dataclass(frozen=True)
-class Boxes:
+class Boxes(NamedTuple):
     """Boxes of one shape. Packed, each is in C order and follows the one before."""
 
-    origins: npt.NDArray[np.int64]  # one row a box
+    origins: Integers  # one row a box
     shape: Shape
     itemsize: int
 
@@ -47,32 +50,28 @@ class Boxes:
     def nbytes(self) -> int:
         return len(self.origins) * self.box_bytes
 
-    def groups(self, count: int) -> Iterator[tuple[int, Boxes]]:
-        """Yield runs of at most `count` boxes, each after the number of its first."""
-        for first in range(0, len(self.origins), count):
-            yield first, Boxes(self.origins[first : first + count], self.shape, self.itemsize)
+    def groups(self, most: int) -> Iterator[tuple[int, Boxes]]:
+        """Yield runs of at most so many boxes, each after the number of its first."""
+        for first in range(0, len(self.origins), most):
+            yield first, self._replace(origins=self.origins[first : first + most])
 
-    def requests(self, room: int = _PAYLOAD_BYTES) -> Iterator[tuple[int, Boxes]]:
-        """Yield equal runs of boxes that fit a request, each after its packed offset."""
-        needed = math.ceil(len(self.origins) / (room // (16 * max(len(self.shape), 1))))
-        for first, group in self.groups(math.ceil(len(self.origins) / needed)):
-            yield first * self.box_bytes, group
-
-    def encode(self) -> bytes:
-        shapes = np.broadcast_to(np.array(self.shape, np.int64), self.origins.shape)
-        return np.hstack([self.origins, shapes]).astype("<i8").tobytes()
+    def rows(self) -> Integers:
+        """Return the boxes as a request has them."""
+        rank = len(self.shape)
+        rows = np.empty((len(self.origins), 2 * rank), np.int64)
+        rows[:, :rank], rows[:, rank:] = self.origins, self.shape
+        return rows
 
 
-_NO_BOXES = Boxes(np.empty((0, 0), np.int64), (), 0)
-
-
-@dataclass(frozen=True)
-class Exported:
+class Exported(NamedTuple):
     """A place in GPU memory, as another process can find it."""
 
     device: bytes
     handle: bytes
     offset: int
+
+
+_NOWHERE = Exported(b"", b"", 0)
 
 
 class Handle:
@@ -82,21 +81,21 @@ class Handle:
 
     def __init__(self, path: str, *, writable: bool) -> None:
         self.path, self.pid = path, os.getpid()
+        self._buffer = ctypes.create_string_buffer(_SIZE)
         try:
             self._fd = os.open(path, (os.O_RDWR if writable else os.O_RDONLY) | os.O_DIRECT)
         except OSError as error:
             if error.errno == errno.EROFS:
-                raise OSError(
-                    errno.EROFS, "the array is read-only: mount with --rw", path
-                ) from None
+                raise read_only(path) from None
             raise self._foreign() if error.errno == errno.EINVAL else error from None
         try:
-            text = ctypes.create_string_buffer(self._request(_DESCRIBE, _NO_BOXES))
-            self._read_selection(ctypes.addressof(text), len(text))
+            text = ctypes.create_string_buffer(self._request(_DESCRIBE, np.empty((0, 0), int)))
+            self._read_selection(ctypes.addressof(text), 0, len(text))
         except BaseException:
             self.close()
             raise
         self.description: dict[str, Any] = json.loads(text.raw)
+        self.shape: Shape = tuple(self.description["metadata"]["shape"])
 
     def close(self) -> None:
         """Close the file, which stores what was written or raises."""
@@ -111,33 +110,42 @@ class Handle:
     def __del__(self) -> None:
         self.close()
 
-    def read(self, boxes: Boxes, address: int) -> None:
+    def read(self, batch: list[Boxes], address: int, *, threaded: bool) -> None:
         """Pack boxes into host memory."""
-        for start, group in boxes.requests():
-            self._request(_SELECT, group)
-            self._read_selection(address + start, group.nbytes)
-
-    def write(self, boxes: Boxes, address: int) -> None:
-        """Write boxes that are packed in host memory."""
-        shape = self.description["metadata"]["shape"]
-        outer = max((axis for axis, n in enumerate(boxes.shape) if n != shape[axis]), default=0)
-        run = math.prod(boxes.shape[outer:]) * boxes.itemsize
-        for start, group in boxes.requests(_PAYLOAD_BYTES // 2):
-            if run > _PAYLOAD_BYTES // 2:
-                self._write_runs(group, address + start, outer, run)
+        for rows in _batches(batch):
+            size = self._request(_SELECT, rows)
+            if threaded and size > _SEGMENT:
+                # In order, the segments are one scan to the daemon.
+                read = functools.partial(self._read_segment, address, size)
+                _threads.each(read, range(0, size, _SEGMENT), _threads.for_reading())
             else:
-                self._write_in_requests(group, address + start)
+                self._read_selection(address, 0, size)
+            address += size
 
-    def transfer(self, operation: int, boxes: Boxes, buffer: Exported) -> None:
+    def write(self, batch: list[Boxes], address: int) -> None:
+        """Write boxes that are packed in host memory."""
+        for boxes in batch:
+            cut = [axis for axis, n in enumerate(boxes.shape) if n != self.shape[axis]]
+            outer = max(cut, default=0)
+            run = math.prod(boxes.shape[outer:]) * boxes.itemsize
+            for _, group in boxes.groups(_boxes_in_request(len(boxes.shape)) // 2):
+                if run > _PAYLOAD_BYTES // 2:
+                    self._write_runs(group, address, outer, run)
+                else:
+                    self._write_in_requests(group, address)
+                address += group.nbytes
+
+    def transfer(self, operation: int, batch: list[Boxes], place: Exported) -> None:
         """Read or write boxes that are packed in GPU memory."""
-        for start, group in boxes.requests():
-            offset = buffer.offset + start
-            self._request(operation, group, offset, group.nbytes, buffer.device, buffer.handle)
+        for rows in _batches(batch):
+            size = int(rows[:, len(self.shape) :].prod(axis=1).sum()) * batch[0].itemsize
+            self._request(operation, rows, place, size)
+            place = place._replace(offset=place.offset + size)
 
     def _write_runs(self, boxes: Boxes, address: int, outer: int, run: int) -> None:
         # A plain write would lengthen a truncated file, where a request is refused.
-        self._request(_SELECT, boxes)
-        strides = c_strides(self.description["metadata"]["shape"], boxes.itemsize)
+        self._request(_SELECT, boxes.rows())
+        strides = c_strides(self.shape, boxes.itemsize)
         for origin in boxes.origins.tolist():
             base = self.description["offset"] + _dot(origin, strides)
             for index in np.ndindex(*boxes.shape[:outer]):
@@ -147,40 +155,49 @@ class Handle:
                 address += run
 
     def _write_in_requests(self, boxes: Boxes, address: int) -> None:
-        room = (_PAYLOAD_BYTES - 2 * boxes.origins.nbytes) // boxes.itemsize * boxes.itemsize
+        rows = boxes.rows()
+        room = (_PAYLOAD_BYTES - rows.nbytes) // boxes.itemsize * boxes.itemsize
         for offset in range(0, boxes.nbytes, room):
             data = ctypes.string_at(address + offset, min(room, boxes.nbytes - offset))
-            self._request(_WRITE, boxes, offset, len(data), data=data)
+            self._send(_WRITE, rows, 0, Exported(b"", b"", offset), len(data), data)
 
-    def _read_selection(self, address: int, size: int) -> None:
-        done = 0
-        while done < size:
+    def _read_segment(self, address: int, size: int, start: int) -> None:
+        self._read_selection(address, start, min(start + _SEGMENT, size))
+
+    def _read_selection(self, address: int, start: int, stop: int) -> None:
+        while start < stop:
             try:
-                count = os.preadv(
-                    self._fd, [_memory(address + done, size - done)], _SELECTION + done
-                )
+                memory = _memory(address + start, stop - start)
+                count = os.preadv(self._fd, [memory], _SELECTION + start)
             except OSError as error:
                 reason = f"{error.strerror}; `zarrfs status` says why"
                 raise OSError(error.errno, reason, self.path) from None
             if count == 0:
                 raise OSError(errno.EIO, "the selection ended early", self.path)
-            done += count
+            start += count
 
     def _request(
+        self, operation: int, rows: Integers, place: Exported = _NOWHERE, length: int = 0
+    ) -> int:
+        """Send one batch, and return the length in the reply."""
+        most, listed = _boxes_in_request(rows.shape[1] // 2), 0
+        while len(rows) - listed > most:
+            self._send(_LIST, rows[listed : listed + most], listed, _NOWHERE, 0)
+            listed += most
+        return self._send(operation, rows[listed:], listed, place, length)
+
+    def _send(
         self,
         operation: int,
-        boxes: Boxes,
-        offset: int = 0,
-        length: int = 0,
-        device: bytes = b"",
-        handle: bytes = b"",
+        rows: Integers,
+        listed: int,
+        place: Exported,
+        length: int,
         data: bytes = b"",
     ) -> int:
-        """Send one request, and return the length in its reply."""
-        rank, count = len(boxes.shape), len(boxes.origins)
-        header = _HEADER.pack(_VERSION, operation, rank, count, offset, length, device, handle)
-        message = header.ljust(_PAYLOAD, b"\0") + boxes.encode() + data
-        request = ctypes.create_string_buffer(message, _SIZE)
+        request, (count, words) = self._buffer, rows.shape
+        header = (_VERSION, operation, words // 2, count, place.offset, length)
+        request.raw = _HEADER.pack(*header, *place[:2], listed) + rows.tobytes() + data
         if _ioctl(self._fd, _COMMAND, request) == 0:
             return int(_HEADER.unpack_from(request)[5])
         code = ctypes.get_errno()
@@ -193,6 +210,21 @@ class Handle:
         return OSError(
             errno.ENOTTY, "not an array's .npy or .raw file in a zarrfs mount", self.path
         )
+
+
+def read_only(path: str) -> OSError:
+    """Return the error of a refused change, which is also a ValueError."""
+    reason = "it is read-only: open it with mode='r+', in a mount that has mode='r+' or --rw"
+    return io.UnsupportedOperation(errno.EROFS, reason, path)
+
+
+def _boxes_in_request(rank: int) -> int:
+    return _PAYLOAD_BYTES // (16 * max(rank, 1))
+
+
+def _batches(batch: list[Boxes]) -> list[Integers]:
+    rows = batch[0].rows() if len(batch) == 1 else np.concatenate([b.rows() for b in batch])
+    return [rows[first : first + MAX_BOXES] for first in range(0, len(rows), MAX_BOXES)]
 
 
 def _memory(address: int, size: int) -> memoryview:
