@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -162,3 +163,16 @@ def python_command(code, *args, **env):
 def run_python(code, *args, **env):
     options = python_command(code, *args, **env)
     return subprocess.run(**options, capture_output=True, timeout=120, check=False)
+
+
+def mounts_in(home):
+    return [
+        line for line in Path("/proc/self/mounts").read_text().splitlines() if f" {home}/" in line
+    ]
+
+
+def wait_until_nothing_is_left(home):
+    deadline = time.monotonic() + 120
+    while left := mounts_in(home) or list(home.glob("tmp/zarrfs-*")):
+        assert time.monotonic() < deadline, left
+        time.sleep(0.02)

@@ -11,7 +11,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -19,22 +18,16 @@ import numpy as np
 import pytest
 import zarr
 import zarrfs
-from samples import TESTS, assert_same, python_command, run_python
+from samples import (
+    TESTS,
+    assert_same,
+    mounts_in,
+    python_command,
+    run_python,
+    wait_until_nothing_is_left,
+)
 
 TEMP = np.arange(60, dtype="f4").reshape(5, 12)
-
-
-def mounts_in(home):
-    return [
-        line for line in Path("/proc/self/mounts").read_text().splitlines() if f" {home}/" in line
-    ]
-
-
-def wait_until_nothing_is_left(home):
-    deadline = time.monotonic() + 120
-    while left := mounts_in(home) or os.listdir(home / "tmp"):
-        assert time.monotonic() < deadline, left
-        time.sleep(0.02)
 
 
 @pytest.fixture(autouse=True)

@@ -124,8 +124,10 @@ class _Lease:
         if done.returncode:
             missing = os.path.isabs(source.store) and not os.path.exists(source.store)
             raise (FileNotFoundError if missing else OSError)(_said(done))
-        if done.stderr:
-            warnings.warn(_said(done), RuntimeWarning, stacklevel=4)
+        for line in done.stderr.splitlines():
+            # It is no news that a machine without a GPU uses its CPU.
+            if "no usable GPU" not in line or os.path.exists("/dev/nvidiactl"):
+                warnings.warn(line, RuntimeWarning, stacklevel=4)
 
     def end(self) -> None:
         """Unmount, and raise if anything was not saved. A fork's copy does nothing."""

@@ -73,7 +73,7 @@ class Cover:
 
     @staticmethod
     def of(points: Points, in_view: Integers, grid: Grid, point_bytes: int | None) -> Cover:
-        """Give each point a box, or each chunk where that is cheaper. A write has no such choice."""
+        """Give each point a box or, given the cost of an unwanted one, perhaps each chunk."""
         axes, coords = points.axes, points.coords
         sizes = np.array([[grid.chunks[axis] if grid.is_regular else 1] for axis in axes])
         order, chunk = _group(coords // sizes)
@@ -88,9 +88,8 @@ class Cover:
         whole = np.zeros(len(firsts), bool)
         if point_bytes is not None:
             held = np.diff(firsts, append=count)
-            whole = (extents.prod(axis=0, dtype=float) - held) * point_bytes <= (
-                held - 1
-            ) * _BOX_COST
+            unwanted = (extents.prod(axis=0, dtype=float) - held) * point_bytes
+            whole = unwanted <= (held - 1) * _BOX_COST
         begins = ~whole[chunk]
         begins[firsts] = True
         own = chunk[begins]
