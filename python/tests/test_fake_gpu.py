@@ -223,13 +223,15 @@ def test_zarr_python_reads_what_was_assigned(mount, tmp_path, driver, kind, expo
                 array[...] = kind(driver, np.zeros((), "i2"))
 
 
-def test_results_can_be_assigned(mount, tmp_path, driver):
+def test_results_can_be_assigned_and_appended(mount, tmp_path, driver):
     models = write_samples(tmp_path)
-    path = mount(tmp_path, "--rw", "--device", "cpu").path
+    path = mount(tmp_path, "--rw", "--allow-grow", "--device", "cpu").path
     for name in ("cube", "records"):
         with zarrfs.open(path / f"{name}.npy", device="cuda") as array:
             array[::-1] = array[:]
-        assert_same(zarr.open_array(tmp_path / name)[:], models[name][::-1])
+            array.append(array[-2:])
+        want = np.concatenate([models[name][::-1], models[name][1::-1]])
+        assert_same(zarr.open_array(tmp_path / name)[:], want)
 
 
 @pytest.mark.parametrize("max_version", [None, (1, 0)])

@@ -15,13 +15,12 @@ from typing import Any, Generic, TypeVar, cast, overload
 import numpy as np
 import numpy.typing as npt
 
-from zarrfs import _buffers, _cuda, _names
+from zarrfs import _append, _buffers, _cuda, _names
 from zarrfs._attributes import Attributes
-from zarrfs._files import Files
+from zarrfs._files import Files, changed
 from zarrfs._gpu_array import GPUArray
 from zarrfs._indexing import Selection, select, select_points
 from zarrfs._mount import Location, Mode, Mount, Place, check_mode
-from zarrfs._plan import Grid
 from zarrfs._protocol import Boxes, read_only
 from zarrfs._transfer import Transfer
 from zarrfs._view import Shape, View
@@ -48,13 +47,11 @@ class Array(Generic[Result]):
         place.close_with_mount(self._files)
         self.dtype = _dtype(self._files.description)
         self._type_name: str = self._files.description["extension"] or str(self.dtype)
-        self._take_shape()
 
     @functools.cached_property
     def attrs(self) -> Attributes:
         """The attributes, as they were when the array was opened. Changes are stored."""
-        directory, name = os.path.split(os.path.realpath(self.path))
-        name = os.path.basename(self._files.description["path"]) or os.path.splitext(name)[0]
+        directory, name = self._name()
         path = os.path.join(directory, _names.of_array(directory, name))
         return Attributes.of_array(self._files.description["metadata"], path, self.mode)
 
@@ -67,6 +64,16 @@ class Array(Generic[Result]):
     def vindex(self) -> Indexer[Result]:
         """Keys that choose single elements: an array of integers for each axis, or a mask."""
         return Indexer(self, select_points)
+
+    @property
+    def shape(self) -> Shape:
+        """As it was when the array was opened, or last appended to."""
+        return self._files.grid.shape
+
+    @property
+    def chunks(self) -> tuple[Any, ...]:
+        """As in NAME.json."""
+        return self._files.chunks
 
     @property
     def ndim(self) -> int:
@@ -135,6 +142,23 @@ class Array(Generic[Result]):
         self._read(view, device, lambda reader, to: reader.move_selection(selection, to))
         return target
 
+    def append(self, values: Any) -> Shape:
+        """Add steps along the first axis, and return the new shape. They are stored, or none is."""
+        if self.mode == "r":
+            raise read_only(self.path)
+        buffer = self._values(values)
+        shape = buffer.view.shape
+        if not shape or len(shape) != self.ndim or shape[1:] != self.shape[1:] or 0 in shape[1:]:
+            raise ValueError(f"cannot append values of shape {shape} to shape {self.shape}")
+        self._files.refresh()  # Bytes would fit an array of another type too.
+        if self.shape[1:] != shape[1:]:
+            raise changed(self.path)
+        if shape[0]:
+            size = math.prod(self.shape) * self.dtype.itemsize
+            _append.append(os.path.join(*self._name()) + ".raw", size, buffer)
+            self._files.refresh()
+        return self.shape
+
     def close(self) -> None:
         """Close the files, which keep the mount busy. End the mount, if opening this made it."""
         self._files.close()
@@ -170,12 +194,11 @@ class Array(Generic[Result]):
         view = device.allocate(shape, self.dtype.itemsize)
         return GPUArray(view, self.dtype, self._type_name, device), view
 
-    def _take_shape(self) -> None:
-        description = self._files.description
-        self.shape: Shape = self._files.shape
-        self.chunks: tuple[Any, ...] = _tuples(description["metadata"]["chunks"])
-        smallest = tuple(description["smallest_chunk"])
-        self._grid = Grid(self.shape, smallest, is_regular=smallest == self.chunks)
+    def _name(self) -> tuple[str, str]:
+        """Return the directory, and the name that the array's files have unless they collide."""
+        directory, stem = os.path.split(os.path.splitext(os.path.realpath(self.path))[0])
+        name = os.path.basename(self._files.description["path"])
+        return directory, name if name and stem.lstrip("_") == name.lstrip("_") else stem
 
     def _get(self, selection: Selection) -> Result:
         result, view = self._empty(selection.shape, self._gpu)
@@ -188,7 +211,9 @@ class Array(Generic[Result]):
         buffer = self._values(values)
         view = buffer.view.broadcast(selection.shape)
         with closing(self._files.open(writable=True)) as handle:
-            writer = Transfer(lambda: nullcontext(handle), self._grid, buffer.device, writes=True)
+            writer = Transfer(
+                lambda: nullcontext(handle), self._files.grid, buffer.device, writes=True
+            )
             writer.move_selection(selection, view)
 
     def _read(
@@ -200,7 +225,7 @@ class Array(Generic[Result]):
             self._read(on_host, None, read)
             device.upload(view.address, on_host)
         else:
-            read(Transfer(self._files.reading, self._grid, device, writes=False), view)
+            read(Transfer(self._files.reading, self._files.grid, device, writes=False), view)
 
     def _boxes(
         self, origins: Any, shape: Sequence[int], *, may_cross: bool = False
@@ -291,7 +316,3 @@ def _dtype(description: dict[str, Any]) -> np.dtype[Any]:
             return np.dtype(scalar)
     dtype: np.dtype[Any] = np.dtype(ast.literal_eval(description["descr"]))
     return dtype
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value

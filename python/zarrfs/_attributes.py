@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import json
 import os
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -58,14 +58,21 @@ class Attributes(dict[str, Any]):
         self.update(other)
         return self
 
-    def pop(self, key: str, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, key: str, *default: Any) -> Any:
         value = dict(self).pop(key, *default)
         if key in self:
             del self[key]
         return value
 
-    # dict's own would not store anything.
-    popitem, setdefault = MutableMapping.popitem, MutableMapping.setdefault  # type: ignore[assignment]
+    def popitem(self) -> tuple[str, Any]:
+        key, value = dict(self).popitem()
+        del self[key]
+        return key, value
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
@@ -76,6 +83,8 @@ class Attributes(dict[str, Any]):
             raise read_only(self._path)
         if not all(isinstance(key, str) for key in changed):
             raise TypeError("the names of attributes are strings")
+        if self._key is None and _OMITTED in changed:
+            raise ValueError(f"{_OMITTED!r} is the mount's own attribute")
         changed = json.loads(json.dumps(changed, default=_plain))
         try:
             with Path(self._path).open("r+b") as file:
@@ -87,7 +96,7 @@ class Attributes(dict[str, Any]):
                 for key in removed:
                     values.pop(key, None)
                 file.seek(0)
-                # Spaces cover the old text, so the file is never a mix of the two.
+                # Spaces cover the rest of the old text, so one write changes it all.
                 file.write(json.dumps(document).encode().ljust(os.fstat(file.fileno()).st_size))
         except OSError as error:
             if error.errno == errno.EROFS:

@@ -67,7 +67,7 @@ class Source(NamedTuple):
             raise ValueError("the store's name is empty")
         if "://" not in location:
             location = os.path.abspath(location)
-        given = {"rw": True, **keywords} if mode == "r+" else keywords
+        given = {"rw": True, "allow_grow": True, **keywords} if mode == "r+" else keywords
         flags = (
             f"--{name.replace('_', '-')}={_spell(value)}"
             for name, value in given.items()
@@ -80,7 +80,7 @@ def _spell(value: object) -> str:
     if isinstance(value, list | tuple):
         return ",".join(map(_spell, value))
     if isinstance(value, os.PathLike):
-        return os.path.abspath(value)
+        return str(os.path.abspath(value))
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
