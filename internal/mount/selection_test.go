@@ -33,11 +33,14 @@ func TestAStoredNameBeatsASelection(t *testing.T) {
 	other := d.addArray("a@1", "<u2", []int64{4}, []int64{4})
 	r.want("a@1.raw", other)
 	r.want("a@1@2:.raw", other[4:])
+	d.put("a@3/.zarray", "{}")
+	_, err := r.Stat("a@3.raw")
+	wantError(t, err, syscall.ENOENT)
 	d.put("a@2.raw/.zgroup", `{"zarr_format": 2}`)
 	r.wantNames("a@2.raw", "group.json", "group.nc")
 
 	d.addArray("a@0:1,0:20", "<u2", []int64{4}, []int64{4})
-	_, err := r.ReadFile("a@0.nhdr")
+	_, err = r.ReadFile("a@0.nhdr")
 	wantError(t, err, syscall.EIO)
 	r.wantLogged("the name of something stored", 1)
 }

@@ -81,6 +81,10 @@ func (d *Dir) parseSelection(ctx context.Context, name string) (subject, error) 
 	if extension == "" && parseErr != nil {
 		return subject{}, nil
 	}
+	// An array of that name may lack the view, or be unreadable.
+	if stored, _ := d.fs.catalog.Lookup(ctx, store.Join(d.path, stem+"@"+text)); stored != nil && stored.IsArray {
+		return subject{}, nil
+	}
 	claims, isNamed, err := d.claimsTo(ctx, stem, extension)
 	switch {
 	case err != nil || !isNamed:
