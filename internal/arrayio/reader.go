@@ -112,10 +112,18 @@ func (r *Reader) ReadBoxes(ctx context.Context, p []byte, boxes ...grid.Box) err
 	return r.gatherOrNarrow(ctx, p, parts, in, nil)
 }
 
-// Promise says that all of a box inside the array is about to be read as a region, by
-// any number of threads. It ends the promise before it.
-func (r *Reader) Promise(box grid.Box) {
-	parts := grid.Parts(r.array.Meta.Type.Size, box)
+// ReadWithin fills p with a block of a region inside the array. A run of blocks is
+// planned as a scan of that region, and so never leaves it.
+func (r *Reader) ReadWithin(ctx context.Context, p []byte, block, region grid.Region) error {
+	parts := block.Parts(r.array.Meta.Type.Size, 0, int64(len(p)))
+	return r.gatherOrNarrow(ctx, p, parts, r.plan(region, parts, false, nil), nil)
+}
+
+// Promise says that all of a region inside the array is about to be read, by any number
+// of threads. It ends the promise before it.
+func (r *Reader) Promise(region grid.Region) {
+	size := r.array.Meta.Type.Size
+	parts := region.Parts(size, 0, grid.Volume(region.Shape)*size)
 	r.plan(r.array.slabs.Region, parts, false, func(_ *cursor, in way) {
 		r.cursors = slices.DeleteFunc(r.cursors, func(s *cursor) bool {
 			if s.scan.Promised {
@@ -123,7 +131,7 @@ func (r *Reader) Promise(box grid.Box) {
 			}
 			return s.scan.Promised
 		})
-		s := r.newCursor(r.fileOf(box.Region()))
+		s := r.newCursor(r.fileOf(region))
 		s.scan, s.grain = prefetch.Scan{Promised: true}, in.height
 	})
 }

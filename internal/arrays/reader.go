@@ -165,10 +165,24 @@ func (r *Reader) LendRegion(ctx context.Context, p []byte, off int64, region gri
 	})
 }
 
-// Promise says that all of a box of the Version is about to be read as a region.
-func (r *Reader) Promise(ctx context.Context, box grid.Box) error {
-	return r.read(ctx, func(at access) error { return at.checkBoxes(box) }, func(_ access, stored *arrayio.Reader) error {
-		stored.Promise(box)
+// ReadWithin is ReadRegion for all of a block of a region, which has the region's steps.
+// A run of blocks is planned as a scan of the region.
+func (r *Reader) ReadWithin(ctx context.Context, p []byte, block, region grid.Region) error {
+	if err := r.Version.Meta.Chunks.CheckRegion(block); err != nil || len(p) == 0 {
+		return err
+	}
+	return r.read(ctx, func(at access) error { return at.checkBoxes(region.Hull()) }, func(at access, stored *arrayio.Reader) error {
+		if at.unsaved != nil && !at.unsaved.Clean() {
+			return at.unsaved.ReadRegion(ctx, stored, p, 0, block)
+		}
+		return stored.ReadWithin(ctx, p, block, region)
+	})
+}
+
+// Promise says that all of a region of the Version is about to be read.
+func (r *Reader) Promise(ctx context.Context, region grid.Region) error {
+	return r.read(ctx, func(at access) error { return at.checkBoxes(region.Hull()) }, func(_ access, stored *arrayio.Reader) error {
+		stored.Promise(region)
 		return nil
 	})
 }

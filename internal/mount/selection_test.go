@@ -125,6 +125,7 @@ func TestASelectionTouchesOnlyItsChunks(t *testing.T) {
 	d.addArray("a", "<u2", []int64{2048, 1024}, []int64{16, 256})
 	for name, chunks := range map[string]int64{
 		"a@:1600,256:768.npy": 200, "a@::64,1000.raw": 32, "a@:1600,256:768.nc": 200, "a@5:1600,300:700.nii": 200,
+		"a@:1600,256:768.tiled.nc": 200, "a@3:1600:2,:512.tiled.nc": 200,
 	} {
 		r := d.mount()
 		_, err := r.Stat(name)

@@ -36,7 +36,7 @@ type boxSelection struct {
 func (h *fileHandle) selectBoxes(ctx context.Context, from *arrays.Reader, boxes *ioctl.Packed, reply []byte) error {
 	s := &boxSelection{h, from, boxes, len(boxes.Boxes()) == 1 && boxes.Size() > oneRequest}
 	if s.promised {
-		if err := from.Promise(ctx, boxes.Boxes()[0]); err != nil {
+		if err := from.Promise(ctx, boxes.Boxes()[0].Region()); err != nil {
 			return err
 		}
 	}

@@ -70,9 +70,8 @@ func (s *source) lend(ctx context.Context, array *catalog.Node, p []byte, off in
 
 // promise says that all of an array is about to be read. The reads meet any error again.
 func (s *source) promise(ctx context.Context, array *catalog.Node) {
-	region := array.Region()
-	if r, err := s.openNode(ctx, array); err == nil && region.Equal(region.Hull().Region()) {
-		_ = r.Promise(ctx, region.Hull())
+	if r, err := s.openNode(ctx, array); err == nil {
+		_ = r.Promise(ctx, array.Region())
 	}
 }
 
@@ -82,7 +81,7 @@ func (s *source) ReadBox(ctx context.Context, array *catalog.Node, p []byte, box
 	if err != nil {
 		return err
 	} else if array.Part != nil {
-		return r.ReadRegion(ctx, p, 0, array.Part.Locate(box))
+		return r.ReadWithin(ctx, p, array.Part.Locate(box), array.Part.Region)
 	}
 	return r.ReadBox(ctx, p, box)
 }
