@@ -134,9 +134,24 @@ def test_tiff_of_ome_zarr(mounted, version, level):
     ],
 )
 def test_tiff_axes_and_types(mounted, name, axes, want):
-    with tifffile.TiffFile(mounted.path / f"{name}.ome.tif") as tif:
-        assert (tif.series[0].kind, tif.series[0].axes) == ("ome", axes)
-        np.testing.assert_array_equal(tif.asarray(), want)
+    for extension, kind in {"ome.tif": "ome", "tif": "shaped"}.items():
+        with tifffile.TiffFile(mounted.path / f"{name}.{extension}") as tif:
+            assert (tif.series[0].kind, tif.series[0].axes) == (kind, axes)
+            np.testing.assert_array_equal(tif.asarray(), want)
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_ome_image_lists_its_pyramid(mounted, version):
+    assert [p.name for p in (mounted.path / version).glob("*.tif")] == ["group.ome.tif"]
+    assert not (mounted.path / "numbers/group.ome.tif").exists()
+    with tifffile.TiffFile(mounted.path / version / "group.ome.tif") as tif:
+        assert (tif.series[0].kind, tif.series[0].axes) == ("ome", "TCZYX")
+        fine, coarse = tif.series[0].levels
+        np.testing.assert_array_equal(fine.asarray(), IMAGE)
+        np.testing.assert_array_equal(coarse.asarray(), IMAGE[..., ::2, ::2])
+        pixels = ET.fromstring(tif.ome_metadata).find(".//{*}Pixels")
+    assert [c.get("Name") for c in pixels.findall("{*}Channel")] == LABELS
+    assert pixels.get("PhysicalSizeY") == "0.25"
 
 
 @pytest.mark.parametrize("name", ["small", "large"])

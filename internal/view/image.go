@@ -15,27 +15,38 @@ type Image struct {
 	Omitted Omissions
 }
 
-// DescribeImage fails rather than show an array whose axes may have another order or scale.
-func DescribeImage(ctx context.Context, env Env, n *catalog.Node) (*Image, error) {
-	a, err := meaning.Describe(ctx, env.Catalog, n)
-	if err != nil {
-		return nil, err
-	}
+// NewImage fails rather than show an array whose axes may have another order or scale.
+func NewImage(a *meaning.Array) (*Image, error) {
 	im := &Image{Array: a}
 	im.Omit(a.Ignored...)
 	if a.Err != nil {
 		im.Omit(a.Err)
 	}
-	if a.HasMask() {
+	return im, a.Doubt
+}
+
+// DescribeImage is NewImage and OmitGeography, for a node.
+func DescribeImage(ctx context.Context, env Env, n *catalog.Node) (*Image, error) {
+	a, err := meaning.Describe(ctx, env.Catalog, n)
+	if err != nil {
+		return nil, err
+	}
+	im, err := NewImage(a)
+	im.OmitGeography()
+	return im, err
+}
+
+// OmitGeography is for a format that has no missing values, CRS or coordinates.
+func (im *Image) OmitGeography() {
+	if im.HasMask() {
 		im.Omit(errors.New("missing values are not marked"))
 	}
-	if a.Raster != nil && a.Raster.CRS != (meaning.CRS{}) {
+	if im.Raster != nil && im.Raster.CRS != (meaning.CRS{}) {
 		im.Omit(errors.New("its CRS"))
 	}
-	if slices.ContainsFunc(a.Dimensions, func(d meaning.Dimension) bool { return d.Coordinate != nil && d.Coordinate != n }) {
+	if slices.ContainsFunc(im.Dimensions, func(d meaning.Dimension) bool { return d.Coordinate != nil && d.Coordinate != im.Node }) {
 		im.Omit(errors.New("its coordinate arrays"))
 	}
-	return im, a.Doubt
 }
 
 // ErrPacked is for Omit, in a format that cannot say how to unpack elements.

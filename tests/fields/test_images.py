@@ -125,6 +125,17 @@ def test_tiff(image):
         assert float(pixels.find("{*}Plane").get(f"Position{a.upper()}")) == origin[a]
 
 
+@pytest.mark.parametrize("view", ["{level}.tif", "group.tif", "group.ome.tif"])
+def test_tiled_tiff(image, view):
+    name, order, data, _, _ = image
+    with tifffile.TiffFile(Path(name).with_name(view.format(level=Path(name).name))) as tif:
+        assert tif.pages[0].is_tiled
+        got, found = tif.asarray(), tif.series[0].axes
+        if bands := tif.is_shaped and tif.shaped_metadata[0].get("bands"):
+            got, found = got.reshape(*bands["shape"], *got.shape[1:]), bands["axes"] + found[1:]
+    np.testing.assert_array_equal(got, arranged(data, order, found.lower().replace("s", "c")))
+
+
 def test_imagej(mounted):
     want = {
         "0.5zyx": [1, 4, 1, 0.5, 0.25, 4, 0, voxels("zyx")[2, 2, 1]],

@@ -1,4 +1,4 @@
-"""Rasters: GDAL must see through group.nc what it sees in the original."""
+"""Rasters: GDAL must see through group.nc and the GeoTIFFs what it sees in the original."""
 
 import json
 import os
@@ -62,6 +62,11 @@ def through(mounted, variable, directory="."):
     return seen(f'NETCDF:"{mounted.path / directory}/group.nc":{variable}')
 
 
+def omitted(name):
+    with gdal.Open(str(name)) as ds:
+        return json.loads(ds.GetMetadataItem("TIFFTAG_IMAGEDESCRIPTION")).get("zarrfs_omitted", "")
+
+
 def reference(path, transform, code, nodata=None):
     """Write CELLS as a GeoTIFF, which has no doubt about its meaning."""
     with gdal.GetDriverByName("GTiff").Create(str(path), 6, 4, 1, gdal.GDT_Int16) as ds:
@@ -89,9 +94,10 @@ def test_written_by_gdal(tmp_path, mount, version, transform, code, nodata):
     source, store = reference(tmp_path / "a.tif", transform, code, nodata), tmp_path / "dem.zarr"
     options = [f"FORMAT=ZARR_V{version}"]
     gdal.Translate(str(store), str(source), format="Zarr", creationOptions=options).Close()
-    got = through(mount(store), "dem")
-    assert_same(got, seen(store))
-    assert_same(got, seen(source))
+    mounted = mount(store)
+    for got in (through(mounted, "dem"), seen(mounted.path / "dem.tif")):
+        assert_same(got, seen(store))
+        assert_same(got, seen(source))
 
 
 @formats
@@ -109,7 +115,9 @@ def test_written_by_rioxarray(tmp_path, mount, version, form):
     elif form == "no coordinates":
         dem = dem.drop_vars(["x", "y"])
     dem.to_dataset(name="dem").to_zarr(tmp_path / "s", zarr_format=version, consolidated=False)
-    assert_same(through(mount(tmp_path / "s"), "dem"), seen(source))
+    mounted = mount(tmp_path / "s")
+    assert_same(through(mounted, "dem"), seen(source))
+    assert_same(seen(mounted.path / "dem.tif"), seen(source))
 
 
 def spatial(transform):
@@ -153,6 +161,11 @@ def test_proj_and_spatial_conventions(tmp_path, mount, version):
         assert_same(through(mounted, name), want)
         assert_same(through(mounted, f"/of_{name}/dem"), want)
         assert_same(through(mounted, "dem", f"of_{name}"), want)
+        if name == "projjson":
+            assert "its CRS" in omitted(mounted.path / "projjson.tif")
+            want = (*want[:2], None, want[3])
+        assert_same(seen(mounted.path / f"{name}.tif"), want)
+        assert_same(seen(mounted.path / f"of_{name}/dem.tif"), want)
 
 
 def test_levels_of_a_pyramid(tmp_path, mount):
@@ -170,3 +183,80 @@ def test_levels_of_a_pyramid(tmp_path, mount):
     with xr.open_dataset(mounted.path / "coarse/group.nc") as ds:
         assert ds.col.values.tolist() == list(range(400010, 400120, 20))
     assert through(mounted, "dem", "coarse")[2].GetAuthorityCode(None) == "32634"
+
+
+def test_geotiff_has_any_crs(tmp_path, mount):
+    odd = "+proj=lcc +lat_0=38 +lon_0=-97 +lat_1=33 +lat_2=45 +R=6371229"
+    cases = [({"proj:code": c}, c) for c in ("EPSG:4269", "EPSG:7844", "EPSG:4647", "EPSG:3857")]
+    cases.append(({"proj:code": "OGC:CRS84"}, "EPSG:4326"))
+    for code in ("EPSG:4258", "EPSG:2263", "EPSG:7405", "ESRI:54009", odd):
+        for form in ("WKT1", "WKT2"):
+            wkt = crs(code).ExportToWkt([f"FORMAT={form}", "MULTILINE=YES"])
+            cases.append(({"proj:wkt2": wkt}, code))
+    root = zarr.create_group(tmp_path)
+    for i, (attributes, _) in enumerate(cases):
+        add(root, str(i), attributes | spatial(GLOBE))
+    mounted = mount(tmp_path)
+    for i, (attributes, code) in enumerate(cases):
+        got = seen(mounted.path / f"{i}.tif")[2]
+        assert got.IsSame(crs(code), ["IGNORE_DATA_AXIS_TO_SRS_AXIS_MAPPING=YES"]), attributes
+
+
+def test_geotiff_has_a_band_for_each_time(tmp_path, mount):
+    values = np.arange(5 * 40 * 70).reshape(5, 40, 70) / 2 + 10
+    values[2, 3, 4] = np.nan
+    lat, lon = (np.arange(40) / 10 + 45).astype("f4"), (np.arange(70) / 10 + 170).astype("f4")
+    dims = ("time", "lat", "lon")
+    ds = xr.Dataset({"t": (dims, values, {"units": "K"})}, {"lat": lat, "lon": lon})
+    ds["turned"] = ds.t.transpose("lon", "time", "lat")
+    packed = {"dtype": "i2", "scale_factor": 0.5, "add_offset": 10, "_FillValue": -1}
+    encoding = {name: packed | {"chunks": (2, 16, 33)} for name in ds}
+    ds.to_zarr(tmp_path / "s", encoding=encoding, consolidated=False)
+    mounted = mount(tmp_path / "s")
+    for name in ds:
+        with rioxarray.open_rasterio(mounted.path / f"{name}.tif", mask_and_scale=True) as got:
+            np.testing.assert_array_equal(got, values)
+            np.testing.assert_allclose(got.y, lat, atol=1e-4)
+            np.testing.assert_allclose(got.x, lon, atol=1e-4)
+            assert got.rio.crs is None and set(np.atleast_1d(got.attrs["units"])) == {"K"}
+
+    lat[20] += 0.03
+    zarr.open_array(tmp_path / "s/lat")[:] = lat
+    with gdal.Open(str(mounted.path / "t.tif")) as got:
+        assert got.GetGeoTransform(can_return_null=True) is None
+    assert "evenly spaced" in omitted(mounted.path / "t.tif")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "nodata"),
+    [("u1", 255), ("i8", -(2**63) + 1), ("u8", 2**64 - 1), ("f2", 0.1), ("f4", 1e20), ("f8", -np.inf)],
+)
+def test_geotiff_masks_every_type(tmp_path, mount, dtype, nodata):
+    cells = np.array([[1, nodata, 2]], dtype)
+    zarr.create_array(tmp_path / "a", data=cells, fill_value=cells[0, 1], zarr_format=2)
+    with gdal.Open(str(next(mount(tmp_path / "a").path.glob("*.npy")).with_suffix(".tif"))) as ds:
+        np.testing.assert_array_equal(ds.ReadAsArray(), cells)
+        assert ds.GetRasterBand(1).GetMaskBand().ReadAsArray().tolist() == [[255, 0, 255]]
+
+
+@pytest.mark.parametrize("asset", ["{}", "{}/dem"])
+def test_levels_are_overviews(tmp_path, mount, asset):
+    cells, steps = np.arange(2 * 90 * 130, dtype="i2").reshape(2, 90, 130), (4, 1, 2)
+    layout = [
+        {"asset": asset.format(n)} | spatial((400000, 10 * n, 0, 5300000, 0, -10 * n)) for n in steps
+    ]
+    attributes = {"multiscales": {"layout": layout}, "proj:code": "EPSG:32633"}
+    root = zarr.create_group(tmp_path, attributes=attributes | {"spatial:dimensions": ["row", "col"]})
+    options = {"chunks": (1, 32, 32), "fill_value": 7, "dimension_names": ["band", "row", "col"]}
+    for n in steps:
+        root.create_array(f"{n}/dem", data=cells[:, ::n, ::n], **options)
+    mounted = mount(tmp_path)
+    assert "group.ome.tif" not in os.listdir(mounted.path)
+    with gdal.Open(str(mounted.path / "group.tif")) as ds:
+        assert (ds.GetGeoTransform(), ds.GetSpatialRef().GetAuthorityCode(None)) == (UTM, "32633")
+        np.testing.assert_array_equal(ds.ReadAsArray(), cells)
+        band = ds.GetRasterBand(2)
+        assert band.GetOverviewCount() == 2
+        for i, n in enumerate((2, 4)):
+            np.testing.assert_array_equal(band.GetOverview(i).ReadAsArray(), cells[1, ::n, ::n])
+            assert band.GetOverview(i).GetNoDataValue() == 7

@@ -13,9 +13,9 @@ import (
 	"github.com/zarrfs/zarrfs/internal/view/nifti"
 	"github.com/zarrfs/zarrfs/internal/view/npy"
 	"github.com/zarrfs/zarrfs/internal/view/nrrd"
-	"github.com/zarrfs/zarrfs/internal/view/ometiff"
 	"github.com/zarrfs/zarrfs/internal/view/raw"
 	"github.com/zarrfs/zarrfs/internal/view/safetensors"
+	"github.com/zarrfs/zarrfs/internal/view/tiff"
 )
 
 // Default is the default of --views.
@@ -29,7 +29,10 @@ func All() []view.Kind {
 		npy.Kind,
 		meta.Array,
 		jsonl.Kind,
-		ometiff.Kind,
+		tiff.Planes,
+		tiff.Tiled,
+		tiff.Pyramid,
+		tiff.OMEPyramid,
 		nrrd.Kind,
 		nifti.Kind,
 		netcdf.Array,

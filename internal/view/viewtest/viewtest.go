@@ -61,7 +61,11 @@ func (s *Store) Group(path, attributes string) {
 
 // Array adds an array with attributes in JSON, no fill value and tiny chunks.
 func (s *Store) Array(path, dtype, attributes string, shape ...int64) {
-	chunks := slices.Repeat([]int64{1}, len(shape))
+	s.Chunked(path, dtype, attributes, shape, slices.Repeat([]int64{1}, len(shape)))
+}
+
+// Chunked is Array with other chunks.
+func (s *Store) Chunked(path, dtype, attributes string, shape, chunks []int64) {
 	s.array(path, map[string]any{"dtype": dtype, "shape": append([]int64{}, shape...), "chunks": chunks})
 	s.Put(store.Join(path, ".zattrs"), attributes)
 }

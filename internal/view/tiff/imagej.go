@@ -1,4 +1,4 @@
-package ometiff
+package tiff
 
 import (
 	"fmt"
@@ -9,15 +9,15 @@ import (
 )
 
 // imageJ returns the description from which plain ImageJ takes the distance between
-// planes, or nil. It follows the OME-XML under the same tag: other readers take the
+// planes, or "". It follows the OME-XML under the same tag: other readers take the
 // first of the two, and ImageJ the last.
-func (im *image) imageJ() []byte {
+func (im *image) imageJ() string {
 	z, zUnit := im.scale(meaning.Z)
 	t, tUnit := im.scale(meaning.T)
 	_, xUnit := im.scale(meaning.X)
 	isColour := im.samples() == 3 && im.name == "uint8"
 	if z == 0 && t*tUnit.Seconds == 0 || im.planes() == 1 || im.samples() > 1 && !isColour {
-		return nil
+		return ""
 	}
 	text := fmt.Appendf(nil, "ImageJ=1.11a\nimages=%d\n", im.planes())
 	// ImageJ takes any hyperstack to be TZC, so planes in another order stay a flat stack.
@@ -45,5 +45,5 @@ func (im *image) imageJ() []byte {
 	if t*tUnit.Seconds != 0 {
 		text = fmt.Appendf(text, "finterval=%.12g\n", t*tUnit.Seconds)
 	}
-	return append(text, 0)
+	return string(text)
 }

@@ -1,4 +1,4 @@
-package ometiff
+package tiff
 
 import (
 	"bytes"
@@ -42,7 +42,7 @@ func TestPagesAreThePlanesInOrder(t *testing.T) {
 	}{"classic": {classic, 3}, "nearly 4 GiB": {classic, 71_500_000}, "big": {big, 71_580_000}} {
 		s := viewtest.New(t)
 		s.Array("a", "<u2", "{}", 2, 3, c.height, 5)
-		r := reader{s, s.Build(Kind, "a"), c.flavour}
+		r := reader{s, s.Build(Planes, "a"), c.flavour}
 		if got := string(s.Read(r.file, 0, int64(len(c.magic)))); got != c.magic {
 			t.Fatalf("%s: the file starts with %q", name, got)
 		}
@@ -66,7 +66,7 @@ func TestPagesAreThePlanesInOrder(t *testing.T) {
 func TestABillionPlanesAreNotHeld(t *testing.T) {
 	s := viewtest.New(t)
 	s.Array("a", "|u1", "{}", 1000, 1000, 1000, 2, 2)
-	r := reader{s, s.Build(Kind, "a"), big}
+	r := reader{s, s.Build(Planes, "a"), big}
 	_, second := r.page(r.first())
 	_, third := r.page(second)
 	last, next := r.page(r.file.Size() - (third - second))
@@ -89,8 +89,11 @@ func TestRoles(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		im := image{Image: described}
-		if im.arrange(); !slices.Equal(im.roles, []meaning.Role(want)) {
+		im, err := newImage(described)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if !slices.Equal(im.roles, []meaning.Role(want)) {
 			t.Errorf("%s: got %s, want %s", names, im.roles, want)
 		}
 	}
@@ -101,7 +104,7 @@ func TestTextStaysText(t *testing.T) {
 	s.Group("", `{"multiscales": [{"name": "\"/><Image Name=\"\u0000", "datasets": [{"path": "a"}]}],
 		"omero": {"channels": [{"label": "<&]]>\n", "color": "FF0000"}]}}`)
 	s.Array("a", "|u1", "{}", 2, 2)
-	r := reader{s, s.Build(Kind, "a"), classic}
+	r := reader{s, s.Build(Planes, "a"), classic}
 	tags, _ := r.page(r.first())
 	var document struct {
 		Image []struct {

@@ -1,4 +1,4 @@
-package ometiff
+package tiff
 
 import (
 	"encoding/xml"
@@ -32,8 +32,11 @@ func (e *element) set(name string, value any) *element {
 	return e
 }
 
-// xml returns the OME-XML, ended by the NUL of a TIFF string.
-func (im *image) xml() ([]byte, error) {
+// xml returns the OME-XML.
+func (im *image) xml() (string, error) {
+	if im.Packing != nil {
+		im.Omit(view.ErrPacked)
+	}
 	planes := newElement("TiffData").set("IFD", 0).set("PlaneCount", im.planes())
 	pixels := newElement("Pixels", append(im.channels(), planes)...).
 		set("ID", "Pixels:0").set("DimensionOrder", im.dimensionOrder()).set("Type", im.name).
@@ -57,7 +60,7 @@ func (im *image) xml() ([]byte, error) {
 	root := newElement("OME", newElement("Image", parts...).set("ID", "Image:0").set("Name", im.Title)).
 		set("xmlns", "http://www.openmicroscopy.org/Schemas/OME/2016-06").set("Creator", "zarrfs")
 	text, err := xml.Marshal(root)
-	return slices.Concat([]byte(xml.Header), text, []byte{0}), err
+	return xml.Header + string(text), err
 }
 
 // dimensionOrder lists the roles from the fastest to the slowest.

@@ -1,14 +1,6 @@
-// Package ometiff is NAME.ome.tif: an image of two to five dimensions as
-// OME-TIFF, with one page for each plane in the array's own order. An array whose
-// last axes are not Y and X is transposed as it is read.
-//
-// The file is a header, a gap, the pixels, the OME-XML and the directories.
-// Opening it reads both ends and, because read-ahead only runs forward, no
-// pixels. Directories are computed as they are read.
-package ometiff
+package tiff
 
 import (
-	"context"
 	"errors"
 	"math"
 	"slices"
@@ -24,8 +16,6 @@ const (
 	MaxLength = math.MaxInt32
 	// maxSamples is the most channels that a last axis interleaves, as in RGBA.
 	maxSamples = 4
-	// gap keeps the pixels apart from a reader's buffered reads of either end.
-	gap = 1 << 20
 )
 
 // pixelType is a type's name in OME and its SampleFormat in TIFF.
@@ -43,10 +33,7 @@ var pixelTypes = map[string]pixelType{
 	"<u8": {"uint64", 1}, "<i8": {"int64", 2},
 }
 
-// Kind is NAME.ome.tif.
-var Kind = view.Kind{Name: "ome.tif", Applies: applies, Build: build, Inputs: view.ImageInputs}
-
-func applies(n *catalog.Node) bool {
+func isImage(n *catalog.Node) bool {
 	if !view.HasElements(n) {
 		return false
 	}
@@ -65,39 +52,27 @@ type image struct {
 	sampleSize int64
 }
 
-func build(ctx context.Context, env view.Env, n *catalog.Node) (view.File, error) {
-	described, err := view.DescribeImage(ctx, env, n)
-	if err != nil {
-		return nil, err
-	}
+// newImage keeps a few channels interleaved if they end the array.
+func newImage(described *view.Image) (*image, error) {
 	t := view.WideType(described.ValueType())
 	im := &image{Image: described, pixelType: pixelTypes[t.String()], sampleSize: t.Size}
-	if im.arrange(); im.planes() > MaxLength {
-		return nil, errors.New("the image has more planes than OME-TIFF allows")
+	last := len(im.Dimensions) - 1
+	if im.arrange(im.Index(meaning.C) == last); im.planes() > MaxLength {
+		return nil, errors.New("the image has more planes than TIFF allows")
 	}
-	if im.Packing != nil {
-		im.Omit(view.ErrPacked)
-	}
-	description, err := im.xml()
-	if err != nil {
-		return nil, err
-	}
-	pixels := view.Transposed(n, im.order)
-	if file := classic.layout(im, pixels, description); file.Size() <= math.MaxUint32 {
-		return file, nil
-	}
-	return big.layout(im, pixels, description), nil
+	return im, nil
 }
 
-// arrange puts Y and X last, unless a few channels end the array, which then stay
+// arrange puts Y and X last, or ahead of the channels if those are few and to be
 // interleaved. Dimensions without a role are what OME-Zarr's order TCZYX makes them.
-func (im *image) arrange() {
-	roles, last := im.ImageRoles(meaning.Z, meaning.C, meaning.T), len(im.Dimensions)-1
-	tail := []meaning.Role{meaning.Y, meaning.X}
-	if n := im.Dimensions[last].Length; last >= 2 && im.Index(meaning.C) == last && n > 1 && n <= maxSamples {
-		tail = append(tail, meaning.C)
+func (im *image) arrange(interleave bool) {
+	roles, tail := im.ImageRoles(meaning.Z, meaning.C, meaning.T), []meaning.Role{meaning.Y, meaning.X}
+	if c := im.Index(meaning.C); interleave && c >= 0 && len(roles) > 2 {
+		if n := im.Dimensions[c].Length; n > 1 && n <= maxSamples {
+			tail = append(tail, meaning.C)
+		}
 	}
-	im.roles = slices.Clone(roles)
+	im.roles, im.order = slices.Clone(roles), nil
 	slices.SortStableFunc(im.roles, func(a, b meaning.Role) int { return slices.Index(tail, a) - slices.Index(tail, b) })
 	for _, role := range im.roles {
 		im.order = append(im.order, slices.Index(roles, role))
