@@ -260,3 +260,14 @@ def test_levels_are_overviews(tmp_path, mount, asset):
         for i, n in enumerate((2, 4)):
             np.testing.assert_array_equal(band.GetOverview(i).ReadAsArray(), cells[1, ::n, ::n])
             assert band.GetOverview(i).GetNoDataValue() == 7
+
+
+@pytest.mark.parametrize("rows", ["1:3", "2"])
+def test_a_selection_keeps_its_place(tmp_path, mount, rows):
+    source = reference(tmp_path / "a.tif", UTM, "EPSG:32633", 7)
+    dem = rioxarray.open_rasterio(source).squeeze(drop=True)
+    dem.to_dataset(name="dem").to_zarr(tmp_path / "s", consolidated=False)
+    window = [1, 1, 4, 2] if rows == "1:3" else [1, 2, 4, 1]
+    gdal.Translate(str(tmp_path / "cut.tif"), str(source), srcWin=window).Close()
+    got = seen(mount(tmp_path / "s").path / f"dem@y={rows},x=1:5.tif")
+    assert_same(got, seen(tmp_path / "cut.tif"))

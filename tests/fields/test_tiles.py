@@ -73,6 +73,11 @@ def test_sub_directories_of_an_ome_slide(slide, tmp_path, tool):
     np.testing.assert_array_equal(got[..., 0], SLIDE[0, ::4, ::4][7:67, 30:110])
 
 
+def test_a_selection_of_a_slide_has_its_levels(slide, tmp_path):
+    got, _ = window("openslide", slide / "group@c=1,x=200:400.tif", tmp_path, 0, 0, 50, 75, level=2)
+    np.testing.assert_array_equal(got[..., 0], SLIDE[1, ::4, 200:400:4])
+
+
 @pytest.mark.parametrize("name", ["group.tif", "group.ome.tif"])
 def test_tifffile_finds_the_levels(slide, name):
     with tifffile.TiffFile(slide / name) as tif:
