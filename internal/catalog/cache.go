@@ -16,6 +16,9 @@ const (
 	cacheBudget = 64 << 20
 	// entryCost is what an entry weighs beyond its parsed documents.
 	entryCost = 256
+	// maxAbsences is how many paths are remembered to hold nothing. There is no end to
+	// those: each selection that is opened makes two.
+	maxAbsences = 8192
 	// remoteLifetime is how long Lookup trusts a node of a remote store.
 	remoteLifetime = 5 * time.Second
 )
@@ -65,10 +68,11 @@ func (e *entry) answer(path string) (*Node, error) {
 type cache struct {
 	mu      sync.Mutex
 	entries *lru.Cache[key, *entry]
+	absent  *lru.Cache[key, key] // the entries that have lately been found to have no node
 }
 
 func newCache(budget int64) *cache {
-	return &cache{entries: lru.New[key, *entry](budget, math.MaxInt)}
+	return &cache{entries: lru.New[key, *entry](budget, math.MaxInt), absent: lru.New[key, key](math.MaxInt64, maxAbsences)}
 }
 
 func (c *cache) get(k key) *entry {
@@ -102,4 +106,11 @@ func (c *cache) set(k key, e entry) {
 	c.insert(k, &e)
 }
 
-func (c *cache) insert(k key, e *entry) { c.entries.Add(k, e, entryCost+int64(len(k.path))+e.weight) }
+func (c *cache) insert(k key, e *entry) {
+	c.entries.Add(k, e, entryCost+int64(len(k.path))+e.weight)
+	if c.absent.Remove(k); k.kind == nodeKey && e.node == nil {
+		for _, old := range c.absent.Add(k, k, 0) {
+			c.entries.Remove(old)
+		}
+	}
+}

@@ -25,6 +25,9 @@ func (s *server) enter(child vfs.Node, out *fuse.EntryOut) *inode {
 	n := s.inodes.remember(child, attr.ID)
 	out.NodeId, out.Generation = n.number, attr.Generation
 	describe(attr, &out.Attr)
+	if attr.Fleeting {
+		s.fleeting.add(n.number)
+	}
 	if !s.fs.Writable() && !attr.AlwaysLookUp { // Otherwise writes to one name change or remove another.
 		if out.SetEntryTimeout(cacheTimeout); attr.IsDir {
 			out.SetAttrTimeout(cacheTimeout)

@@ -35,6 +35,7 @@ type server struct {
 	mountPoint   string
 
 	inodes   inodeTable
+	fleeting pruner
 	handles  numbered[*handle]
 	listings numbered[*atomic.Pointer[vfs.Listing]]
 }
