@@ -190,6 +190,12 @@ func isArrayPart(e store.Entry) bool {
 	return chunkName.MatchString(e.Name) || store.IsMetadata(e.Name)
 }
 
+// partialName matches what zarr-python writes an object to, before it renames it.
+var partialName = regexp.MustCompile(`\.[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}\.partial$`)
+
+// isDebris reports whether an entry is what a writer that was killed has left.
+func isDebris(e store.Entry) bool { return !e.IsDir && partialName.MatchString(e.Name) }
+
 // removeLeftovers removes what an array that is not there has left under the path, and
 // reports whether only the claim remains. Anything else that people keep there
 // stays. If the path does hold a node, removeLeftovers fails with ErrExists.
@@ -204,7 +210,7 @@ func (h *claim) removeLeftovers(ctx context.Context) (vacant bool, err error) {
 	}
 	err = each(ctx, len(entries), func(ctx context.Context, i int) error {
 		switch e := entries[i]; {
-		case !isArrayPart(e):
+		case !isArrayPart(e) && !isDebris(e):
 			return nil
 		case e.IsDir:
 			return s.DeletePrefix(ctx, store.Join(h.path, e.Name))
@@ -212,7 +218,7 @@ func (h *claim) removeLeftovers(ctx context.Context) (vacant bool, err error) {
 			return s.Delete(ctx, store.Join(h.path, e.Name), store.Any)
 		}
 	})
-	return !slices.ContainsFunc(entries, func(e store.Entry) bool { return !isArrayPart(e) && !isClaim(e) }), err
+	return !slices.ContainsFunc(entries, func(e store.Entry) bool { return !isArrayPart(e) && !isDebris(e) && !isClaim(e) }), err
 }
 
 // vacate clears the path, unless it holds a node, and ends the claim.

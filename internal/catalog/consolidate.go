@@ -10,6 +10,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/diskfile"
 )
 
 // copiesV2 names the documents that are nothing but a consolidated copy, by precedence.
@@ -28,7 +29,12 @@ func (c *Catalog) checkCopies(ctx context.Context, path string) error {
 }
 
 // record brings the store's other records into line with the node at path.
-func (c *Catalog) record(ctx context.Context, path string) error { return c.consolidate(ctx, path) }
+func (c *Catalog) record(ctx context.Context, path string, format int) error {
+	if err := c.consolidate(ctx, path); err != nil || format != 2 {
+		return err
+	}
+	return c.enlist(ctx, path)
+}
 
 // consolidate makes the copies of its store say what the node at path now says. One beyond
 // a directory that is no group is another store's, unless it describes the node's group.
@@ -110,6 +116,9 @@ func (c *Catalog) editCopies(ctx context.Context, path string, edit copyEdit) (b
 // editCopy returns errNoEdit if there was nothing to put.
 func (c *Catalog) editCopy(ctx context.Context, group, name string, edit copyEdit) error {
 	d := c.get(ctx, group, name)
+	if !d.exists() && name == metadata.ConsolidatedUndotted && errors.Is(d.err, diskfile.ErrNotRegular) {
+		return errNoEdit // A node has that name.
+	}
 	if !d.exists() {
 		return cmp.Or(c.requireAbsent(ctx, []document{d}), errNoEdit)
 	}

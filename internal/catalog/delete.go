@@ -71,14 +71,26 @@ func (h *claim) releaseIfIntact(ctx context.Context) error {
 // deleteMetadata removes the copies first, so that a failure can be retried, and
 // then the documents in an order that never lets a hidden one count.
 func (c *Catalog) deleteMetadata(ctx context.Context, path string) error {
-	_, err := c.editCopies(ctx, path, func(copied *metadata.Consolidated, group string) error {
+	names := []string{metadata.ConsolidatedV2, metadata.GroupV2, metadata.ArrayV2, metadata.NodeV3, metadata.AttributesV2}
+	// A file of that name which is no copy is somebody's own.
+	if copied, _ := c.parseConsolidated(path, c.get(ctx, path, metadata.ConsolidatedUndotted)); copied != nil {
+		names = slices.Insert(names, 0, metadata.ConsolidatedUndotted)
+	}
+	wasCopied, err := c.editCopies(ctx, path, func(copied *metadata.Consolidated, group string) error {
+		if group == path {
+			return errNoEdit
+		}
 		copied.Remove(relative(group, path))
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	for _, name := range []string{metadata.ConsolidatedV2, metadata.GroupV2, metadata.ArrayV2, metadata.NodeV3, metadata.AttributesV2} {
+	hasLists, err := c.delist(ctx, path)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
 		if err := c.store.Delete(ctx, store.Join(path, name), store.Any); err != nil {
 			return err
 		}
@@ -88,18 +100,31 @@ func (c *Catalog) deleteMetadata(ctx context.Context, path string) error {
 		gone.node = &Node{}
 	}
 	c.cache.set(key{nodeKey, path}, gone)
-	return nil
+	// An edit may have put the node back into the records meanwhile.
+	if hasLists {
+		_, err = c.delist(ctx, path)
+	}
+	if wasCopied && err == nil {
+		err = c.consolidate(ctx, path)
+	}
+	return err
 }
 
 // checkEmpty refuses a group with any directory in it, even an unfinished array.
-// It reports whether the path holds nothing but a claim.
+// It reports whether the path holds nothing but a claim and debris.
 func (c *Catalog) checkEmpty(ctx context.Context, path string) (vacant bool, err error) {
 	entries, err := c.store.List(ctx, path)
 	if err != nil {
 		return false, err
 	}
-	if dirs := directories(path, entries); len(dirs) > 0 {
-		return false, fmt.Errorf("%q: %w: it holds %q", path, ErrNotEmpty, baseName(dirs[0]))
+	for _, dir := range directories(path, entries) {
+		inside, err := c.store.List(ctx, dir)
+		if err != nil {
+			return false, err
+		}
+		if len(inside) == 0 || len(slices.DeleteFunc(inside, isDebris)) > 0 {
+			return false, fmt.Errorf("%q: %w: it holds %q", path, ErrNotEmpty, baseName(dir))
+		}
 	}
-	return len(slices.DeleteFunc(entries, isClaim)) == 0, nil
+	return !slices.ContainsFunc(entries, func(e store.Entry) bool { return !e.IsDir && !isClaim(e) && !isDebris(e) }), nil
 }

@@ -26,11 +26,15 @@ func (c *Catalog) dimensionsFor(ctx context.Context, path string, rank int) ([]s
 	if !named {
 		return nil, err
 	}
+	return ownDimensions(path, rank), nil
+}
+
+func ownDimensions(path string, rank int) []string {
 	names := make([]string, rank)
 	for i := range names {
 		names[i] = fmt.Sprintf("%s_dim_%d", baseName(path), i)
 	}
-	return names, nil
+	return names
 }
 
 func (c *Catalog) namesDimensions(ctx context.Context, group string) (bool, error) {

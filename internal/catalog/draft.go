@@ -21,6 +21,8 @@ type NewArray struct {
 	// Fortran stores each chunk with its first axis fastest.
 	Fortran  bool
 	Template metadata.Template
+	// Edit, unless nil, changes the attributes that the array would otherwise have.
+	Edit func(*Node) metadata.Edit
 }
 
 // SpecError is why a NewArray or an edit cannot be made.
@@ -89,19 +91,47 @@ func (c *Catalog) design(ctx context.Context, path string, spec NewArray) (*Draf
 		return nil, err
 	}
 	t.Format = p.format
-	if t.Dimensions, err = c.dimensionsFor(ctx, path, len(spec.Shape)); err != nil {
-		return nil, err
+	if t.Dimensions == nil && t.Model != nil && len(t.Model.Array.Shape) == len(spec.Shape) {
+		t.Dimensions = t.Model.Names()
 	}
-	doc, err := t.NewArray(spec.Shape, spec.Type, spec.Fortran)
+	if t.Dimensions == nil {
+		if t.Dimensions, err = c.dimensionsFor(ctx, path, len(spec.Shape)); err != nil {
+			return nil, err
+		}
+	}
+	texts, err := t.NewTexts(spec.Shape, spec.Type, spec.Fortran)
 	if err != nil {
 		return nil, SpecError{fmt.Errorf("array %q: %w", path, err)}
 	}
-	docs := append([]metadata.Document{doc}, t.Companions()...)
-	m := c.parse(descriptionOf(docs))
-	if m.Err != nil {
+	m := c.parse(describedBy(texts))
+	if m.Err == nil && spec.Edit != nil {
+		_, err = texts.Apply(spec.Edit(newNode(path, m, c.now())), m)
+		m = c.parse(describedBy(texts))
+	}
+	if err = cmp.Or(err, m.Err); err != nil {
+		return nil, SpecError{fmt.Errorf("array %q: %w", path, err)}
+	}
+	if err := c.adopt(ctx, path, texts, m.Array); err != nil {
+		return nil, err
+	}
+	d := describedBy(texts)
+	if m = c.parse(d); m.Err != nil {
 		return nil, SpecError{fmt.Errorf("array %q: %w", path, m.Err)}
 	}
-	return &Draft{Node: newNode(path, m, c.now()), docs: docs, groups: p.groups, weight: nodeCost + m.Footprint()}, nil
+	return &Draft{Node: newNode(path, m, c.now()), docs: d.documents(), groups: p.groups, weight: nodeCost + m.Footprint()}, nil
+}
+
+// Model returns the array at path, for a new one to take after.
+func (c *Catalog) Model(ctx context.Context, path string) (*metadata.Model, error) {
+	d, err := c.describe(ctx, path, 0)
+	if err != nil || len(d) == 0 {
+		return nil, cmp.Or(err, notFound(path))
+	}
+	m := c.parse(d)
+	if m.Array == nil {
+		return nil, SpecError{fmt.Errorf("%q: %w", path, cmp.Or(m.Err, errors.New("it is a group")))}
+	}
+	return metadata.NewModel(d.texts(), m)
 }
 
 // checkVacant allows unrelated files and directories, and whatever lies beside a
@@ -142,7 +172,7 @@ func (c *Catalog) Publish(ctx context.Context, d *Draft) (*Node, error) {
 			asOf: c.now(), node: d.Node, weight: d.weight, digest: descriptionOf(d.docs).digest(),
 		})
 	}
-	if err := c.record(ctx, d.Node.Path); err != nil {
+	if err := c.record(ctx, d.Node.Path, d.Node.Format); err != nil {
 		return nil, err
 	}
 	if err := d.claim.release(ctx, false); err != nil {
@@ -199,7 +229,7 @@ func (c *Catalog) Discard(ctx context.Context, d *Draft) error {
 	}
 	var copyErr error
 	if d.visible { // Publish failed late, and the array stays.
-		copyErr = c.record(ctx, d.Node.Path)
+		copyErr = c.record(ctx, d.Node.Path, d.Node.Format)
 	}
 	if err := d.claim.vacate(ctx); err != nil {
 		return err

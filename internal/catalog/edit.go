@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,6 +50,40 @@ func (c *Catalog) SetLength(ctx context.Context, path string, was *metadata.Arra
 	})
 }
 
+// Edit changes the attributes and dimension names of the node at path, and returns it as it
+// is afterwards. It asks for the edit whenever it has read the node, which may be more than
+// once. A plain directory that gains an attribute becomes a group.
+func (c *Catalog) Edit(ctx context.Context, path string, editOf func(*Node) (metadata.Edit, error)) (*Node, error) {
+	switch n, err := c.Refresh(ctx, path); {
+	case err != nil:
+		return nil, err
+	case n.Format == 0:
+		if e, err := editOf(n); err != nil || !e.ChangesAttributes() {
+			return n, err
+		}
+		if _, err := c.CreateGroup(ctx, path, 0); err != nil && !errors.Is(err, ErrExists) {
+			return nil, err
+		}
+	}
+	return c.edit(ctx, path, func(texts metadata.Texts, m metadata.Metadata) error {
+		switch {
+		case len(texts) == 0:
+			return notFound(path)
+		case m.Err != nil:
+			return SpecError{fmt.Errorf("%q cannot be edited, since it cannot be read: %w", path, m.Err)}
+		}
+		e, err := editOf(newNode(path, m, time.Time{}))
+		if err != nil {
+			return err
+		}
+		names, err := texts.Apply(e, m)
+		if err != nil {
+			return SpecError{fmt.Errorf("%q: %w", path, err)}
+		}
+		return c.renameDimensions(ctx, path, texts, m.Array, names)
+	})
+}
+
 // change edits a node's documents, which say m. Both are empty if there is no node. It is
 // called again whenever another writer has come first.
 type change func(texts metadata.Texts, m metadata.Metadata) error
@@ -56,7 +91,7 @@ type change func(texts metadata.Texts, m metadata.Metadata) error
 // edit is the one way in which a stored node changes:
 //
 //  1. Read its documents, and apply the change to their text.
-//  2. Refuse the result if it cannot be read and the original could.
+//  2. Refuse the result if it cannot be read.
 //  3. Put what differs, on condition that it is as it was read. If not, start again.
 //  4. Bring the store's other records into line with what the node then holds.
 //
@@ -70,10 +105,14 @@ func (c *Catalog) edit(ctx context.Context, path string, apply change) (*Node, e
 		return nil, err
 	}
 	defer c.noteChange()
-	if _, err := c.rewrite(ctx, path, apply); err != nil {
+	var format int
+	if _, err := c.rewrite(ctx, path, func(texts metadata.Texts, m metadata.Metadata) error {
+		format = m.Format
+		return apply(texts, m)
+	}); err != nil {
 		return nil, err
 	}
-	err := errors.Join(c.record(ctx, path), c.store.Sync(ctx))
+	err := errors.Join(c.record(ctx, path, format), c.store.Sync(ctx))
 	n, refreshErr := c.Refresh(ctx, path)
 	if err = errors.Join(err, refreshErr); err != nil {
 		return n, fmt.Errorf("%q: %w: %w", path, ErrUnfinished, err)
@@ -104,8 +143,8 @@ func (c *Catalog) rewrite(ctx context.Context, path string, apply change) (chang
 			return SpecError{fmt.Errorf("%q: %w", path, err)}
 		}
 		for _, doc := range next {
-			if was := old.named(doc.Name); !bytes.Equal(was.Text, doc.Text) {
-				if _, err := c.store.Put(ctx, store.Join(path, doc.Name), was.info.Version, doc.Text); err != nil {
+			if !bytes.Equal(old.named(doc.Name).Text, doc.Text) {
+				if err := c.replace(ctx, path, old, doc.Document); err != nil {
 					return err
 				}
 				changed = true
@@ -114,6 +153,19 @@ func (c *Catalog) rewrite(ctx context.Context, path string, apply change) (chang
 		return nil
 	})
 	return changed, err
+}
+
+// replace puts one document of a node, on condition that it is as it was read. A first
+// .zattrs has no version to show that its node has gone meanwhile, and would block the name.
+func (c *Catalog) replace(ctx context.Context, path string, old description, doc metadata.Document) error {
+	key, over := store.Join(path, doc.Name), old.named(doc.Name).info.Version
+	if _, err := c.store.Put(ctx, key, over, doc.Text); err != nil || over != store.Absent {
+		return err
+	}
+	if _, err := c.store.Stat(ctx, store.Join(path, old[0].Name)); !errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
+	return cmp.Or(c.store.Delete(ctx, key, store.Any), store.ErrChanged)
 }
 
 // untilUncontested repeats an attempt for as long as it fails with store.ErrChanged.

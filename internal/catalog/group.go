@@ -79,7 +79,7 @@ func (c *Catalog) putGroup(ctx context.Context, path string, format int) error {
 	} else if err != nil {
 		return err
 	}
-	return c.record(ctx, path)
+	return c.record(ctx, path, format)
 }
 
 func (c *Catalog) clearStaleClaim(ctx context.Context, path string) error {

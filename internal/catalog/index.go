@@ -77,6 +77,9 @@ func (c *Catalog) loadIndex(ctx context.Context, group string, e *entry) error {
 		names = append(names, metadata.AttributesV2)
 	}
 	docs := c.getAll(ctx, group, names)
+	if !docs[0].exists() && c.mayBeTopV2(group, e.node) && c.isAbsent(ctx, docs[0].err) {
+		docs[0] = c.get(ctx, group, metadata.ConsolidatedUndotted)
+	}
 	if err := c.requireAbsent(ctx, slices.DeleteFunc(slices.Clone(docs), document.exists)); err != nil {
 		return err
 	}
@@ -88,6 +91,16 @@ func (c *Catalog) loadIndex(ctx context.Context, group string, e *entry) error {
 	}
 	e.weight = weigh(e.index.paths)
 	return nil
+}
+
+// mayBeTopV2 reports whether a node is a v2 group in no other that is known. Only such a
+// group is asked for a copy with no dot.
+func (c *Catalog) mayBeTopV2(group string, n *Node) bool {
+	if n == nil || n.Format != 2 {
+		return false
+	}
+	parent := c.cache.get(key{nodeKey, metadata.Parent(group)})
+	return group == "" || parent == nil || parent.node == nil || parent.node.Format != 2
 }
 
 // newIndex takes the document that may hold a group's consolidated copy.

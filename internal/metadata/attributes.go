@@ -3,10 +3,12 @@ package metadata
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // Attribute is one user attribute. Value is nil, a bool, a string, a
@@ -22,6 +24,21 @@ type Attributes []Attribute
 
 // ParseObject reads a document that is one JSON object.
 func ParseObject(text []byte) (Attributes, error) { return newParser(text).document("") }
+
+// ParseTyped is ParseObject for what a person or a program has written to be stored. It
+// refuses all that is not JSON, but for a byte order mark, NaN and the infinities.
+func ParseTyped(text []byte) (Attributes, error) {
+	p := newParser(text)
+	p.typed = true
+	if p.skipSpace() == 'n' {
+		return nil, p.expected(`"{"`)
+	}
+	members, err := p.document("")
+	if err == nil && !utf8.Valid(text) {
+		err = errors.New("the document is not UTF-8")
+	}
+	return members, err
+}
 
 // Get returns the value of the last attribute with this name.
 func (a Attributes) Get(name string) (any, bool) {
@@ -70,6 +87,13 @@ func strict(v any) json.RawMessage {
 	return w.text.Bytes()
 }
 
+// spelled is strict, but leaves NaN and the infinities bare, as zarr-python does.
+func spelled(v any) []byte {
+	w := strictWriter{bare: true}
+	w.write(v)
+	return w.text.Bytes()
+}
+
 // canonical is strict with each object's members sorted, for comparing.
 func canonical(v any) string {
 	w := strictWriter{sorted: true}
@@ -78,8 +102,8 @@ func canonical(v any) string {
 }
 
 type strictWriter struct {
-	text   bytes.Buffer
-	sorted bool
+	text         bytes.Buffer
+	sorted, bare bool
 }
 
 func (w *strictWriter) write(v any) {
@@ -117,6 +141,8 @@ func (w *strictWriter) join(opening, closing byte, n int, item func(i int)) {
 
 func (w *strictWriter) float(v float64) {
 	switch {
+	case w.bare:
+		w.text.Write(bytes.Trim(strict(v), `"`))
 	case math.IsNaN(v):
 		w.scalar("NaN")
 	case math.IsInf(v, 1):

@@ -122,7 +122,10 @@ func (c *Consolidated) Set(path string, docs []Document) error {
 	var entries []member
 	for _, m := range c.members {
 		if c.node(m) == path && values.get(m.name) != nil {
-			m.value = values.get(m.name)
+			// An entry that is true keeps its layout.
+			if value := values.get(m.name); !isSameText(m.value, value) {
+				m.value = value
+			}
 			entries = append(entries, m)
 			values.set(m.name, nil)
 		}
@@ -130,6 +133,10 @@ func (c *Consolidated) Set(path string, docs []Document) error {
 	c.members = slices.DeleteFunc(c.members, func(m member) bool { return c.node(m) == path })
 	c.members = slices.Insert(c.members, at, append(entries, values.members...)...)
 	return nil
+}
+
+func isSameText(a, b []byte) bool {
+	return bytes.Equal(a, b) || valueOf(b) != nil && bytes.Equal(spelled(valueOf(a)), spelled(valueOf(b)))
 }
 
 func (c *Consolidated) entriesFor(path string, docs []Document) (entries object, err error) {

@@ -20,6 +20,8 @@ type parser struct {
 	text []byte
 	at   int
 	cost int64 // of all that was kept
+	// typed text comes from a person, who is told of a line break in a string.
+	typed bool
 }
 
 func newParser(text []byte) *parser {
@@ -160,7 +162,7 @@ func (p *parser) quoted(keep bool) (text string, err error) {
 	for ; end < len(p.text) && p.text[end] != '"'; end++ {
 		if p.text[end] == '\\' {
 			end, escaped = end+1, true
-		} else if c := p.text[end]; c < ' ' && c != '\n' && c != '\r' && c != '\t' {
+		} else if c := p.text[end]; c < ' ' && (p.typed || c != '\n' && c != '\r' && c != '\t') {
 			p.at = end
 			return "", p.expected("an escape")
 		}

@@ -106,6 +106,9 @@ func (o *object) newMember(name string, value []byte) member {
 	if n := len(o.members); n > 0 {
 		last := o.members[n-1].before
 		space = last[:bytes.IndexByte(last, '"')]
+		if len(space) == 0 && bytes.HasSuffix(last, []byte(" ")) {
+			space = []byte(" ")
+		}
 	}
 	return member{name: name, before: slices.Concat(space, strict(name), []byte(": ")), value: value}
 }

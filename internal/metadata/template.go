@@ -26,6 +26,10 @@ type Template struct {
 	// Dimensions, unless nil, names the axes for xarray. In format 2 the fill value
 	// then defaults to null, because xarray would take every zero for missing.
 	Dimensions []string
+
+	// Only NewTexts heeds these.
+	FillValue json.RawMessage // as NAME.json has it, in place of Fill
+	Model     *Model
 }
 
 // Check returns an error if the template is unusable whatever the array.
@@ -98,14 +102,6 @@ func (t Template) NewArray(shape []int64, typ dtype.Type, fortran bool) (Documen
 	return n.v3()
 }
 
-// Companions returns the documents that go beside that of NewArray.
-func (t Template) Companions() []Document {
-	if t.Format != 2 || t.Dimensions == nil {
-		return nil
-	}
-	return []Document{newDocument(AttributesV2, Attributes{{dimensionsV2, t.Dimensions}})}
-}
-
 func (t Template) checkFits(shape []int64, typ dtype.Type) error {
 	if typ.Size == 0 {
 		return errors.New("variable-length arrays cannot be created")
@@ -114,6 +110,12 @@ func (t Template) checkFits(shape []int64, typ dtype.Type) error {
 		if len(given) > 0 && len(given) != len(shape) {
 			return fmt.Errorf("chunks or shards of %v do not suit an array of shape %v", given, shape)
 		}
+	}
+	switch {
+	case t.Dimensions != nil && len(t.Dimensions) != len(shape):
+		return fmt.Errorf("the dimension_names %q do not suit an array of shape %v", t.Dimensions, shape)
+	case t.Format == 2 && slices.Contains(t.Dimensions, ""):
+		return errors.New("dimension_names leaves an axis unnamed, which needs Zarr format 3")
 	}
 	if _, err := grid.Product(shape...); err != nil {
 		return fmt.Errorf("shape %v: %w", shape, err)
@@ -210,7 +212,7 @@ func (n newArray) v3() (Document, error) {
 		{"fill_value", n.typ.WithOrder(false).FillJSON(n.fill, 3)}, {"codecs", codecs}, {"attributes", Attributes{}},
 	}
 	if len(n.dimensions) > 0 {
-		members = append(members, Attribute{"dimension_names", n.dimensions})
+		members = append(members, Attribute{"dimension_names", ListOfNames(n.dimensions)})
 	}
 	return newDocument(NodeV3, members), nil
 }

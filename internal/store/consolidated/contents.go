@@ -32,12 +32,18 @@ type array struct {
 
 // load takes a v2 copy only if the root is no v3 node: a conversion leaves it behind.
 func load(ctx context.Context, s store.Store) (*contents, error) {
-	request, source := store.Request{Limit: metadata.MaxDocumentSize}, metadata.NodeV3
-	text, info, err := s.Get(ctx, source, request)
-	// A bucket that may not be listed denies what it lacks.
-	if errors.Is(err, store.ErrNotFound) || s.Traits().Remote && errors.Is(err, fs.ErrPermission) {
-		source = metadata.ConsolidatedV2
-		text, info, err = s.Get(ctx, source, request)
+	var (
+		source string
+		text   []byte
+		info   store.Info
+		err    error
+	)
+	for _, source = range []string{metadata.NodeV3, metadata.ConsolidatedV2, metadata.ConsolidatedUndotted} {
+		text, info, err = s.Get(ctx, source, store.Request{Limit: metadata.MaxDocumentSize})
+		// A bucket that may not be listed denies what it lacks.
+		if denied := s.Traits().Remote && errors.Is(err, fs.ErrPermission); !denied && !errors.Is(err, store.ErrNotFound) {
+			break
+		}
 	}
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, errNoCopy

@@ -36,7 +36,7 @@ func Group(others ...view.Kind) view.Kind {
 			return nil, err
 		}
 		if _, only := onlyMembers(ctx, env.Catalog, n); only {
-			return document(n, attributes)
+			return document(n, meaning.WithoutNCZarr(attributes))
 		}
 		omitted, err := view.Omitted(ctx, env, n, others)
 		if err != nil {
