@@ -100,6 +100,7 @@ func (s *stack) Status() daemon.Status {
 		Goroutines:  int64(runtime.NumGoroutine()),
 		GPU:         layers.Engine.GPUStatus(),
 		Errors:      layers.Stats.Errors(),
+		Advice:      layers.Stats.Advice(),
 		// In JSON these are lists, never null.
 		Unsaved:  append([]string{}, s.Unsaved()...),
 		Warnings: append([]string{}, s.mounted.FS().Warnings()...),

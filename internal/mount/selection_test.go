@@ -2,6 +2,8 @@ package mount
 
 import (
 	"bytes"
+	"compress/zlib"
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -70,8 +72,8 @@ func TestABadSelectionIsAbsentAndSaysWhyOnce(t *testing.T) {
 			wantError(t, err, syscall.ENOENT)
 		}
 		r.wantLogged(why, 1)
-		if errors := r.store.Stats.Errors(); !strings.Contains(errors[len(errors)-1], why) {
-			t.Errorf("%s: the errors are %q", name, errors)
+		if lines := r.store.Stats.Errors(); !strings.Contains(lines[len(lines)-1], why) {
+			t.Errorf("%s: the errors are %q", name, lines)
 		}
 	}
 	before := r.store.Stats.ErrorCount.Load()
@@ -81,6 +83,68 @@ func TestABadSelectionIsAbsentAndSaysWhyOnce(t *testing.T) {
 	}
 	if r.store.Stats.ErrorCount.Load() != before {
 		t.Fatalf("names that are no selections were reported: %q", r.store.Stats.Errors())
+	}
+}
+
+func TestNothingChangesThroughASelection(t *testing.T) {
+	d := newDisk(t)
+	data := d.addSmallArray("a")
+	r := d.mount(allowDelete)
+	saved := slices.Concat(smallHeader, make([]byte, len(data)))
+	must(t, r.WriteFile("staged", saved))
+	must(t, r.WriteFile("new.npy", saved))
+	keys := d.keys("")
+	for _, name := range []string{"a@:.npy", "a@0:2.raw", "a@99.npy", "a@:.json"} {
+		wantError(t, r.WriteFile(name, saved), syscall.EACCES)
+		wantError(t, r.Rename("staged", name), syscall.EACCES)
+		wantError(t, r.Rename("new.npy", name), syscall.EACCES)
+	}
+	wantError(t, r.Unlink("a@:.npy"), syscall.EACCES)
+	wantError(t, r.Rename("a@:.npy", "b.npy"), syscall.EACCES)
+	wantError(t, r.Setattr("a@:.npy", fuse.SetAttrInCommon{Valid: fuse.FATTR_SIZE}), syscall.EACCES)
+	if d.want("a", data); !slices.Equal(d.keys(""), keys) {
+		t.Fatalf("the store now has %q", d.keys(""))
+	}
+	for _, name := range []string{"a@v2", "b@1"} {
+		must(t, r.WriteFile(name+".npy", saved))
+		d.want(name, make([]byte, len(data)))
+		must(t, r.Unlink(name+".npy"))
+	}
+}
+
+func TestAWastefulReaderIsToldABetterNameOnce(t *testing.T) {
+	d := newDisk(t)
+	d.put("a/.zarray", `{"zarr_format": 2, "shape": [24, 262144], "chunks": [1, 262144], "dtype": "|u1", "order": "C",
+		"fill_value": 0, "compressor": {"id": "zlib"}, "filters": null}`)
+	var chunk bytes.Buffer
+	w := zlib.NewWriter(&chunk)
+	_, err := w.Write(make([]byte, 262144))
+	must(t, errors.Join(err, w.Close()))
+	for row := range 24 {
+		d.put(fmt.Sprintf("a/%d.0", row), chunk.String())
+	}
+	for name, want := range map[string][]string{
+		"a.npy": {`as "a@SELECTION.npy"`}, "group.nc": {`open "group.tiled.nc", or`}, "a.tiled.nc": nil, "a@:,1:.raw": nil,
+	} {
+		r := d.mount()
+		for range 2 {
+			f := r.open(name, os.O_RDONLY)
+			attr, err := f.Stat()
+			must(t, err)
+			for off := int64(0); off < int64(attr.Size); off += 262144 {
+				f.read(off, 1)
+			}
+			f.close()
+			for row := range 24 { // or the second reader would decode nothing
+				d.put(fmt.Sprintf("a/%d.0", row), chunk.String())
+			}
+		}
+		wantLines(t, r.store.Stats.Advice(), want...)
+		r.wantLogged("were decoded to read", len(want))
+
+		r = d.mount()
+		r.read(name)
+		wantLines(t, r.store.Stats.Advice())
 	}
 }
 

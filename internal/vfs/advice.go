@@ -2,6 +2,7 @@ package vfs
 
 import (
 	"fmt"
+	"path"
 	"strings"
 	"sync/atomic"
 )
@@ -33,22 +34,29 @@ func (d *demand) add(off, n int64) {
 	}
 }
 
+func (h *fileHandle) advise() {
+	name := h.Path()
+	if kind := h.file.fs.kindNamed(strings.TrimPrefix(path.Ext(name), "."), false); kind != nil && kind.Writable {
+		h.file.fs.advise(name, entry{kind: kind}, &h.source)
+	}
+}
+
 // advise says, once for each file, which name would have served a handle better.
-func (f *FS) advise(path string, e entry, src *source) {
+func (f *FS) advise(name string, e entry, src *source) {
 	tiled, isFlat := flatKinds[e.kindName()]
 	read, decoded := src.asked.bytes.Load(), src.decoded()
 	if !isFlat || !src.asked.pastHeader.Load() || src.asked.byBoxes.Load() || decoded < minWaste || decoded <= wasteful*read {
 		return
 	}
-	if seen, _ := f.logged.ContainsOrAdd("advice\x00"+path, struct{}{}); seen {
+	if seen, _ := f.logged.ContainsOrAdd("advice\x00"+name, struct{}{}); seen {
 		return
 	}
-	stem := strings.TrimSuffix(path, "."+e.kind.Name)
+	stem := strings.TrimSuffix(name, "."+e.kind.Name)
 	better := fmt.Sprintf("name the part, as %q", stem+"@SELECTION."+e.kind.Name)
 	if kind := f.kindNamed(tiled, e.kind.OfGroup); kind != nil && kind.Applies(e.node) {
 		better = fmt.Sprintf("open %q, or %s", stem+"."+tiled, better)
 	}
-	text := fmt.Sprintf("%d bytes were decoded to read %d of %q; %s", decoded, read, path, better)
+	text := fmt.Sprintf("%d bytes were decoded to read %d of %q; %s", decoded, read, name, better)
 	f.arrays.Stats().Advise(text)
 	f.arrays.Log().Info(text)
 }

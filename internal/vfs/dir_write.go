@@ -18,7 +18,11 @@ func (d *Dir) alter(ctx context.Context, name string, do func(ctx context.Contex
 	if err := store.CheckWritable(ctx, d.fs.catalog.Store(), d.path); err != nil {
 		return err
 	}
-	return do(d.fs.catalog.Fresh(ctx), store.Join(d.path, name))
+	ctx = d.fs.catalog.Fresh(ctx)
+	if err := d.checkNotSelection(ctx, name); err != nil {
+		return err
+	}
+	return do(ctx, store.Join(d.path, name))
 }
 
 // newArrayPath returns the array that a new file of this name would make.

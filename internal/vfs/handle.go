@@ -58,6 +58,7 @@ func (h *fileHandle) reader() *arrays.Reader {
 	if h.file.Status().Phase != edit.Stored {
 		return nil
 	}
+	h.source.asked.byBoxes.Store(true)
 	return h.source.open(h.file.version())
 }
 
@@ -109,6 +110,7 @@ func (f *FS) served(n int, err error) (int, error) {
 func (h *fileHandle) readAt(ctx context.Context, dest []byte, off int64, loan *arrayio.Loan) (int, error) {
 	return h.file.ReadAt(dest, off, func(b edit.Body, p []byte, off int64) error {
 		body := b.(elements)
+		h.source.asked.add(off, int64(len(p)))
 		return body.lend(ctx, h.source.open(body.version()), p, off, loan)
 	})
 }
@@ -154,6 +156,7 @@ func (h *fileHandle) Sync() error {
 func (h *fileHandle) Release() (err error) {
 	f := h.file
 	defer h.source.close()
+	h.advise()
 	defer f.fs.truncated.note(f)
 	f.openers.remove(h.opener)
 	if h.mappable {

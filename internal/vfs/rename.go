@@ -19,6 +19,9 @@ var errImmovable = refuse(syscall.EPERM, "only a .npy file that was made in this
 // elements, lose the metadata and delete the original.
 func (d *Dir) Rename(ctx context.Context, name string, to *Dir, newName string) error {
 	return d.alter(ctx, name, func(ctx context.Context, path string) error {
+		if err := to.checkNotSelection(ctx, newName); err != nil {
+			return err
+		}
 		file := d.fs.pending.get(path)
 		if file == nil {
 			return d.moveArray(ctx, name, to, newName)
