@@ -5,6 +5,7 @@ ZARRFS_TORCH_PYTHON names the Python that has PyTorch, if this one does not.
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -33,14 +34,23 @@ def run(command, cwd):
 
 
 @pytest.fixture(scope="module")
-def mounted(tmp_path_factory, module_mount):
+def home(tmp_path_factory, zarrfs_bin):
+    """A directory with the sample store and the command."""
     home = tmp_path_factory.mktemp("recipes")
     run([sys.executable, "-c", dict(SAMPLE)["python"]], home)
+    (home / "zarrfs").symlink_to(zarrfs_bin)
+    return home
+
+
+@pytest.fixture(scope="module")
+def mounted(home, module_mount):
     return module_mount(home / "sample.zarr")
 
 
 @pytest.mark.parametrize("tool", RECIPES)
-def test_recipe(tool, mounted, tmp_path):
+def test_recipe(tool, home, mounted, tmp_path, monkeypatch):
+    shutil.copytree(home / "sample.zarr", tmp_path / "sample.zarr")
+    monkeypatch.setenv("PATH", str(home), prepend=os.pathsep)
     *steps, (last, expected) = RECIPES[tool]
     assert steps and last == "text", "a recipe ends with what it prints"
     printed = ""

@@ -83,7 +83,7 @@ http:// or https:// URL.`,
 	}
 	root.SetVersionTemplate("zarrfs {{.Version}}\n")
 	root.AddCommand(
-		newMount(args), newUnmount(), newStatus(), newLs(), newCat(), newCreate(),
+		newMount(args), newUnmount(), newStatus(), newLs(), newCat(), newCreate(), newCopy(),
 		newVerify(), newDoctor(), newDemo(), newManual(),
 	)
 	return root

@@ -3,10 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
-	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
@@ -44,29 +41,16 @@ func (o *storeOptions) verify(ctx context.Context, location, path string) error 
 		return err
 	}
 
-	bar := progressbar.NewOptions64(1,
-		progressbar.OptionSetWriter(os.Stderr),
-		progressbar.OptionSetVisibility(isTerminal(os.Stderr)),
-		progressbar.OptionSetDescription("verifying"),
-		progressbar.OptionShowCount(),
-		progressbar.OptionThrottle(100*time.Millisecond),
-		progressbar.OptionClearOnFinish(),
-	)
-	// A bar that cannot be drawn is no reason to stop.
-	clearBar := func() {
-		if isTerminal(os.Stderr) {
-			_ = bar.Clear()
-		}
-	}
+	bar := newProgress("verifying", false)
 	result, err := verify.Run(ctx, c.Store(), nodes, verify.Observer{
-		Planned: func(chunks int64) { bar.ChangeMax64(max(chunks, 1)) },
-		Passed:  func(chunks int64) { _ = bar.Add64(chunks) },
+		Planned: bar.plan,
+		Passed:  bar.add,
 		Fault: func(err error) {
-			clearBar()
+			bar.clear()
 			fmt.Println(printable(err.Error()))
 		},
 	}, log)
-	clearBar()
+	bar.clear()
 	if err != nil {
 		return err
 	}

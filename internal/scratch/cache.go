@@ -76,8 +76,7 @@ func (c *Cache) room() (limit, left int64) {
 			taken, promised = taken+other.taken(), promised+other.credit.Load()
 		}
 	}
-	// In floating point, because some network file systems claim endless room.
-	limit = int64(min(float64(disk.Bavail)*float64(disk.Bsize)+float64(taken), 1<<62) / 2)
+	limit = (available(&disk) + taken) / 2
 	return limit, limit - taken - promised
 }
 

@@ -9,6 +9,7 @@
 package scratch
 
 import (
+	"cmp"
 	"errors"
 	"os"
 
@@ -44,6 +45,20 @@ func createUnlinked(dir string) (*os.File, error) {
 		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil
+}
+
+// Free returns how many bytes a directory has room for, or zero if it cannot be used.
+func Free(dir string) int64 {
+	var disk unix.Statfs_t
+	if dir = cmp.Or(dir, os.TempDir()); unix.Access(dir, unix.W_OK) != nil || unix.Statfs(dir, &disk) != nil {
+		return 0
+	}
+	return available(&disk)
+}
+
+// available multiplies in floating point, because some network file systems claim endless room.
+func available(disk *unix.Statfs_t) int64 {
+	return int64(min(float64(disk.Bavail)*float64(disk.Bsize), 1<<62))
 }
 
 // ReadAt implements io.ReaderAt.

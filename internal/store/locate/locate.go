@@ -34,6 +34,7 @@ type Options struct {
 	Ref             string   // Icechunk: a branch, tag or snapshot; "" is main
 	AllowReferences []string // prefixes, beside the store's own, under which referenced bytes may lie
 	IndexBytes      int64    // memory for manifests, or for a file of references; zero chooses a default
+	Destination     string   // of a copy that is made of this store, where no reference may lead
 }
 
 // SyntaxError is a location or an endpoint that can name no store.

@@ -125,7 +125,7 @@ func newFollower(location string, isFile bool, o Options) (*reference.Follower, 
 	ownBucket, _, _ := strings.Cut(rest, "/")
 	inBucket := ownScheme == "s3" || ownScheme == "gs"
 	return reference.NewFollower(reference.Options{
-		Store: location, IsFile: isFile, Allowed: o.AllowReferences,
+		Store: location, IsFile: isFile, Allowed: o.AllowReferences, Destination: o.Destination,
 		OpenBucket: func(ctx context.Context, scheme, bucket string) (store.Store, error) {
 			// The credentials of a store in a bucket are for that bucket. Any other store
 			// has none, and the user's are for the buckets that the user has named.

@@ -33,6 +33,9 @@ type Options struct {
 	IsFile bool
 	// Allowed are more paths and URLs. Each stands for itself and all under it.
 	Allowed []string
+	// Destination, unless it is empty, is where a copy of the store is being made. That
+	// would overwrite what a reference finds there.
+	Destination string
 	// OpenBucket opens the whole of an s3 or gs bucket that is allowed.
 	OpenBucket func(ctx context.Context, scheme, bucket string) (store.Store, error)
 }
@@ -41,6 +44,7 @@ type Options struct {
 type Follower struct {
 	home       place
 	allowed    []place // home is the first
+	avoided    []place
 	openBucket func(ctx context.Context, scheme, bucket string) (store.Store, error)
 
 	opening singleflight.Group
@@ -72,6 +76,12 @@ func NewFollower(o Options) (*Follower, error) {
 			return nil, fmt.Errorf("--allow-references: %w", err)
 		}
 		f.allowed = append(f.allowed, p)
+	}
+	if o.Destination != "" {
+		// One that is no place is refused when it is opened.
+		if p, err := userPlace(o.Destination); err == nil {
+			f.avoided = append(f.avoided, p)
+		}
 	}
 	// Closing a remote store ends only its idle connections, so it may still be in use.
 	f.origins, err = lru.NewWithEvict(maxOrigins, func(_ origin, s store.Store) { _ = s.Close() })
@@ -105,6 +115,9 @@ func (f *Follower) Close() { f.origins.Purge() }
 
 // permit returns the allowed place that holds p.
 func (f *Follower) permit(p place) (place, error) {
+	if slices.ContainsFunc(f.avoided, func(prefix place) bool { return prefix.holds(p) }) {
+		return place{}, errors.New("it leads into the destination, which so overlaps the source")
+	}
 	for _, prefix := range f.allowed {
 		if prefix.holds(p) {
 			return prefix, nil
