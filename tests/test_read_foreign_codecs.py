@@ -108,7 +108,7 @@ def write(path, case, zarr_format=2, count=2, **more):
 
 
 def by_hand(path, values, codecs, stored):
-    """An array of one chunk, in a format whose writer is not installed. A dict is v2's compressor."""
+    """One chunk, in a format whose writer is not installed. A dict is v2's compressor."""
     shape, is_v2 = list(values.shape), isinstance(codecs, dict)
     if is_v2:
         document = {"zarr_format": 2, "chunks": shape, "dtype": values.dtype.str, "order": "C"}
