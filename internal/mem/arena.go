@@ -10,11 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// alignment keeps buffers on cache lines of their own.
-	alignment = 64
-	hugePage  = 2 << 20
-)
+// alignment keeps buffers on cache lines of their own.
+const alignment = 64
 
 // Arena is one mapping that holds every decoded chunk. It takes physical memory
 // only as far as it has been used, and hands out the lowest free addresses so

@@ -13,7 +13,7 @@ func Map(fd int, size int64, flags int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	skip := -uintptr(room) % hugePage
+	skip := -uintptr(room) % uintptr(hugePage)
 	at, err := unix.MmapPtr(fd, 0, unsafe.Add(room, skip), uintptr(size), unix.PROT_READ|unix.PROT_WRITE, flags|unix.MAP_FIXED)
 	if err != nil {
 		_ = unix.MunmapPtr(room, uintptr(size+hugePage))
@@ -21,9 +21,11 @@ func Map(fd int, size int64, flags int) ([]byte, error) {
 	}
 	// Failing to trim the reservation, or to take advice, wastes addresses at worst.
 	_ = unix.MunmapPtr(room, skip)
-	_ = unix.MunmapPtr(unsafe.Add(at, size), hugePage-skip)
+	_ = unix.MunmapPtr(unsafe.Add(at, size), uintptr(hugePage)-skip)
 	mem := unsafe.Slice((*byte)(at), size)
-	_ = unix.Madvise(mem, unix.MADV_HUGEPAGE)
+	if wantHuge {
+		_ = unix.Madvise(mem, unix.MADV_HUGEPAGE)
+	}
 	_ = unix.Madvise(mem, unix.MADV_DONTDUMP)
 	return mem, nil
 }

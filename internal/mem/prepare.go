@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxAhead is how many huge pages beyond its own a caller may prepare.
-const maxAhead = 16
+// maxAhead is how many bytes, from its own page on, a caller may prepare.
+const maxAhead = 32 << 20
 
 // page is a huge page of an arena.
 type page struct {
@@ -26,7 +26,7 @@ type page struct {
 func (a *Arena) Prepare(off, size int64) {
 	count := int64(len(a.pages))
 	for n := off / hugePage; n < count && n*hugePage < off+size; n++ {
-		for next := n; next < min(n+maxAhead, count) && !a.pages[n].ready.Load(); next++ {
+		for next := n; next < min(n+maxAhead/hugePage, count) && !a.pages[n].ready.Load(); next++ {
 			if a.pages[next].begun.CompareAndSwap(false, true) {
 				a.populate(next)
 			}
@@ -43,7 +43,7 @@ func (a *Arena) populate(n int64) {
 		atomic.AddUint32((*uint32)(unsafe.Pointer(&b[0])), 0)
 		// The kernel collapses only a range that has a page already. Each step is an
 		// optimisation that an older kernel may refuse.
-		if a.faultsHuge || unix.Madvise(b, unix.MADV_COLLAPSE) != nil {
+		if !wantHuge || a.faultsHuge || unix.Madvise(b, unix.MADV_COLLAPSE) != nil {
 			_ = unix.Madvise(b, unix.MADV_POPULATE_WRITE)
 		}
 		a.pages[n].ready.Store(true)

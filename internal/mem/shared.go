@@ -10,8 +10,10 @@ import (
 // huge pages. A memfd's seldom do, and collapsing them afterwards costs three to
 // five times as much. So whoever may mount gets a tmpfs that is attached nowhere.
 func sharedMemory() (fd int, huge bool, err error) {
-	if fd, err = inHugeTmpfs(); err == nil {
-		return fd, true, nil
+	if wantHuge {
+		if fd, err = inHugeTmpfs(); err == nil {
+			return fd, true, nil
+		}
 	}
 	fd, err = unix.MemfdCreate("zarrfs-cache", unix.MFD_CLOEXEC)
 	return fd, false, err
