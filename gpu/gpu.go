@@ -43,7 +43,8 @@ type Config struct {
 	// Memory bounds, in bytes, what is used of the GPU's. The default leaves most free.
 	Memory int64
 	// Optional makes Open neither wait for the GPU nor fail without one. The CPU then
-	// decodes until the GPU is ready, or for good, and State says which.
+	// decodes until the GPU is ready, or for good, and State says which. A GPU in
+	// exclusive-process mode is left to other programs.
 	Optional bool
 	// Always gives the GPU all that it can take, and not only what it is faster at.
 	// It excludes Optional.
@@ -75,7 +76,7 @@ func Open(ctx context.Context, cfg Config) (*Device, error) {
 		use = arrayio.GPU
 	}
 	e, err := arrayio.NewEngine(arrayio.Config{
-		Device: use, GPU: offload.Config{Memory: cfg.Memory}, Strict: cfg.Strict,
+		Device: use, GPU: offload.Config{Memory: cfg.Memory, Yield: cfg.Optional}, Strict: cfg.Strict,
 		CacheBytes: b.Cache, Scratch: cmp.Or(cfg.Cache.Scratch, arrays.DefaultScratch()), Log: cfg.Cache.Log,
 	})
 	if err != nil || cfg.Optional {

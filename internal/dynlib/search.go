@@ -30,7 +30,18 @@ type Wanted struct {
 	Variable string
 }
 
-var systemDirs = []string{"/usr/local/lib", "/usr/local/lib64", "/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/lib"}
+// systemDirs returns patterns: what the loader is configured with, and its usual places.
+func systemDirs() (dirs []string) {
+	for _, file := range matches("/etc/ld.so.conf.d/*.conf") {
+		text, _ := os.ReadFile(file) // one that cannot be read names nothing
+		for line := range strings.Lines(string(text)) {
+			if strings.HasPrefix(line, "/") {
+				dirs = append(dirs, literal(strings.TrimSpace(line)))
+			}
+		}
+	}
+	return append(dirs, "/usr/local/lib", "/usr/local/lib64", "/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/lib")
+}
 
 // Candidates lists the files to try, in order: those in LD_LIBRARY_PATH, in the active
 // environments and in this program's own, and then the system's. An environment comes
@@ -54,7 +65,7 @@ func (w Wanted) Candidates() []string {
 			found = append(found, matches(literal(prefix), "lib*/python*/*-packages", wheel)...)
 		}
 	}
-	for _, dir := range systemDirs {
+	for _, dir := range systemDirs() {
 		found = append(found, matches(dir, w.Name)...)
 	}
 	return found

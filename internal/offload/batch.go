@@ -65,9 +65,13 @@ type batcher struct {
 	closed bool
 }
 
+var errBeyondLimits = errors.New("this nvCOMP takes no stream of that format and length")
+
 // submit accepts a nil session, which stands for a worker that is not running.
 func (s *session) submit(t *task) {
-	if s == nil || !s.enqueue(t) {
+	if s != nil && !s.hello.Limits.Allow(t.op, t.job.Plan) {
+		t.done(nil, errBeyondLimits)
+	} else if s == nil || !s.enqueue(t) {
 		t.done(nil, ErrWorkerLost)
 	}
 }

@@ -37,6 +37,8 @@ var (
 type Config struct {
 	// Memory bounds the device memory used for batches. Zero chooses a default.
 	Memory int64
+	// Yield leaves alone a GPU that admits only one process, for the user's own program.
+	Yield bool
 
 	// Tests replace the rest. Zero values choose the real thing.
 	Launch   Launcher
@@ -130,6 +132,12 @@ func (c *Client) Wait(ctx context.Context) error {
 
 // Ready reports whether a job would be accepted now.
 func (c *Client) Ready() bool { return c.main.current.Load() != nil }
+
+// Decodes reports whether a job with this plan would be accepted now.
+func (c *Client) Decodes(plan chain.Plan) bool {
+	s := c.main.current.Load()
+	return s != nil && s.hello.Limits.Allow(wire.Decode, plan)
+}
 
 // Status describes the mount's own GPU.
 func (c *Client) Status() Status {

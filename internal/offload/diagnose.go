@@ -31,7 +31,7 @@ func probe() (_ []Finding, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, mem.New[struct{}](arena).Close()) }()
-	c, err := Start(Config{}, arena, slog.New(slog.DiscardHandler), func() {})
+	c, err := Start(Config{Yield: true}, arena, slog.New(slog.DiscardHandler), func() {})
 	if err != nil {
 		return nil, err
 	}

@@ -68,7 +68,7 @@ func (c *Client) launch(ordinal int) (*session, error) {
 		s.kill(errHungUp)
 	}()
 	// If this fails, so does greet.
-	_ = s.sockets[0].Encode(wire.Setup{ArenaSize: c.arena.Size(), Device: ordinal, Memory: c.cfg.Memory})
+	_ = s.sockets[0].Encode(wire.Setup{ArenaSize: c.arena.Size(), Device: ordinal, Memory: c.cfg.Memory, Yield: c.cfg.Yield})
 	return s, s.greet()
 }
 

@@ -29,6 +29,8 @@ type Device struct {
 // Driver is one GPU. After Open, every goroutine that uses it locks itself to
 // its thread and calls Bind.
 type Driver interface {
+	// Exclusive reports whether a GPU admits only one process. It makes no context.
+	Exclusive(ordinal int) bool
 	// Open makes a context and loads the kernels.
 	Open(ordinal int, ptx string) (Device, error)
 	Bind() error
@@ -74,6 +76,7 @@ type Batch struct {
 
 // Compressor is nvCOMP's batched interface.
 type Compressor interface {
+	Limits() wire.Limits
 	// Alignments returns what the addresses of inputs and outputs must divide by.
 	Alignments(f chain.Format, compress bool) (input, output int64)
 	// ScratchSize needs only the batch's format, direction and sizes.

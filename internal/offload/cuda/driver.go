@@ -20,6 +20,8 @@ const (
 	streamNonBlocking    = 1
 	ipcLazyPeerAccess    = 1
 	registerDeviceMap    = 2
+	attributeComputeMode = 20
+	modeExclusiveProcess = 3
 )
 
 // ipcHandle is CUipcMemHandle, which is passed by value.
@@ -29,6 +31,7 @@ type ipcHandle struct {
 
 // dynamic is the Driver that calls libcuda through purego.
 type dynamic struct {
+	version         int32 // the latest CUDA that it runs, as 1000 × major + 10 × minor
 	context, module uintptr
 	kernels         sync.Map // from a name to its CUfunction
 
@@ -37,6 +40,7 @@ type dynamic struct {
 	cuGetErrorName            func(code int32, name **byte) int32
 	cuDeviceGetCount          func(count *int32) int32
 	cuDeviceGet               func(device *int32, ordinal int32) int32
+	cuDeviceGetAttribute      func(value *int32, attribute, device int32) int32
 	cuDeviceGetName           func(name *byte, size, device int32) int32
 	cuDeviceGetUUID           func(uuid *[16]byte, device int32) int32
 	cuDeviceTotalMem          func(size *int64, device int32) int32
@@ -73,16 +77,15 @@ func loadDriver() (*dynamic, string, error) {
 		"cuIpcOpenMemHandle_v2": &d.cuIpcOpenMemHandle, "cuIpcCloseMemHandle": &d.cuIpcCloseMemHandle,
 		"cuStreamCreate": &d.cuStreamCreate, "cuStreamSynchronize": &d.cuStreamSynchronize,
 		"cuMemcpyHtoDAsync_v2": &d.cuMemcpyHtoDAsync, "cuMemcpyDtoHAsync_v2": &d.cuMemcpyDtoHAsync,
-		"cuLaunchKernel": &d.cuLaunchKernel,
+		"cuLaunchKernel": &d.cuLaunchKernel, "cuDeviceGetAttribute": &d.cuDeviceGetAttribute,
 	}
 	// Only the loader's is the one that matches the kernel's module: an environment may hold a stub.
 	err := dynlib.Load(driverName, func(lib *dynlib.Library) error { return lib.Bind(functions) })
 	if err != nil {
 		return nil, "", err
 	}
-	var version int32
-	err = d.check("cuDriverGetVersion", d.cuDriverGetVersion(&version))
-	return d, fmt.Sprintf("CUDA %d.%d, through %s", version/1000, version%1000/10, backEndName), err
+	err = d.check("cuDriverGetVersion", d.cuDriverGetVersion(&d.version))
+	return d, fmt.Sprintf("%s for CUDA %d.%d, through %s", driverName, d.version/1000, d.version%1000/10, backEndName), err
 }
 
 func (d *dynamic) check(call string, code int32) error {
@@ -95,6 +98,13 @@ func (d *dynamic) check(call string, code int32) error {
 	var name *byte
 	d.cuGetErrorName(code, &name)
 	return fmt.Errorf("%s: %s (%d)", call, unix.BytePtrToString(name), code)
+}
+
+// Exclusive leaves any failure for Open to report.
+func (d *dynamic) Exclusive(ordinal int) bool {
+	var device, mode int32
+	return d.cuInit(0) == 0 && d.cuDeviceGet(&device, int32(ordinal)) == 0 &&
+		d.cuDeviceGetAttribute(&mode, attributeComputeMode, device) == 0 && mode == modeExclusiveProcess
 }
 
 func (d *dynamic) Open(ordinal int, ptx string) (Device, error) {

@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/zarrfs/zarrfs/internal/dynlib"
@@ -24,14 +25,29 @@ func wantNVCOMP(name string) dynlib.Wanted {
 // Load is the Loader of the real libraries.
 func Load() (Driver, Compressor, []wire.Finding) {
 	driver, version, driverErr := loadDriver()
-	compressor, path, nvcompErr := loadNVCOMP()
-	return newBackEnd(driver), compressor, []wire.Finding{
-		finding("NVIDIA driver", version, driverErr,
-			"install NVIDIA's driver, or start the container with --gpus all"),
-		finding("nvCOMP", path, nvcompErr,
-			"run `conda install -c conda-forge libnvcomp` or `pip install nvidia-libnvcomp-cu13` (cu12 for a CUDA 12 driver) "+
-				"in the active environment, or set ZARRFS_NVCOMP to the library"),
+	var cudaMajor uint32
+	if driverErr == nil {
+		cudaMajor = uint32(driver.version / 1000)
 	}
+	compressor, path, nvcompErr := loadNVCOMP(cudaMajor)
+	if errors.Is(nvcompErr, dynlib.ErrNotFound) {
+		if others := wantNVCOMP("libnvcomp.so.*").Candidates(); len(others) > 0 {
+			nvcompErr = fmt.Errorf("found only %s, and zarrfs loads only nvCOMP 5", others[0])
+		}
+	}
+	if nvcompErr == nil && !compressor.soundZstd() {
+		path += "; zstd stays on the CPU, since releases before 5.1 have faults in it; " + installNVCOMP(cudaMajor)
+	}
+	return newBackEnd(driver), compressor, []wire.Finding{
+		finding("NVIDIA driver", version, driverErr, "install NVIDIA's driver, or start the container with --gpus all"),
+		finding("nvCOMP", path, nvcompErr, installNVCOMP(cudaMajor)+", or set ZARRFS_NVCOMP to the library"),
+	}
+}
+
+// installNVCOMP falls back on the build for CUDA 12, which later drivers run too.
+func installNVCOMP(cudaMajor uint32) string {
+	return fmt.Sprintf("run `pip install 'nvidia-libnvcomp-cu%d>=5.1,<6'` or `conda install -c conda-forge 'libnvcomp>=5.1,<6'` "+
+		"in the active environment", min(max(cudaMajor, 12), 13))
 }
 
 func finding(subject, found string, err error, remedy string) wire.Finding {

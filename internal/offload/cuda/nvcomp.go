@@ -7,6 +7,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/dynlib"
+	"github.com/zarrfs/zarrfs/internal/offload/wire"
 )
 
 // options is any of nvCOMP's 64-byte option structs, which are passed by value.
@@ -32,15 +33,66 @@ type functions struct {
 	compress   func(in, inSizes Ptr, largest, count int64, scratch Ptr, scratchSize int64, out, outSizes Ptr, o options, statuses Ptr, stream uintptr) int32
 }
 
-type nvcomp map[chain.Format]*functions
+// properties is nvcompProperties_t.
+type properties struct {
+	version uint32 // 5100 for 5.1
+	runtime uint32 // the CUDA that it was built for, as 13000
+}
 
-func loadNVCOMP() (nvcomp, string, error) {
-	n := nvcomp{}
-	path, err := wantNVCOMP(nvcompName).Open(n.bind)
+// release allows for a minor version of two digits.
+func (p properties) release() (major, minor uint32) {
+	if p.version >= 10000 {
+		return p.version / 10000, p.version / 100 % 100
+	}
+	return p.version / 1000, p.version / 100 % 10
+}
+
+type nvcomp struct {
+	formats map[chain.Format]*functions
+	built   properties // zeros if it does not say
+}
+
+// loadNVCOMP passes over libraries that the driver, if there is one, cannot run.
+func loadNVCOMP(cudaMajor uint32) (*nvcomp, string, error) {
+	n := new(nvcomp)
+	path, err := wantNVCOMP(nvcompName).Open(func(lib *dynlib.Library) error {
+		*n = nvcomp{formats: map[chain.Format]*functions{}}
+		var describe func(*properties) int32
+		if lib.Bind(map[string]any{"nvcompGetProperties": &describe}) != nil || describe(&n.built) != 0 {
+			n.built = properties{}
+		}
+		switch major, minor := n.built.release(); {
+		case major != 0 && major != 5:
+			return fmt.Errorf("is nvCOMP %d.%d, and zarrfs loads only nvCOMP 5", major, minor)
+		case cudaMajor != 0 && n.built.runtime/1000 > cudaMajor:
+			return fmt.Errorf("is built for CUDA %d, and the driver is for CUDA %d", n.built.runtime/1000, cudaMajor)
+		}
+		return n.bind(lib)
+	})
+	if major, minor := n.built.release(); major != 0 {
+		path = fmt.Sprintf("%s, version %d.%d for CUDA %d", path, major, minor, n.built.runtime/1000)
+	}
 	return n, path, err
 }
 
-func (n nvcomp) bind(lib *dynlib.Library) error {
+// soundZstd follows the notes of 5.1, which mended zstd for some types of block, in both
+// directions, and for large batches.
+func (n *nvcomp) soundZstd() bool {
+	_, minor := n.built.release()
+	return minor >= 1
+}
+
+// Limits are the strictest that the headers of nvCOMP 5 give.
+func (n *nvcomp) Limits() wire.Limits {
+	const decoded, compressed = 1<<31 - 1, 1 << 24
+	limits := wire.Limits{chain.LZ4: {Decode: decoded, Compress: compressed}, chain.Deflate: {Decode: decoded}}
+	if n.soundZstd() {
+		limits[chain.Zstd] = limits[chain.LZ4]
+	}
+	return limits
+}
+
+func (n *nvcomp) bind(lib *dynlib.Library) error {
 	for format, name := range map[chain.Format]string{chain.Zstd: "Zstd", chain.LZ4: "LZ4", chain.Deflate: "Deflate"} {
 		f, prefix := new(functions), "nvcompBatched"+name
 		var decompressAlign, compressAlign func(options, *alignments) int32
@@ -59,7 +111,7 @@ func (n nvcomp) bind(lib *dynlib.Library) error {
 		if decompressAlign(decompressOptions, &f.decompressAlign) != 0 || compressAlign(options{}, &f.compressAlign) != 0 {
 			return fmt.Errorf("refuses the options for %s", name)
 		}
-		n[format] = f
+		n.formats[format] = f
 	}
 	return nil
 }
@@ -71,18 +123,18 @@ func status(what string, code int32) error {
 	return nil
 }
 
-func (n nvcomp) Alignments(f chain.Format, compress bool) (input, output int64) {
-	a := n[f].decompressAlign
+func (n *nvcomp) Alignments(f chain.Format, compress bool) (input, output int64) {
+	a := n.formats[f].decompressAlign
 	if compress {
-		a = n[f].compressAlign
+		a = n.formats[f].compressAlign
 	}
 	return a.Input, a.Output
 }
 
-func (n nvcomp) ScratchSize(b Batch) (size int64, err error) {
-	query, o := n[b.Format].decompressScratch, decompressOptions
+func (n *nvcomp) ScratchSize(b Batch) (size int64, err error) {
+	query, o := n.formats[b.Format].decompressScratch, decompressOptions
 	if b.Compress {
-		query, o = n[b.Format].compressScratch, options{}
+		query, o = n.formats[b.Format].compressScratch, options{}
 	}
 	err = status("size its scratch memory", query(b.Count, b.Largest, o, &size, b.Total))
 	if err != nil || b.Blocks == 0 {
@@ -95,13 +147,13 @@ func (n nvcomp) ScratchSize(b Batch) (size int64, err error) {
 	return max(size, forBlocks), err
 }
 
-func (n nvcomp) Bound(f chain.Format, size int64) (bound int64, err error) {
-	err = status("bound a compressed size", n[f].bound(size, options{}, &bound))
+func (n *nvcomp) Bound(f chain.Format, size int64) (bound int64, err error) {
+	err = status("bound a compressed size", n.formats[f].bound(size, options{}, &bound))
 	return bound, err
 }
 
-func (n nvcomp) Run(b Batch, s Queue) error {
-	f := n[b.Format]
+func (n *nvcomp) Run(b Batch, s Queue) error {
+	f := n.formats[b.Format]
 	if b.Compress {
 		return status("compress", f.compress(b.Inputs, b.InputSizes, b.Largest, b.Count, b.Scratch, b.ScratchSize,
 			b.Outputs, b.OutputSizes, options{}, b.Statuses, s.Handle()))

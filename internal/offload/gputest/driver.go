@@ -33,7 +33,10 @@ type region struct {
 // fault is what a device operation panics with.
 type fault struct{ error }
 
+func (d *driver) Exclusive(int) bool { return d.gpu.Exclusive }
+
 func (d *driver) Open(ordinal int, _ string) (cuda.Device, error) {
+	d.gpu.Contexts.Add(1)
 	d.ordinal = ordinal
 	return cuda.Device{Name: "fake GPU", Memory: 4 << 30, UUIDs: UUIDs}, nil
 }

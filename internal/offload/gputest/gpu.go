@@ -52,6 +52,12 @@ type GPU struct {
 	Fault func(b cuda.Batch) Fault
 	// Screen, if set before use, stands for the screens. By default a library decides.
 	Screen func(format chain.Format, src []byte, op kernels.Screen) bool
+	// Limits, if set before use, replaces the fake nvCOMP's. A stream beyond them is a fault.
+	Limits *wire.Limits
+	// Exclusive, if set before use, stands for exclusive-process mode.
+	Exclusive bool
+	// Contexts counts those that workers have made.
+	Contexts atomic.Int64
 	// Full makes allocations for batches fail.
 	Full atomic.Bool
 	// Imports counts the exported buffers that workers have open.

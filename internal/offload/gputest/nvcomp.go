@@ -13,6 +13,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/offload/cuda"
+	"github.com/zarrfs/zarrfs/internal/offload/wire"
 )
 
 const cannotDecompress = 12
@@ -26,6 +27,14 @@ var (
 )
 
 type compressor struct{ *driver }
+
+func (c *compressor) Limits() wire.Limits {
+	if c.gpu.Limits != nil {
+		return *c.gpu.Limits
+	}
+	const most = chain.MaxChunkSize
+	return wire.Limits{chain.Zstd: {Decode: most, Compress: most}, chain.LZ4: {Decode: most, Compress: most}, chain.Deflate: {Decode: most}}
+}
 
 func (c *compressor) Alignments(f chain.Format, compress bool) (input, output int64) {
 	switch {
@@ -49,6 +58,9 @@ func (c *compressor) Run(b cuda.Batch, on cuda.Queue) error {
 	s, ok := on.(*queue)
 	if !ok {
 		return errors.New("a queue of another driver")
+	}
+	if limit := c.Limits()[b.Format]; b.Compress && b.Largest > limit.Compress || !b.Compress && b.Largest > limit.Decode {
+		return errors.New("nvCOMP's behaviour is undefined beyond its limits")
 	}
 	s.queued = append(s.queued, func() {
 		inputs, inputSizes := array[cuda.Ptr](c.driver, b.Inputs, b.Count), array[int64](c.driver, b.InputSizes, b.Count)

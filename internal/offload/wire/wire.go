@@ -11,6 +11,7 @@ package wire
 import (
 	"encoding/gob"
 	"io"
+	"slices"
 
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/grid"
@@ -33,6 +34,7 @@ type Setup struct {
 	ArenaSize int64
 	Device    int   // CUDA's ordinal
 	Memory    int64 // budget for all lanes; zero for the default
+	Yield     bool  // leave alone a GPU that admits only one process
 }
 
 // Finding is one thing that the GPU path needs.
@@ -48,6 +50,22 @@ type Hello struct {
 	Name       string
 	Devices    [][16]byte // UUIDs, by ordinal
 	BatchBytes int64      // of device memory that one batch should keep to
+	Limits     Limits
+}
+
+// Limits has the longest stream, compressed or not, that nvCOMP may be given in each
+// format. Zero rules a format out.
+type Limits [chain.Deflate + 1]struct{ Decode, Compress int64 }
+
+// Allow reports whether all of a plan's streams are within the limits.
+func (l *Limits) Allow(op Op, plan chain.Plan) bool {
+	return !slices.ContainsFunc(plan.Streams, func(s chain.Stream) bool {
+		longest := l[s.Format].Decode
+		if op == Compress {
+			longest = l[s.Format].Compress
+		}
+		return s.Format != chain.Stored && (longest == 0 || max(s.SrcLen, s.DstLen) > longest)
+	})
 }
 
 // Op is what a Request asks for.

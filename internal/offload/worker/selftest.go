@@ -37,6 +37,9 @@ func (w *worker) selfTest() (err error) {
 			return err
 		}
 		plan, _ := chain.Plan(encoded, shape)
+		if limits := w.compressor.Limits(); !limits.Allow(wire.Decode, plan) {
+			continue
+		}
 		job := wire.Job{Length: int64(copy(h.mem, encoded)), Plan: plan, Output: wire.Output{Length: size}}
 		if err := l.decode([]wire.Job{job}); err != nil {
 			return fmt.Errorf("decoding %s: %w", spec.Name, err)

@@ -18,6 +18,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
+	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/offload/cuda"
 	"github.com/zarrfs/zarrfs/internal/offload/kernels"
@@ -95,23 +96,31 @@ func linger(control wire.Conn, err error) error {
 }
 
 func (w *worker) open(setup wire.Setup) wire.Hello {
+	if setup.Yield && w.driver.Exclusive(setup.Device) {
+		const detail = "it is in exclusive-process mode, so using it would shut other programs out; to use it anyway, give --device gpu"
+		return wire.Hello{Findings: []wire.Finding{{Subject: "GPU", Detail: detail}}}
+	}
 	device, err := w.driver.Open(setup.Device, kernels.PTX)
 	if err == nil {
 		err = w.selfTest()
 	}
 	if err != nil {
 		detail := fmt.Sprintf("%v; check that `nvidia-smi` lists a GPU with free memory, that CUDA_VISIBLE_DEVICES "+
-			"does not hide it, and that nvCOMP was built for the driver's CUDA version", err)
+			"does not hide it, and that nvCOMP was built for it: a V100 needs the build for CUDA 12", err)
 		return wire.Hello{Findings: []wire.Finding{{Subject: "GPU", Detail: detail}}}
 	}
 	if setup.Memory == 0 {
 		setup.Memory = min(device.Memory/12, maxDefaultMemory)
 	}
 	w.memory = newMemory(w.driver, setup.Memory)
-	detail := fmt.Sprintf("%s, %s; decodes zstd, LZ4 and deflate", device.Name, humanize.IBytes(uint64(device.Memory)))
+	limits, formats := w.compressor.Limits(), "LZ4 and deflate"
+	if limits[chain.Zstd].Decode > 0 {
+		formats = "zstd, " + formats
+	}
+	detail := fmt.Sprintf("%s, %s; decodes %s", device.Name, humanize.IBytes(uint64(device.Memory)), formats)
 	return wire.Hello{
 		Findings: []wire.Finding{{Subject: "GPU", OK: true, Detail: detail}},
-		Name:     device.Name, Devices: device.UUIDs, BatchBytes: setup.Memory / fullBatches,
+		Name:     device.Name, Devices: device.UUIDs, BatchBytes: setup.Memory / fullBatches, Limits: limits,
 	}
 }
 
