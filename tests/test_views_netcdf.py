@@ -283,7 +283,8 @@ def test_array_brings_what_places_it(tmp_path, mount, nc):
     with netCDF4.Dataset(mounted.path / f"a.{nc}") as f:
         assert " ".join(sorted(f.variables)) == "a cells crs height lat rotated side time x"
         assert (f.groups, f.__dict__) == ({}, {"title": "all"})
-        assert (f["cells"][0, 1] - f["time"][0], f["time"].units[:5]) == (30, "hours")
+        span = f["cells"][0, 1] - f["time"][0], f["time"].units.split()[0]
+        assert span == {"nc": (30, "hours"), "tiled.nc": (30 * 3600, "seconds")}[nc]
     with netCDF4.Dataset(mounted.path / f"group.{nc}") as f:
         assert {"group", "stranger"} < set(f.variables)
     with netCDF4.Dataset(mounted.path / f"_group.{nc}") as f:
@@ -333,13 +334,12 @@ def test_command_line_tools_read_everything(mounted, directory, nc):
     assert "DIMENSION_SCALE" in run("h5dump", file)
 
 
-@formats
-def test_ncdump_prints_the_same_from_tiles(mounted, version):
-    flat, tiled = (run("ncdump", mounted.path / version / f"group.{nc}") for nc in ("nc", "tiled.nc"))
-    assert "time = UNLIMITED ; // (6 currently)" in tiled
-    flat, tiled = (re.sub(r"\s", "", text.split("\n", 1)[1]) for text in (flat, tiled))
-    unlimited = r"UNLIMITED;//\((\d+)currently\)"
-    assert re.sub(unlimited, r"\1;", tiled) == re.sub(unlimited, r"\1;", flat)
+@pytest.mark.parametrize("group", ["v2/climate", "v3/timed"])
+def test_ncdump_prints_the_same_from_tiles(mounted, group):
+    flat, tiled = (run("ncdump", mounted.path / group / f"group.{nc}") for nc in ("nc", "tiled.nc"))
+    tiled, count = re.subn(r"time = UNLIMITED ; // \((\d+) currently\)", r"time = \1 ;", tiled)
+    assert count == 1
+    assert tiled.split()[2:] == flat.split()[2:]
 
 
 @formats

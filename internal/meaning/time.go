@@ -110,8 +110,20 @@ func (a *Array) AsStored() (Times, error) {
 // them exactly. It reads them all, since no sample could tell. Any further array is
 // their bounds, which CF's readers take to have the same unit.
 func Recount(ctx context.Context, r Reader, budget *Budget, arrays ...*Array) ([]Times, error) {
+	return recount(ctx, r, budget, timeUnits[0].length, arrays)
+}
+
+// RecountAlike is Recount for files that will be joined. It goes no further than
+// seconds or the stored unit, so that times which are stored alike are shown alike.
+func RecountAlike(ctx context.Context, r Reader, budget *Budget, arrays ...*Array) ([]Times, error) {
 	first, _ := arrays[0].clock()
-	all, coarsest := make([]*series, len(arrays)), 0
+	return recount(ctx, r, budget, max(first.tick, time.Second), arrays)
+}
+
+func recount(ctx context.Context, r Reader, budget *Budget, longest time.Duration, arrays []*Array) ([]Times, error) {
+	first, _ := arrays[0].clock()
+	all := make([]*series, len(arrays))
+	coarsest := slices.IndexFunc(timeUnits, func(u timeUnit) bool { return u.length <= longest })
 	for i, a := range arrays {
 		s, err := readSeries(ctx, r, budget, a, first)
 		if err != nil {

@@ -173,6 +173,17 @@ def test_nco_steps_along_time(tmp_path, mount, file):
     np.testing.assert_allclose(mean, ds.temp.mean("time"), rtol=1e-6)
 
 
+@pytest.mark.parametrize("unit", ["ns", "s", "h"])
+def test_ncrcat_keeps_the_hours_that_follow_a_midnight(tmp_path, mount, unit):
+    times = np.array(["2001-01-01", "2001-01-01T06", "2001-01-01T13"], f"M8[{unit}]")
+    root = zarr.create_group(tmp_path / "s")
+    for name, part in {"early": times[:1], "late": times[1:]}.items():
+        root.create_array(f"{name}/time", data=part, dimension_names=["time"])
+    files = sorted(part / "group.tiled.nc" for part in mount(tmp_path / "s").path.glob("*/"))
+    run("ncrcat", *files, tmp_path / "joined.nc")
+    np.testing.assert_array_equal(xr.load_dataset(tmp_path / "joined.nc").time, times)
+
+
 def test_nco_takes_strings_groups_and_several_times(tmp_path, mount):
     root = xr.Dataset(
         {

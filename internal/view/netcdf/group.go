@@ -104,6 +104,10 @@ func (p *planner) recount(ctx context.Context, arrays []*meaning.Array) map[*mea
 			isBounds[a.Bounds()] = true
 		}
 	}
+	recount := meaning.Recount
+	if p.isTiled { // ncrcat rounds all times to the unit of its first file.
+		recount = meaning.RecountAlike
+	}
 	recounted := map[*meaning.Array]meaning.Times{}
 	for _, coordinates := range []bool{true, false} {
 		for _, a := range arrays {
@@ -117,7 +121,7 @@ func (p *planner) recount(ctx context.Context, arrays []*meaning.Array) map[*mea
 			if last := family[len(family)-1]; recounted[last].Array != nil {
 				continue // Bounds that two arrays share can have only one unit.
 			}
-			times, err := meaning.Recount(ctx, view.Fetcher{Source: p.env.Source}, &p.times, family...)
+			times, err := recount(ctx, view.Fetcher{Source: p.env.Source}, &p.times, family...)
 			for i, t := range times {
 				recounted[family[i]], p.timeUnits = t, append(p.timeUnits, t.Unit)
 			}

@@ -72,6 +72,7 @@ func (f format) ofArray() view.Kind {
 
 // planner turns nodes into groups, dimensions and variables.
 type planner struct {
+	format
 	env        view.Env
 	nodes      meaning.Store
 	omitted    view.Omissions
@@ -86,9 +87,9 @@ type planner struct {
 	failure error
 }
 
-func newPlanner(env view.Env, nodes meaning.Store) *planner {
+func (f format) newPlanner(env view.Env, nodes meaning.Store) *planner {
 	return &planner{
-		env: env, nodes: nodes,
+		format: f, env: env, nodes: nodes,
 		strings: stringBudget{MaxStrings, MaxStringBytes, MaxStringChunks},
 		times:   meaning.Budget{Values: MaxTimes, Chunks: MaxTimeChunks},
 	}
@@ -99,17 +100,17 @@ func (f format) buildGroup(ctx context.Context, env view.Env, dir *catalog.Node)
 	if err != nil {
 		return nil, err
 	}
-	p := newPlanner(env, tree)
-	root, err := p.planFile(ctx, tree.Group, f)
+	p := f.newPlanner(env, tree)
+	root, err := p.planFile(ctx, tree.Group)
 	if err != nil {
 		return nil, err
 	}
 	return p.encode(root, p.omitted.Report(env, dir, f.extension)), nil
 }
 
-func (p *planner) planFile(ctx context.Context, dir *view.Group, f format) (*group, error) {
+func (p *planner) planFile(ctx context.Context, dir *view.Group) (*group, error) {
 	root := p.plan(ctx, dir, nil)
-	if f.isTiled {
+	if p.isTiled {
 		p.tile(root)
 	}
 	return root, cmp.Or(ctx.Err(), p.failure) // or an interruption would pass for unreadable members

@@ -88,11 +88,11 @@ func (f format) buildSingle(ctx context.Context, env view.Env, n *catalog.Node) 
 	if err != nil {
 		return nil, err
 	}
-	p := newPlanner(env, env.Catalog)
+	p := f.newPlanner(env, env.Catalog)
 	if s.omitted != nil {
 		p.omitted.Node(n, s.omitted)
 	}
-	root, err := p.planFile(ctx, &s.Group, f)
+	root, err := p.planFile(ctx, &s.Group)
 	if err != nil {
 		return nil, err
 	}
