@@ -19,7 +19,7 @@ from samples import (
     write_array,
     write_samples,
 )
-from zarrfs import _plan, _protocol, _transfer
+from zarrfs import _plan, _protocol, _threads, _transfer
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +35,7 @@ def planning(request, monkeypatch):
     if request.param == "cut up":
         monkeypatch.setattr(_transfer, "_HOST_TILE", 8000)
         monkeypatch.setattr(_transfer, "_GATHERED", 3000)
+        monkeypatch.setattr(_transfer, "_CACHED", 3000)
         monkeypatch.setattr(_plan, "_BOX_COST", 30)
 
 
@@ -171,6 +172,18 @@ def test_a_call_is_one_batch_that_decodes_each_needed_chunk_once(mount, tmp_path
             assert_same(array[key], model[key])
         decoded += len(np.unique(numbers[key])) * 8 * 8 * 4
         assert (mounted.status()["bytes_decoded_cpu"], len(selections)) == (decoded, name + 1)
+
+
+def test_rows_that_share_chunks_need_little_cache(mount, tmp_path, monkeypatch):
+    monkeypatch.setattr(_transfer, "_CACHED", 1 << 20)
+    monkeypatch.setattr(_threads, "_MOST", 2)
+    rng = np.random.default_rng(27)
+    model = np.resize(np.arange(251, dtype="u1"), (64, 600, 800))
+    write_array(tmp_path / "a", model, (64, 100, 100))
+    mounted, rows = mount(tmp_path, "--cache", "16M", "--device", "cpu"), rng.permutation(64)[:5]
+    with zarrfs.open(mounted.path / "a") as array:
+        assert_same(array[rows], model[rows])
+    assert mounted.status()["bytes_decoded_cpu"] < 1.5 * model.nbytes
 
 
 def test_tiles_share_no_chunk_and_touch_no_other(samples, selections, monkeypatch):

@@ -30,7 +30,7 @@ _KEEPER = """exec 3<&0
     read -r word <&3
     [ "$word" = ended ] && exit
     "$0" unmount "$1" || "$0" unmount --force "$1"
-    rmdir "$1"
+    command -p rmdir "$1"
 } &"""
 
 _USAGE, _NO_FUSE, _NOT_MOUNTED, _BUSY = 2, 4, 6, 7  # exit codes

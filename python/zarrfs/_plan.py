@@ -189,23 +189,44 @@ class Tile:
     def parts(self) -> list[Part]:
         return list(map(self._part, itertools.product(*(c.by_extent() for c in self.covers))))
 
-    def split(self, chunks: Shape, limit: int) -> Iterator[Tile]:
-        """Cut between chunks, until each tile is a batch of at most `limit` bytes or one chunk."""
+    def split(self, chunks: Shape, limit: int, cached: float) -> Iterator[Tile]:
+        """Cut between chunks, until each tile is a batch of at most `limit` bytes or one chunk.
+
+        Boxes that come back to a chunk find it in the cache, which is trusted with `cached` bytes.
+        """
         slices = math.prod(self.counts)
         boxes = slices * math.prod(len(cover.chunk) for cover in self.covers)
         elements = slices * math.prod(self.box_shape) * math.prod(c.weight for c in self.covers)
-        too_large = boxes > MAX_BOXES or elements * self.view.itemsize > limit
-        if not too_large or not (halves := self._halves(chunks)):
+        halves = []
+        if boxes > MAX_BOXES or elements * self.view.itemsize > limit:
+            halves = self._halve_a_cover(0) or self._halve_an_axis(chunks)
+        elif self._revisited(chunks) * math.prod(chunks) * self.view.itemsize > cached:
+            halves = self._halve_an_axis(chunks) or self._halve_a_cover(1)
+        if not halves:
             yield self
-            return
         for half in halves:
-            yield from half.split(chunks, limit)
+            yield from half.split(chunks, limit, cached)
 
-    def _halves(self, chunks: Shape) -> list[Tile]:
-        for i, cover in enumerate(self.covers):
+    def _revisited(self, chunks: Shape) -> int:
+        """Return at most how many chunks are read between two boxes that share one."""
+        count, share = 1, False
+        for indices, apart, size in zip(self.axes, self.apart, chunks, strict=True):
+            count *= min(len(indices), indices[-1] // size - indices[0] // size + 1)
+            share |= apart and indices.step < size
+        for cover in self.covers:
+            own = int(cover.chunk[-1] - cover.chunk[0]) + 1
+            count *= 1 if cover is self.covers[0] else own  # The first one's never come back.
+            share |= own < len(cover.chunk)
+        return count if share else 0
+
+    def _halve_a_cover(self, first: int) -> list[Tile]:
+        for i, cover in enumerate(self.covers[first:], first):
             if cover.chunk[0] < cover.chunk[-1]:
                 before, after = self.covers[:i], self.covers[i + 1 :]
                 return [replace(self, covers=(*before, half, *after)) for half in cover.halves()]
+        return []
+
+    def _halve_an_axis(self, chunks: Shape) -> list[Tile]:
         for axis, (indices, size) in enumerate(zip(self.axes, chunks, strict=True)):
             first, last = indices[0] // size, indices[-1] // size
             if first < last:

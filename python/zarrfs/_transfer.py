@@ -24,6 +24,8 @@ from zarrfs._view import Integers, View, c_strides
 # Host tiles are small so that several threads share a read. The GPU is quick only in large batches.
 _HOST_TILE = 8 << 20
 _GPU_TILE = 512 << 20
+# How much of the mount's cache each thread counts on.
+_CACHED = 16 << 20
 # numpy gathers into a copy of its own, which should stay in the processor's cache.
 _GATHERED = 1 << 20
 
@@ -48,7 +50,9 @@ class Transfer(NamedTuple):
                 return
         tile = Tile.of(selection, view, self.grid, writes=self.writes)
         if not (tile.is_simple and self._send_packed(tile.parts())):
-            self._move_all(t.parts() for t in tile.split(self.grid.chunks, self._tile_bytes))
+            cached = math.inf if self.device or self.writes else _CACHED
+            tiles = tile.split(self.grid.chunks, self._tile_bytes, cached)
+            self._move_all(each.parts() for each in tiles)
 
     def read_boxes(self, boxes: Boxes, view: View, pad: View | None) -> None:
         """Read boxes that lie along the view's first axis. With `pad`, some cross the edge."""
