@@ -104,6 +104,8 @@ func (p *planner) cut(v *variable) error {
 // Tools that go step by step through time read every tile of a step. Unless their cache
 // holds all of those, they read each again for each of its steps: ncra read 60 GB of a
 // 249 MB file. So where time comes first, tiles are only as deep as the cache allows.
+// Narrow ones still get two steps, since CDO 2.5 reads tiles of one step row by row:
+// 26,000 requests for 25 MB, and not 300. At worst each tile is then read twice.
 func tileShape(shape, chunk []int64, itemSize int64, timeIsFirst bool) []int64 {
 	tile := make([]int64, len(shape))
 	for i := range tile {
@@ -115,7 +117,11 @@ func tileShape(shape, chunk []int64, itemSize int64, timeIsFirst bool) []int64 {
 		for j := 1; i == 0 && timeIsFirst && j < len(tile) && inCache <= readerCache; j++ {
 			inCache *= min(grid.CeilDiv(shape[j], tile[j]), readerCache)
 		}
-		tile[i] = partOf(chunk[i], shape[i], max(readerCache/inCache, 1), grid.CeilDiv(smallTile, inTile))
+		limit := max(readerCache/inCache, 1)
+		if last := len(tile) - 1; i == 0 && tile[last] < shape[last] {
+			limit = max(limit, min(readerCache/inTile, 2))
+		}
+		tile[i] = partOf(chunk[i], shape[i], limit, grid.CeilDiv(smallTile, inTile))
 	}
 	return tile
 }
