@@ -39,7 +39,7 @@ func TestAServersFailureLeavesNoTimesUnread(t *testing.T) {
 	s := viewtest.New(t)
 	s.Array("time", "<M8[s]", "{}", 2)
 	env, root := s.Open("")
-	env.Catalog, env.Source = catalog.New(flaky{env.Catalog.Store(), "none"}, nil), unreachable{s}
+	env.Catalog, env.Source = catalog.New(flaky{env.Catalog.(*catalog.Catalog).Store(), "none"}, nil), unreachable{s}
 	if _, err := Kind.Build(t.Context(), env, root); !errors.Is(err, errBroken) {
 		t.Errorf("got %v", err)
 	}
@@ -50,7 +50,7 @@ func TestAServersFailureLeavesNothingOut(t *testing.T) {
 	s.Group("sub", "{}")
 	s.Strings("names", "", []int64{2}, []int64{2})
 	env, root := s.Open("")
-	objects := env.Catalog.Store()
+	objects := env.Catalog.(*catalog.Catalog).Store()
 
 	env.Catalog = catalog.New(flaky{objects, "sub"}, nil)
 	if _, err := Kind.Build(t.Context(), env, root); !errors.Is(err, errBroken) {

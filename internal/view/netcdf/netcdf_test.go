@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/viewtest"
 )
@@ -150,7 +151,7 @@ func TestSearchBelowADirectoryIsBounded(t *testing.T) {
 		t.Errorf("omitted: %q", lines)
 	}
 	env, root := s.Open("")
-	if nodes, err := Kind.Inputs(t.Context(), env.Catalog, root); err != nil || len(nodes) != 2+view.MaxDepth {
+	if nodes, err := Kind.Inputs(t.Context(), env.Catalog.(*catalog.Catalog), root); err != nil || len(nodes) != 2+view.MaxDepth {
 		t.Errorf("the file has %d inputs, %v", len(nodes), err)
 	}
 	s.Log.Reset()
