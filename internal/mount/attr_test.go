@@ -38,7 +38,7 @@ func TestAttributes(t *testing.T) {
 	d.addArray("g/rows", "|u1", []int64{4, 4, 6}, []int64{1, 2, 6})
 	ro, rw := d.mount(readOnly), d.mount()
 	ro.wantModes(map[string]uint32{"": 0o555, "g": 0o555, "a.raw": 0o444, "a.json": 0o444})
-	rw.wantModes(map[string]uint32{"": 0o755, "g": 0o755, "a.raw": 0o644, "a.json": 0o444})
+	rw.wantModes(map[string]uint32{"": 0o755, "g": 0o755, "a.raw": 0o644, "a.json": 0o644, "group.nc": 0o444})
 	seen := map[uint64]bool{}
 	for _, name := range []string{"", "g", "a.raw", "a.npy", "a.json", "group.json", "g/group.json"} {
 		attr := ro.stat(name)
@@ -95,7 +95,7 @@ func TestSharedModesAreNoWiderThanTheStores(t *testing.T) {
 	}
 	r := d.mount(shared)
 	r.wantModes(map[string]uint32{
-		"": 0o751, "open.raw": 0o644, "team.npy": 0o660, "private.raw": 0o600, "hidden.json": 0o400, "group.nc": 0o400,
+		"": 0o751, "open.raw": 0o644, "team.npy": 0o660, "private.raw": 0o600, "hidden.json": 0o600, "group.nc": 0o400,
 	})
 }
 
@@ -111,7 +111,7 @@ func TestSharedModesOfAnArchive(t *testing.T) {
 	d.addSmallArray("g/a")
 	must(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Chmod(path, 0o640)))
 	r := disk{archiveStore{d.Store, path}, t}.mount(shared)
-	r.wantModes(map[string]uint32{"g": 0o750, "g/a.raw": 0o640, "g/a.json": 0o440})
+	r.wantModes(map[string]uint32{"g": 0o750, "g/a.raw": 0o640, "g/a.json": 0o640})
 }
 
 func TestBadConfiguration(t *testing.T) {

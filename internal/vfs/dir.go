@@ -74,6 +74,8 @@ func (d *Dir) Lookup(ctx context.Context, name string) (Node, error) {
 		return d.fs.removers.find(ctx, d.path).placeholder(d.fs, name)
 	case e.kind == nil:
 		return d.fs.newDir(e.node), nil
+	case d.fs.isDocument(e):
+		return d.fs.documentOf(ctx, e, path)
 	case e.kind.Writable:
 		return d.fs.fileOf(ctx, e, path)
 	default:

@@ -54,6 +54,10 @@ func (d *Dir) checkVacant(ctx context.Context, path string) error {
 // Create starts a new array if the name ends in .npy, and otherwise a staged file.
 func (d *Dir) Create(ctx context.Context, name string, flags, mode uint32) (created File, h Handle, err error) {
 	err = d.alter(ctx, name, func(ctx context.Context, path string) error {
+		if d.fs.documents.endReplacing(ctx, path) {
+			created, h, err = d.recreate(ctx, name, flags)
+			return err
+		}
 		file, err := d.newFile(ctx, name)
 		if err != nil {
 			return err
@@ -65,7 +69,7 @@ func (d *Dir) Create(ctx context.Context, name string, flags, mode uint32) (crea
 		if err := d.fs.pending.add(path, file); err != nil {
 			return err
 		}
-		created, h = file, file.newHandle(ctx, flags)
+		created, h = file, file.open(ctx, flags)
 		return nil
 	})
 	return created, h, err
@@ -78,10 +82,7 @@ func (d *Dir) newFile(ctx context.Context, name string) (*file, error) {
 	f, path := d.fs, store.Join(d.path, name)
 	arrayPath, isArray := d.newArrayPath(name)
 	if !isArray {
-		file := f.newFile(path, 0)
-		file.File = edit.Stage(file.spoolPath)
-		file.id.Inode = file.id.Generation + rootInode // It may outlive its name.
-		return file, nil
+		return f.newStaged(path), nil
 	}
 	if err := d.checkVacant(ctx, arrayPath); err != nil {
 		return nil, err
@@ -89,6 +90,13 @@ func (d *Dir) newFile(ctx context.Context, name string) (*file, error) {
 	file := f.newFile(path, inodeNumber(arrayPath, npyKind))
 	file.File = edit.Create(file.spoolPath, f.drafter(arrayPath, file))
 	return file, nil
+}
+
+func (f *FS) newStaged(path string) *file {
+	file := f.newFile(path, 0)
+	file.File = edit.Stage(file.spoolPath)
+	file.id.Inode = file.id.Generation + rootInode // It may outlive its name.
+	return file
 }
 
 // Mkdir makes a group.

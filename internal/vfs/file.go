@@ -37,6 +37,7 @@ type file struct {
 	openers  openers
 	given    pages.Given
 	joining  atomic.Pointer[string] // see join
+	sequel   sequel
 }
 
 // newFile returns a file for the caller to give its edit.File.
@@ -148,6 +149,9 @@ func (f *file) truncate(ctx context.Context, handle Handle, size int64) error {
 	if size > f.Status().Length {
 		f.fs.truncated.overtake(f)
 	}
+	if staged, ok := handle.(stagedHandle); ok {
+		handle = staged.fileHandle
+	}
 	if h, ok := handle.(*fileHandle); ok && h.writer != nil {
 		return h.writer.Truncate(size)
 	}
@@ -193,5 +197,13 @@ func (f *file) Open(ctx context.Context, flags uint32) (Handle, error) {
 	if err := f.checkOpen(ctx, flags); err != nil {
 		return nil, err
 	}
-	return f.newHandle(ctx, flags), nil
+	return f.open(ctx, flags), nil
+}
+
+func (f *file) open(ctx context.Context, flags uint32) Handle {
+	h := f.newHandle(ctx, flags)
+	if h.writer != nil && f.Status().Phase == edit.Staged {
+		return stagedHandle{h}
+	}
+	return h
 }

@@ -58,13 +58,24 @@ func (t *pendingTable) take(path string) *file {
 	return t.find(path)
 }
 
-// forget removes a file, if it still has its name.
-func (t *pendingTable) forget(f *file) {
+// forget removes a file, and reports whether it still had its name.
+func (t *pendingTable) forget(f *file) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if path := f.Path(); t.files[path] == f {
-		delete(t.files, path)
+	path := f.Path()
+	if t.files[path] != f {
+		return false
 	}
+	delete(t.files, path)
+	return true
+}
+
+// dropPending unlinks the pending file at a path, if there is one.
+func (f *FS) dropPending(path string) error {
+	if file := f.pending.take(path); file != nil {
+		return file.unlink()
+	}
+	return nil
 }
 
 // move renames a file, and returns the one that it replaces, if any.

@@ -2,6 +2,7 @@ package vfs
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"slices"
@@ -21,15 +22,25 @@ func processOf(thread uint32) (process int) {
 	return process
 }
 
+// These count from field 3 of proc_pid_stat(5), which follows the name.
+const parentField, flagsField, startField = 1, 6, 19
+
+// statOf returns nothing for a process that /proc does not show.
+func statOf(process int) (name string, fields []string) {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", process))
+	end := bytes.LastIndexByte(stat, ')')
+	if fields = strings.Fields(string(stat[end+1:])); len(fields) <= startField {
+		return "", nil
+	}
+	return string(stat[bytes.IndexByte(stat, '(')+1 : end]), fields
+}
+
 // forkedFrom returns the ancestors of which a process is a copy, with no exec since.
 func forkedFrom(process int) (ancestors []int) {
-	// These count from field 3 of proc_pid_stat(5), which follows the name.
-	const parentField, flagsField = 1, 6
 	const forkedWithoutExec = 0x40 // PF_FORKNOEXEC
 	for {
-		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", process))
-		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-		if len(fields) <= flagsField {
+		_, fields := statOf(process)
+		if fields == nil {
 			return ancestors
 		}
 		flags, _ := strconv.ParseUint(fields[flagsField], 10, 64)
@@ -39,4 +50,46 @@ func forkedFrom(process int) (ancestors []int) {
 		}
 		ancestors = append(ancestors, process)
 	}
+}
+
+// program is a process, told from any that has its number later. All that /proc does not
+// show are the zero program.
+type program struct {
+	id, parent    int
+	name, started string
+}
+
+func programOf(ctx context.Context) program {
+	id := processOf(threadOf(ctx))
+	name, fields := statOf(id)
+	if fields == nil {
+		return program{}
+	}
+	parent, _ := strconv.Atoi(fields[parentField])
+	return program{id, parent, name, fields[startField]}
+}
+
+func (p program) isRunning() bool {
+	_, fields := statOf(p.id)
+	return fields != nil && fields[startField] == p.started
+}
+
+// How far another program is from one that may have had its input from it.
+const (
+	itself = iota
+	child
+	siblingOrParent
+	unrelated
+)
+
+func (p program) distance(other program) int {
+	switch {
+	case other == p:
+		return itself
+	case other.parent == p.id:
+		return child
+	case other.parent == p.parent || other.id == p.parent:
+		return siblingOrParent
+	}
+	return unrelated
 }

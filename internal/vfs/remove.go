@@ -50,6 +50,8 @@ func (d *Dir) Unlink(ctx context.Context, name string) error {
 			return nil
 		case e.node == nil:
 			return errNoEntry
+		case d.fs.isDocument(e) && d.fs.documents.beginReplacing(ctx, path):
+			return nil
 		case !isArray:
 			return refuse(syscall.EPERM, "the file is computed; only a .raw, .npy or .jsonl file stands for its array")
 		case !d.fs.cfg.AllowDelete:

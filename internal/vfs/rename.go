@@ -12,7 +12,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/view/npy"
 )
 
-var errImmovable = refuse(syscall.EPERM, "only a .npy file that was made in this mount can be renamed, and only to a .npy name")
+var errImmovable = refuse(syscall.EPERM, "only a .npy or .json file that was made in this mount can be renamed, and only to a name of its kind")
 
 // Rename moves a staged file, or an array that is only a saved .npy file. Nothing
 // else can move: a store has no rename, and EXDEV would make mv copy the
@@ -28,6 +28,13 @@ func (d *Dir) Rename(ctx context.Context, name string, to *Dir, newName string) 
 		}
 		if file.Status().Phase != edit.Staged {
 			return refuse(syscall.EPERM, "an unfinished array cannot be renamed")
+		}
+		if isJSON(newName) {
+			if saved, err := to.saveStaged(ctx, file, newName, true); err != nil {
+				return err
+			} else if saved {
+				return d.fs.dropPending(store.Join(to.path, newName))
+			}
 		}
 		if err := to.receive(ctx, file, newName); err != nil {
 			return errors.Join(err, file.join(nil))
@@ -66,10 +73,8 @@ func (d *Dir) receive(ctx context.Context, file *file, name string) error {
 		return err
 	}
 	// An unfinished array of that name has chunks where this one's will go.
-	if unfinished := d.fs.pending.take(path); unfinished != nil {
-		if err := unfinished.unlink(); err != nil {
-			return err
-		}
+	if err := d.fs.dropPending(path); err != nil {
+		return err
 	}
 	if err := file.Become(d.fs.drafter(arrayPath, file)); err != nil {
 		return err
@@ -121,6 +126,12 @@ func (d *Dir) moveArray(ctx context.Context, name string, to *Dir, newName strin
 	e, err := d.resolve(ctx, name)
 	if err != nil {
 		return err
+	}
+	switch {
+	case d.fs.isDocument(e) && isJSON(newName):
+		return d.moveDocument(ctx, e, to, newName)
+	case d.fs.isDocument(e):
+		return d.backUp(ctx, e, name, to, newName)
 	}
 	arrayPath, isArray := to.newArrayPath(newName)
 	if e.kindName() != npyKind || !isArray {

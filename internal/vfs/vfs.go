@@ -64,6 +64,7 @@ type FS struct {
 	abandoned atomic.Pointer[[]loss] // the pending files that Close has ended
 	left      []string               // by earlier mounts
 	pending   pendingTable
+	documents documentTable
 	removers  removerTable
 	aliases   aliasTable
 	locks     locks.Table

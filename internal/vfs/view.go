@@ -14,7 +14,7 @@ import (
 // jsonKind shows metadata only, so writes leave its time alone.
 const jsonKind = "json"
 
-var errComputed = refuse(syscall.EACCES, "the file is computed; only .raw and .npy files can be written")
+var errComputed = refuse(syscall.EACCES, "the file is computed; only .raw, .npy and .json files can be written")
 
 // computed is a view that has no writer.
 type computed struct {
