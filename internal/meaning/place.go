@@ -80,7 +80,7 @@ func fitLine(ctx context.Context, s Store, r Reader, coordinate *catalog.Node) (
 	values, last := p.All, p.Length-1
 	index := func(k int) int64 { return int64(k) }
 	if values == nil {
-		index = func(k int) int64 { return last * int64(k) / samples }
+		index = func(k int) int64 { return last/samples*int64(k) + last%samples*int64(k)/samples }
 		values = make([]float64, samples+1)
 		for k := range values {
 			if values[k], err = p.At(index(k)); err != nil {

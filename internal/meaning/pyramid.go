@@ -47,8 +47,8 @@ func IsOMEImage(dir *catalog.Node) bool {
 	return IsPyramid(dir) && (field(dir.Attributes, "ome") != nil || slices.ContainsFunc(list(dir.Attributes, "multiscales"), isOME))
 }
 
-// noLevel is why a level cannot be had, if the store is not to blame.
-type noLevel struct{ error }
+// levelError is why a level cannot be had, if the store is not to blame.
+type levelError struct{ error }
 
 // DescribePyramid returns the first pyramid of a directory that IsPyramid. It can do
 // without any level but the first, which a coarser one must not stand in for.
@@ -65,7 +65,7 @@ func DescribePyramid(ctx context.Context, s Hierarchy, dir *catalog.Node) (*Pyra
 		a, err := p.readLevel(ctx, s, at)
 		if err == nil {
 			p.Levels = append(p.Levels, a)
-		} else if err = fmt.Errorf("level %.300q: %w", at, err); i > 0 && errors.As(err, new(noLevel)) {
+		} else if err = fmt.Errorf("level %.300q: %w", at, err); i > 0 && errors.As(err, new(levelError)) {
 			p.Ignored = append(p.Ignored, err)
 		} else {
 			return nil, err
@@ -78,12 +78,12 @@ func DescribePyramid(ctx context.Context, s Hierarchy, dir *catalog.Node) (*Pyra
 func (p *Pyramid) readLevel(ctx context.Context, s Hierarchy, at string) (*Array, error) {
 	n, err := s.Lookup(ctx, at)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, noLevel{errors.New("it is not in the store")}
+		return nil, levelError{errors.New("it is not in the store")}
 	} else if err != nil {
 		return nil, err
 	}
 	if p.Inputs = append(p.Inputs, n); n.IsArray && n.Array == nil {
-		return nil, noLevel{n.Err}
+		return nil, levelError{n.Err}
 	} else if n.IsArray {
 		return p.describe(ctx, s, n)
 	}
@@ -112,10 +112,10 @@ func (p *Pyramid) readLevel(ctx context.Context, s Hierarchy, at string) (*Array
 		return isCompanion
 	})
 	if len(planar) != 1 {
-		return nil, noLevel{fmt.Errorf("it holds %d rasters, and not one; open each by itself", len(planar))}
+		return nil, levelError{fmt.Errorf("it holds %d rasters, and not one; open each by itself", len(planar))}
 	}
 	if len(p.Levels) > 0 && planar[0].Node.Name() != p.Levels[0].Node.Name() {
-		return nil, noLevel{fmt.Errorf("it holds another variable, %q", planar[0].Node.Name())}
+		return nil, levelError{fmt.Errorf("it holds another variable, %q", planar[0].Node.Name())}
 	}
 	return planar[0], nil
 }

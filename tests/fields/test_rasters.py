@@ -229,7 +229,14 @@ def test_geotiff_has_a_band_for_each_time(tmp_path, mount):
 
 @pytest.mark.parametrize(
     ("dtype", "nodata"),
-    [("u1", 255), ("i8", -(2**63) + 1), ("u8", 2**64 - 1), ("f2", 0.1), ("f4", 1e20), ("f8", -np.inf)],
+    [
+        ("u1", 255),
+        ("i8", -(2**63) + 1),
+        ("u8", 2**64 - 1),
+        ("f2", 0.1),
+        ("f4", 1e20),
+        ("f8", -np.inf),
+    ],
 )
 def test_geotiff_masks_every_type(tmp_path, mount, dtype, nodata):
     cells = np.array([[1, nodata, 2]], dtype)
@@ -243,10 +250,13 @@ def test_geotiff_masks_every_type(tmp_path, mount, dtype, nodata):
 def test_levels_are_overviews(tmp_path, mount, asset):
     cells, steps = np.arange(2 * 90 * 130, dtype="i2").reshape(2, 90, 130), (4, 1, 2)
     layout = [
-        {"asset": asset.format(n)} | spatial((400000, 10 * n, 0, 5300000, 0, -10 * n)) for n in steps
+        {"asset": asset.format(n)} | spatial((400000, 10 * n, 0, 5300000, 0, -10 * n))
+        for n in steps
     ]
     attributes = {"multiscales": {"layout": layout}, "proj:code": "EPSG:32633"}
-    root = zarr.create_group(tmp_path, attributes=attributes | {"spatial:dimensions": ["row", "col"]})
+    root = zarr.create_group(
+        tmp_path, attributes=attributes | {"spatial:dimensions": ["row", "col"]}
+    )
     options = {"chunks": (1, 32, 32), "fill_value": 7, "dimension_names": ["band", "row", "col"]}
     for n in steps:
         root.create_array(f"{n}/dem", data=cells[:, ::n, ::n], **options)

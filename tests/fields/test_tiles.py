@@ -27,13 +27,14 @@ SLIDE = np.random.default_rng(1).integers(0, 256, (3, 300, 500), "u1")
 
 def window(tool, file, out, x, y, width, height, level=0, step=1):
     """Return the pixels of a level that is `step` times smaller, and the tool's peak of memory."""
+    box = [x, y, width, height]
     if tool == "gdal":
         opened = ["-oo", f"OVERVIEW_LEVEL={level - 1}"] if level else []
-        command = [f"{sys.prefix}/bin/gdal_translate", "-q", *opened, "-srcwin", x, y, width, height]
+        command = [f"{sys.prefix}/bin/gdal_translate", "-q", *opened, "-srcwin", *box]
         command += [file, out := out / "window.tif"]
     elif tool == "vips":
         option = f"subifd={level - 1}" if file.name.endswith("ome.tif") else f"page={level}"
-        command = ["vips", "crop", f"{file}[{option}]", out := out / "window.tif", x, y, width, height]
+        command = ["vips", "crop", f"{file}[{option}]", out := out / "window.tif", *box]
     else:
         command = ["openslide-write-png", file, x * step, y * step, level, width, height]
         command.append(out := out / "window.png")
@@ -45,7 +46,9 @@ def window(tool, file, out, x, y, width, height, level=0, step=1):
             return np.asarray(png)[..., :3], int(done.stdout)
     with tifffile.TiffFile(out) as tif:
         pixels = np.atleast_3d(tif.asarray())
-        return np.moveaxis(pixels, 0, 2) if tif.series[0].axes == "SYX" else pixels, int(done.stdout)
+        if tif.series[0].axes == "SYX":
+            pixels = np.moveaxis(pixels, 0, 2)
+    return pixels, int(done.stdout)
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +92,7 @@ def test_tifffile_finds_the_levels(slide, name):
 
 @pytest.fixture(scope="module", params=[(512, 512), (121, 240), (2, 96, 96)], ids=str)
 def huge(request, tmp_path_factory):
-    """A plane of 8 GiB. Each chunk that is stored is the same, and they reach far past the window."""
+    """A plane of 8 GiB. Its stored chunks are all alike, and reach far past the window."""
     path, chunks = tmp_path_factory.mktemp("huge"), request.param
     chunk = np.random.default_rng(2).integers(0, 256, chunks, "u1")
     options = {"chunks": chunks, "dtype": "u1", "chunk_key_encoding": {"name": "v2"}}

@@ -65,14 +65,12 @@ func (l *level) tileShape(planes int64) (shape [2]int64, err error) {
 	}
 	count := func() int64 { return planes * grid.CeilDiv(lengths[0], shape[0]) * grid.CeilDiv(lengths[1], shape[1]) }
 	for _, crowd := range crowds {
-		for count() > crowd.count {
-			canGrow := func(i int) bool { return shape[i] < lengths[i] && 2*shape[i] <= crowd.side }
+		canGrow := func(i int) bool { return shape[i] < lengths[i] && 2*shape[i] <= crowd.side }
+		for count() > crowd.count && (canGrow(0) || canGrow(1)) {
 			if canGrow(0) && (shape[0] <= shape[1] || !canGrow(1)) {
 				shape[0] *= 2
-			} else if canGrow(1) {
-				shape[1] *= 2
 			} else {
-				break
+				shape[1] *= 2
 			}
 		}
 	}
