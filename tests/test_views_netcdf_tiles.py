@@ -49,7 +49,11 @@ def store(tmp_path_factory):
     root = zarr.create_group(path)
     for name, (dims, _, _, chunks, shards) in LAYOUTS.items():
         root.create_array(
-            f"{name}/a", data=values(name), chunks=chunks, shards=shards, dimension_names=dims.split()
+            f"{name}/a",
+            data=values(name),
+            chunks=chunks,
+            shards=shards,
+            dimension_names=dims.split(),
         )
     return path
 
@@ -63,7 +67,9 @@ def touched(name, key):
     """The bytes of the chunks that hold a part."""
     _, dtype, shape, chunks, _ = LAYOUTS[name]
     key = np.index_exp[key] + np.s_[:,] * len(shape)
-    counts = [len(np.unique(np.arange(n)[k] // c)) for n, c, k in zip(shape, chunks, key, strict=False)]
+    counts = [
+        len(np.unique(np.arange(n)[k] // c)) for n, c, k in zip(shape, chunks, key, strict=False)
+    ]
     return math.prod(counts) * math.prod(chunks) * np.dtype(dtype).itemsize
 
 

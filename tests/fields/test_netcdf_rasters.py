@@ -13,7 +13,9 @@ files = pytest.mark.parametrize("file", ["dem.nc", "dem.tiled.nc", "group.tiled.
 @pytest.mark.parametrize("transform", [UTM, SOUTH_UP])
 def test_written_by_gdal(tmp_path, mount, transform, file):
     source, store = reference(tmp_path / "a.tif", transform, "EPSG:32633", 7), tmp_path / "dem.zarr"
-    gdal.Translate(str(store), str(source), format="Zarr", creationOptions=["BLOCKSIZE=3,4"]).Close()
+    gdal.Translate(
+        str(store), str(source), format="Zarr", creationOptions=["BLOCKSIZE=3,4"]
+    ).Close()
     assert_same(seen(mount(store).path / file), seen(source))
 
 
