@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/separator"
@@ -133,8 +134,8 @@ type corruptError struct{ error }
 func (e corruptError) Unwrap() []error { return []error{e.error, ErrCorrupt} }
 
 func corrupt(err error) error {
-	if err == nil {
-		return nil
+	if err == nil || errors.Is(err, chain.ErrUnavailable) {
+		return err
 	}
 	return corruptError{err}
 }

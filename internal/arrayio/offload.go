@@ -75,7 +75,7 @@ func suitsGPU(plan chain.Plan) bool {
 func (a *Array) decodeOnGPU(l *load) bool {
 	e := a.engine
 	job, ok := a.gpuJob(l.buf, l.data, l.shape)
-	if !ok || e.cfg.Device == Auto && !suitsGPU(job.Plan) {
+	if !ok || !e.gpu.Decodes(job.Plan) || e.cfg.Device == Auto && !suitsGPU(job.Plan) {
 		return false
 	}
 	// Only a band comes back, unless the rest is to be spilled.
