@@ -128,7 +128,7 @@ func (o *mountOptions) background(ctx context.Context, commandLine []string) err
 
 // pathVariables name files that the daemon opens later.
 var pathVariables = []string{
-	"ZARRFS_NVCOMP", "SSL_CERT_FILE", "SSL_CERT_DIR",
+	"ZARRFS_NVCOMP", "ZARRFS_CODEC_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR",
 	"AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CA_BUNDLE", "AWS_WEB_IDENTITY_TOKEN_FILE",
 	"GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG",
 }
