@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from setuptools import Command, Distribution, setup
+from setuptools import Command, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -21,11 +21,6 @@ MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 release = Path(given) if (given := os.environ.get("ZARRFS_RELEASE")) else None
 version, _, arch = (release.name if release else "0.1.0-linux-").rpartition("-linux-")
-
-
-class WithCommand(Distribution):
-    def has_scripts(self) -> bool:
-        return True
 
 
 class BuildCommand(Command):
@@ -77,6 +72,6 @@ class Wheel(bdist_wheel):
 commands: dict[str, Any] = {"build_scripts": BuildCommand, "bdist_wheel": Wheel}
 setup(
     version=version.removeprefix("zarrfs-").replace("~", "-"),
-    distclass=WithCommand,
+    scripts=["zarrfs"],
     cmdclass=commands,
 )
