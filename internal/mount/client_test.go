@@ -114,6 +114,14 @@ func (f *realFile) Store(p []byte, off int64) error {
 	return f.touch(func(mapping []byte) { copy(mapping[off:], p) })
 }
 
+// WriteAt allows O_APPEND, which package os does not.
+func (f *realFile) WriteAt(p []byte, off int64) (n int, err error) {
+	for written := 0; n < len(p) && err == nil; n += max(written, 0) {
+		written, err = unix.Pwrite(int(f.Fd()), p[n:], off+int64(n))
+	}
+	return n, err
+}
+
 func (f *realFile) Close() error {
 	if f.mapping != nil {
 		_ = unix.Munmap(f.mapping)

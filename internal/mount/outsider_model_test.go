@@ -140,10 +140,10 @@ func newSharedModel(t *testing.T, seed int, real, isS3 bool, wasLate func()) *sh
 	m.create()
 	if own := connect(ours); real {
 		var dir string
-		m.rig, dir = own.serve(t, func(c *settings) { c.io = []IOMode{IOAuto, IOAuto, IOCached}[seed%3] })
+		m.rig, dir = own.serve(t, allowGrow, func(c *settings) { c.io = []IOMode{IOAuto, IOAuto, IOCached}[seed%3] })
 		m.client = realClient(t, dir)
 	} else {
-		m.rig = own.mount()
+		m.rig = own.mount(allowGrow)
 		m.client = mockClient(m.rig.Kernel)
 	}
 	return m
@@ -152,7 +152,7 @@ func newSharedModel(t *testing.T, seed int, real, isS3 bool, wasLate func()) *sh
 func (m *sharedModel) run() {
 	steps := []func(){
 		m.open, m.open, m.close, m.sync, m.write, m.write, m.write, m.store, m.store, m.store, m.read, m.read, m.load, m.load,
-		m.overwrite, m.overwrite, m.overwrite, m.grow, m.view, m.late,
+		m.overwrite, m.overwrite, m.overwrite, m.grow, m.view, m.late, m.append,
 	}
 	m.t.Cleanup(func() {
 		if m.t.Failed() {
@@ -421,6 +421,45 @@ func (m *sharedModel) resumeTruncated() {
 	m.settle()
 }
 
+// append adds rows through a file of its own, perhaps after the other program has added some.
+func (m *sharedModel) append() {
+	if m.elements == nil || m.rows > maxRows {
+		return
+	}
+	flags := []int{appending, os.O_WRONLY}[m.random.IntN(2)]
+	h := m.openAs([]string{"a.raw", "a.npy"}[m.random.IntN(2)], flags)
+	added, partial := randomBytes(m.random, (1+m.random.Int64N(3))*m.columns), m.random.IntN(6) == 0
+	if partial {
+		added = added[1:]
+	}
+	m.do(call{Op: "write", Handle: h.id, Off: h.header + int64(len(h.elements)), Data: added}, false)
+	rows := m.rows
+	if m.random.IntN(3) == 0 {
+		m.grow()
+	}
+	var want syscall.Errno
+	if partial {
+		want = syscall.EINVAL
+	} else if m.columns != h.columns || m.rows != rows && flags != appending {
+		want = syscall.ESTALE
+	}
+	m.trace = append(m.trace, fmt.Sprintln(m.now, "close handle", h.id))
+	if got := m.client(call{Op: "close", Handle: h.id}).Errno; got != want {
+		m.t.Fatalf("step %d: closing an append: %v, want %v", m.now, got, want)
+	}
+	if want == 0 {
+		for i, b := range added {
+			m.elements[[2]int64{m.rows + int64(i)/m.columns, int64(i) % m.columns}] = &element{values: []value{{b, never}}}
+		}
+		m.rows += int64(len(added)) / m.columns
+		m.shapes++
+	}
+	if got := m.other.metadata("a").Shape; got[0] != m.rows {
+		m.t.Fatalf("step %d: the store has the shape %v, want %d rows", m.now, got, m.rows)
+	}
+	m.saved(func(*element) bool { return false })
+}
+
 // The other program's side.
 
 func (m *sharedModel) keyOf(at [2]int64) (key string, off int64) {
@@ -545,7 +584,7 @@ func (m *sharedModel) grow() {
 	m.show()
 	m.late()
 	if m.random.IntN(3) > 0 {
-		m.rows = min(maxRows, m.rows+1+m.random.Int64N(2))
+		m.rows = max(m.rows, min(maxRows, m.rows+1+m.random.Int64N(2)))
 	} else {
 		m.columns = min(maxColumns, m.columns+1+m.random.Int64N(300))
 	}

@@ -123,15 +123,6 @@ func (w *Writer) SetAppending(writeOnly bool) {
 	w.appends, w.atAnyEnd = true, writeOnly && w.file.apart
 }
 
-// place returns where a write goes. The kernel's offset for an append leaves out what
-// other writers have added ahead of the handle's earlier steps.
-func (w *Writer) place(s *Status, off int64) int64 {
-	if w.atAnyEnd && off >= s.Size-w.file.grown.Load() {
-		return s.Length
-	}
-	return off
-}
-
 // admit precedes a change to a range of a bound file, after which the file is to reach at
 // least some length. A refusal for another writer's sake lasts, since the handle's next
 // bytes would be out of step.
@@ -144,7 +135,7 @@ func (w *Writer) admit(s *Status, start, end, reach int64) error {
 		return ErrTooLarge
 	case g != nil && g.owner != w:
 		w.refused = ErrBusy
-	case w.appends && end > s.Size && start != s.Length:
+	case w.appends && !w.atAnyEnd && end > s.Size && start != s.Length:
 		w.refused = ErrEndMoved
 	}
 	return w.refused
@@ -280,16 +271,31 @@ func (g *growth) commit(n int64) (err error) {
 		if err != nil {
 			return err
 		}
-		s := *f.now.Load()
-		w.seen = f.grown.Add(size - s.elements())
-		s.Body, s.Size, s.Length = body, s.headerSize()+size, s.headerSize()+size
-		f.set(&s)
+		w.advance(body, size, n)
 	}
 	if f.endGrowth(false); rest != nil {
 		rest.begin()
 		f.setLength(f.now.Load().Size + rest.size)
 	}
 	return nil
+}
+
+// advance follows an append of n bytes, which has given the array some size. The file grows
+// by those alone, as the kernel's offsets do. If they went behind another writer's, it is
+// only the start of its Body, and the handle has missed what lies where it wrote.
+func (w *Writer) advance(body Body, size, n int64) {
+	f := w.file
+	s := *f.now.Load()
+	expected := s.elements() + n
+	switch grown := f.grown.Add(n); {
+	case size == expected:
+		w.seen = grown
+	case size < expected:
+		w.refused = ErrEndMoved // The array was shrunk.
+	}
+	s.Body, s.Size = body, s.headerSize()+min(size, expected)
+	s.Length = s.Size
+	f.set(&s)
 }
 
 // spoolSink fills an empty spool.

@@ -79,7 +79,7 @@ func (w *Writer) WriteAt(p []byte, off int64) error {
 		case s.Body == nil:
 			return w.writeSpooled(p, off)
 		}
-		return w.writeBound(p, w.place(s, off))
+		return w.writeBound(p, off)
 	})
 }
 
@@ -116,7 +116,7 @@ func (w *Writer) writeInside(p []byte, off int64) (done bool, err error) {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
 	s := f.now.Load()
-	if w.refused != nil || w.atAnyEnd || s.Body == nil || off < s.headerSize() || off > min(s.Length, s.Size)-int64(len(p)) || w.missed(s, off, off+int64(len(p))) {
+	if w.refused != nil || s.Body == nil || off < s.headerSize() || off > min(s.Length, s.Size)-int64(len(p)) || w.missed(s, off, off+int64(len(p))) {
 		return false, nil
 	}
 	defer w.markFile(s, off, off+int64(len(p)))
