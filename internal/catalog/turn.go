@@ -181,9 +181,6 @@ func (t *Turn) unchanged(m metadata.Metadata, was *metadata.Array) error {
 // have that length. It also sees to it that no earlier Turn's SetLength can still succeed.
 func (t *Turn) Prepare(ctx context.Context, was *metadata.Array, length int64) (next *metadata.Array, err error) {
 	c := t.catalog
-	if err := c.checkCopies(ctx, t.path); err != nil {
-		return nil, err
-	}
 	_, err = c.rewrite(ctx, t.path, func(texts metadata.Texts, m metadata.Metadata) error {
 		if err := t.unchanged(m, was); err != nil {
 			return err

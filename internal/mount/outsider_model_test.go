@@ -427,6 +427,8 @@ func (m *sharedModel) append() {
 		return
 	}
 	flags := []int{appending, os.O_WRONLY}[m.random.IntN(2)]
+	m.shapes++ // Its file may share no pages with earlier ones, nor with later ones.
+	defer func() { m.shapes++ }()
 	h := m.openAs([]string{"a.raw", "a.npy"}[m.random.IntN(2)], flags)
 	added, partial := randomBytes(m.random, (1+m.random.Int64N(3))*m.columns), m.random.IntN(6) == 0
 	if partial {
@@ -452,7 +454,6 @@ func (m *sharedModel) append() {
 			m.elements[[2]int64{m.rows + int64(i)/m.columns, int64(i) % m.columns}] = &element{values: []value{{b, never}}}
 		}
 		m.rows += int64(len(added)) / m.columns
-		m.shapes++
 	}
 	if got := m.other.metadata("a").Shape; got[0] != m.rows {
 		m.t.Fatalf("step %d: the store has the shape %v, want %d rows", m.now, got, m.rows)
