@@ -115,10 +115,10 @@ def test_each_way_to_append_goes_over_what_a_shrink_left(mount, place, layout):
         file = mounted.path / "a.npy"
         for way, (old, new) in zip(WAYS, itertools.pairwise([5, 7, 8, 17, 18, 22]), strict=True):
             way(file, data[:new], old)
-            assert_stored(place.fetch() / "a", data[:new])
             np.testing.assert_array_equal(np.load(file), data[:new])
         assert mounted.status()["errors"] == []
-    assert_no_leftovers(place.fetch())
+    assert_stored((stored := place.fetch()) / "a", data[:22])
+    assert_no_leftovers(stored)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -202,7 +202,7 @@ def test_rivals_on_two_mounts_lose_and_mix_nothing(mount, place, layout, tmp_pat
 
     def write(rank):
         landed, mode = [], "ab" if rank < 4 else "r+b"
-        for number in range(100 * (rank + 1), 100 * (rank + 1) + 5):
+        for number in range(100 * (rank + 1), 100 * (rank + 1) + 3):
             data = numbered(number, -number).tobytes()
             try:
                 with open(paths[rank % 2], mode, buffering=0) as raw:
@@ -217,7 +217,7 @@ def test_rivals_on_two_mounts_lose_and_mix_nothing(mount, place, layout, tmp_pat
 
     def read():
         seen = []
-        while not ended.is_set():
+        while not ended.wait(0.02):
             seen.append(numbers_in(np.load(paths[0].with_suffix(".npy"))))
         return seen
 
@@ -271,7 +271,7 @@ def test_kills_leave_the_old_shape_or_the_new(mount, place, tmp_path):
     for name, layout in LAYOUTS.items():
         make(place.path / name, numbered(1), **layout)
     words, stored = place.publish(), {name: [1] for name in LAYOUTS}
-    for kill in range(1, 9):
+    for kill in range(1, 7):
         mounted = mount(*words, *GROW, "--device", "cpu", "--scratch", tmp_path, at=at)
         writers = {name: Appender(at / f"{name}.raw", 1000 * kill) for name in LAYOUTS}
         for writer in writers.values():

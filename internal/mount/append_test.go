@@ -466,3 +466,54 @@ func TestAnAppendCostsTheSameHoweverLongTheArray(t *testing.T) {
 		wantBytes(t, "the end", r.open("a.raw", os.O_RDONLY).read(int64(rows)*smallStep, 2*smallStep), steps(0, 2))
 	}
 }
+
+// One handle at a time writes, truncates and syncs on both sides of the array's end.
+func TestAppendsAgainstModel(t *testing.T) {
+	for seed := range 30 {
+		d, random := newDisk(t), seeded(seed)
+		all, r := d.addSmallArray("a"), d.mount(allowGrow) // the array, and then what waits past its end
+		name, header := []string{"a.raw", "a.npy"}[seed%2], int64(seed%2*128)
+		size, length, f := int64(len(all)), int64(len(all)), r.open(name, os.O_RDWR)
+		setLength := func(n int64) {
+			all = append(all, make([]byte, max(0, n-int64(len(all))))...)[:max(size, n)]
+			clear(all[min(length, n):n])
+			length = n
+		}
+		for range 60 {
+			at, whole := max(0, size-100+random.Int64N(200)), int64(len(all))/smallStep*smallStep
+			switch random.IntN(7) {
+			case 0, 1, 2:
+				p := randomBytes(random, 1+random.Int64N(60))
+				f.write(p, header+at)
+				setLength(max(length, at+int64(len(p))))
+				copy(all[at:], p)
+			case 3, 4:
+				at -= at % []int64{1, smallStep}[random.IntN(2)]
+				must(t, f.Truncate(header+at))
+				setLength(at)
+			case 5:
+				must(t, f.Sync())
+				size = whole
+				d.want("a", all[:size])
+			case 6:
+				if whole == int64(len(all)) {
+					f.close()
+					size = whole
+				} else {
+					wantError(t, f.Close(), syscall.EINVAL)
+					all = all[:size]
+				}
+				d.want("a", all)
+				f = r.open(name, os.O_RDWR)
+				if attr, _ := f.Stat(); int64(attr.Size) != header+length {
+					length = size // which a truncated file may return to
+				}
+			}
+			if attr, _ := f.Stat(); int64(attr.Size) != header+length {
+				t.Fatalf("seed %d: the size is %d, want %d", seed, attr.Size, header+length)
+			}
+			wantBytes(t, fmt.Sprint("seed ", seed), f.read(header, length), all[:length])
+		}
+		r.unmount()
+	}
+}
