@@ -4,6 +4,7 @@ import io
 import json
 import random
 import subprocess
+import time
 
 import h5py
 import nrrd
@@ -250,3 +251,27 @@ def test_a_part_of_an_endless_array(tmp_path, mount):
     assert np.load(mounted.path / "array@-1,-5:.npy").tolist() == [7, 7, 1, 2, 3]
     assert np.load(mounted.path / "array@::499999999,0.npy").tolist() == [7, 7, 7]
     assert np.load(mounted.path / "array@::333333333,1:.npy", mmap_mode="r")[-1, -1] == 3
+
+
+def test_only_the_chunks_of_a_part_are_decoded(tmp_path, mount):
+    data = (np.arange(48 * 256 * 512) % 251).astype("u1").reshape(48, 256, 512)
+    zarr.create_array(tmp_path / "s.zarr/a", data=data, chunks=(4, 64, 128))
+    for keys, chunks in [(np.s_[:, 70, 9], 12), (np.s_[4:44, :192], 120), (np.s_[::8, ::2], 96)]:
+        with mount(tmp_path / "s.zarr") as mounted:
+            got = np.load(mounted.path / f"a@{','.join(map(spell, keys))}.npy")
+            assert np.array_equal(got, data[keys])
+            status = mounted.status()
+        assert status["bytes_decoded_cpu"] + status["bytes_decoded_gpu"] <= 1.1 * chunks * 32768
+
+
+def test_status_names_a_better_file(tmp_path, mount, cli):
+    zarr.create_array(tmp_path / "s.zarr/a", data=np.ones((16, 1 << 20), "u1"), chunks=(1, 1 << 20))
+    mounted = mount(tmp_path / "s.zarr", "--io", "direct")
+    with open(mounted.path / "a.raw", "rb", buffering=0) as file:
+        for row in range(16):
+            file.seek(row << 20)
+            assert file.read(1) == b"\x01"
+    deadline = time.monotonic() + 120
+    while not mounted.status()["advice"]:  # The kernel tells of a close in its own time.
+        assert time.monotonic() < deadline
+    assert '"a@SELECTION.raw"' in cli("status", mounted.path).stdout

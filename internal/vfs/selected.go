@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,6 +13,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	selections "github.com/zarrfs/zarrfs/internal/selection"
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/remote"
 	"github.com/zarrfs/zarrfs/internal/view"
 	"github.com/zarrfs/zarrfs/internal/view/raw"
 )
@@ -28,9 +30,7 @@ func badSelection(format string, args ...any) error {
 // lookupSelection follows a resolve that found nothing, or failed. It returns neither a
 // Node nor an error for a name that is not meant as a selection.
 func (d *Dir) lookupSelection(ctx context.Context, name string, began time.Time, failure error) (Node, error) {
-	// Some servers answer 403 for what they lack.
-	isDenied := failure != nil && d.fs.catalog.IsDistant() && d.fs.catalog.IsPermanent(ctx, failure)
-	if failure != nil && !isDenied && !errors.Is(failure, syscall.ENAMETOOLONG) {
+	if failure != nil && !d.fs.meansAbsent(ctx, failure) {
 		return nil, failure
 	}
 	n, err := d.selectionNamed(ctx, name)
@@ -47,6 +47,13 @@ func (d *Dir) lookupSelection(ctx context.Context, name string, began time.Time,
 		return nil, failure
 	}
 	return newFleeting(n), nil
+}
+
+// meansAbsent reports whether a failure is how the store says that it has no such name.
+// Some servers answer 403 for what they lack, and 400 for a name that is long or has a colon.
+func (f *FS) meansAbsent(ctx context.Context, err error) bool {
+	return errors.Is(err, syscall.ENAMETOOLONG) || remote.Status(err) == http.StatusBadRequest ||
+		f.catalog.IsDistant() && f.catalog.IsPermanent(ctx, err)
 }
 
 func (d *Dir) selectionNamed(ctx context.Context, name string) (*computed, error) {

@@ -37,7 +37,11 @@ def test_a_raster(writer, tmp_path, mount, cli):
         dem = rioxarray.open_rasterio(source, parse_coordinates=writer == "rioxarray")
         dem.squeeze(drop=True).to_dataset(name="dem").to_zarr(store, consolidated=False)
     want, path = window(source, 2, 1, 3, 3), mount(store).path
-    names = [f"{path}/dem@1:,2:5.tif", f"{path}/dem@1:,2:5.nc", f"{path}/dem@{x}=2:5,{y}=1:.tiled.nc"]
+    names = [
+        f"{path}/dem@1:,2:5.tif",
+        f"{path}/dem@1:,2:5.nc",
+        f"{path}/dem@{x}=2:5,{y}=1:.tiled.nc",
+    ]
     names.append(f'NETCDF:"{path}/group@{x}=2:5,{y}=1:.nc":dem')
     if writer != "rotated":
         names.append(f"{path}/dem@{y}=5299960.0:5299990.0,{x}=400020.0:400050.0.tif")
