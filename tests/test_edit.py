@@ -1,10 +1,12 @@
-"""Editing NAME.json and group.json with the tools that people use, as other programs then see it."""
+"""Editing NAME.json and group.json with everyday tools, as other programs then see it."""
 
 import errno
 import functools
 import json
 import os
+import signal
 import subprocess
+import threading
 
 import netCDF4
 import numpy as np
@@ -116,7 +118,8 @@ def test_an_old_copy_undoes_an_edit(mount, tmp_path):
         for script in [
             "sed -i.bak s/old/new/ group.json; grep new group.json; mv group.json.bak group.json",
             "cp group.json ../b; echo {} > group.json; grep -v old group.json; cp ../b group.json",
-            'for _ in 1 2; do sed -i s/old/x/ group.json; echo \'{"title":"old"}\' >group.json; done',
+            'for _ in 1 2; do sed -i s/old/x/ group.json; echo \'{"title":"old"}\' >group.json; '
+            "done",
         ]:
             sh(script, mounted.path)
             assert opened(store).attrs == {"title": "old"}, script
@@ -159,7 +162,6 @@ def test_a_copied_file_makes_an_empty_array(version, mount, tmp_path):
         sh("echo '{\"note\": 1}' > notes.json; rm notes.json", mounted.path)
         bad = json.loads((mounted.path / "temp.json").read_text()) | {"dtype": "nonsense"}
         fails_with(errno.EINVAL, (mounted.path / "bad.json").write_text, json.dumps(bad))
-        (mounted.path / "bad.json").unlink()
     data, group = opened(store), zarr.open_group(store)
     xr.testing.assert_identical(data.wind, data.temp.rename("wind"))
     assert group["wind"].compressors == group["temp"].compressors
@@ -204,6 +206,32 @@ def test_a_lock_orders_edits_of_one_key(mount, tmp_path):
         loop = f'for _ in 1 2 3 4; do flock temp.json sh -c "{count}"; done'
         sh(f"(cd {one.path}; {loop}) & (cd {two.path}; {loop}); wait $!", tmp_path)
     assert opened(store).temp.n == 8
+
+
+@FORMATS
+def test_a_kill_loses_no_finished_edit_and_tears_none(version, mount, tmp_path):
+    store, done = dataset(tmp_path / "s.zarr", version), 0
+    for delay in [0.001, 0.01, 0.03]:
+        mounted = mount(store, "--rw")
+        killer = threading.Timer(delay, os.kill, (mounted.pid, signal.SIGKILL))
+        with pytest.raises(OSError):
+            while True:
+                pair = {"a": done + 1, "b": -done - 1}
+                change(
+                    mounted.path / "temp.json", lambda d, pair=pair: d["attributes"].update(pair)
+                )
+                done += 1
+                if killer.ident is None:
+                    killer.start()
+        killer.join()
+        mounted.discard()
+        own = zarr.open_array(store / "temp")
+        assert own.attrs["a"] == -own.attrs["b"] and own.attrs["a"] in (done, done + 1)
+        assert xr.open_zarr(store, consolidated=True).temp.a in (done, own.attrs["a"])
+    with mount(store, "--rw") as mounted:
+        change(mounted.path / "temp.json", lambda _: None)
+    temp = opened(store).temp
+    assert (temp.big, temp.values.tolist()) == (BIG, VALUES.tolist())
 
 
 def test_bucket(mount, tmp_path, tmp_path_factory):
@@ -260,10 +288,15 @@ def test_netcdf_c_sees_every_change(cli, mount, tmp_path):
         (z / "g/again.npy").unlink()
         np.save(z / "g/again.npy", np.arange(2))
         np.save(z / "complex.npy", np.zeros(2, "c8"))
+    cli("create", store, "new/er", "--like", "time")
     cli("create", store, "made", "--shape", "5", "--dtype", "i2", "--dims", "time")
     with netCDF4.Dataset(url) as data:
         temp = data["temp"]
-        assert (sorted(data.variables), list(data.groups)) == (["made", "temp", "time"], ["g"])
+        assert (sorted(data.variables), list(data["new"].variables)) == (
+            ["made", "temp", "time"],
+            ["er"],
+        )
+        assert list(data.groups) == ["g", "new"]
         assert (temp.dimensions, data["g/wind"].dimensions) == (("time", "lon"), ("time", "x"))
         assert data.dimensions["time"].isunlimited() and data.title == "new"
         np.testing.assert_array_equal(temp[:], [*VALUES, VALUES[0]])

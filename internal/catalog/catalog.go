@@ -1,5 +1,5 @@
-// Package catalog finds the groups and arrays of a store, and creates and
-// deletes them. It owns every read and write of metadata objects.
+// Package catalog finds the groups and arrays of a store, and creates, edits
+// and deletes them. It owns every read and write of metadata objects.
 //
 // A node's own metadata always beats a consolidated copy, which serves only to
 // list a store that has no listing. A broken array never affects its siblings.

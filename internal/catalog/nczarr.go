@@ -24,11 +24,17 @@ type recordedGroup struct {
 	metadata.Record
 }
 
+// scopeOf includes the groups that are yet to be made.
 func (c *Catalog) scopeOf(ctx context.Context, path string) (s scope, _ error) {
+	var missing []string
 	for _, group := range slices.Backward(ancestors(path)) {
 		d, err := c.describe(ctx, group, 0)
 		if err != nil {
 			return nil, err
+		}
+		if len(d) == 0 && len(s) == 0 {
+			missing = append(missing, group)
+			continue
 		}
 		r, ok := d.texts().Record()
 		if !ok {
@@ -36,6 +42,11 @@ func (c *Catalog) scopeOf(ctx context.Context, path string) (s scope, _ error) {
 		}
 		if s = slices.Insert(s, 0, recordedGroup{group, r}); r.IsTop() {
 			break
+		}
+	}
+	for _, group := range slices.Backward(missing) {
+		if len(s) > 0 {
+			s = append(s, recordedGroup{group, metadata.Texts{}.AddRecord(s[0].NCZarr)})
 		}
 	}
 	return s, nil
@@ -163,8 +174,8 @@ func (c *Catalog) define(ctx context.Context, s scope, references []metadata.Ref
 			continue
 		}
 		seen, defined := g.Dimension(reference.Name)
-		if defined && seen == shape[i] {
-			continue
+		if defined && seen == shape[i] && g.path == s[len(s)-1].path {
+			continue // enlist sees to that group's copies.
 		}
 		if defined && seen > shape[i] {
 			// The array itself counts too, since it may have grown again.
@@ -247,15 +258,18 @@ func (c *Catalog) delist(ctx context.Context, path string) (hasLists bool, err e
 	return hasLists, err
 }
 
-// editRecord changes a group's record, if it has one.
+// editRecord changes a group's record, if it has one. Like edit, it mends the copies of that
+// even if it has changed nothing.
 func (c *Catalog) editRecord(ctx context.Context, group string, change func(metadata.Record)) error {
-	changed, err := c.rewrite(ctx, group, func(texts metadata.Texts, m metadata.Metadata) error {
-		if r, ok := texts.Record(); ok && m.IsGroup && m.Err == nil {
+	var recorded bool
+	_, err := c.rewrite(ctx, group, func(texts metadata.Texts, m metadata.Metadata) error {
+		r, ok := texts.Record()
+		if recorded = ok && m.IsGroup && m.Err == nil; recorded {
 			change(r)
 		}
 		return nil
 	})
-	if err != nil || !changed {
+	if err != nil || !recorded {
 		return err
 	}
 	// The record must be durable before the change that it prepares for.

@@ -28,9 +28,10 @@ func Assign(stored, set Attributes, remove ...string) Edit {
 	return Edit{Was: stored, Now: append(now, set...), Comparison: Exactly}
 }
 
-// Rename returns the Edit that gives the axes these names, whichever they have.
+// Rename returns the Edit that gives the axes these names, whichever they have: no list
+// equals false.
 func Rename(names []string) Edit {
-	return Edit{WasNames: "anything else", NowNames: ListOfNames(names)}
+	return Edit{WasNames: false, NowNames: ListOfNames(names)}
 }
 
 // ChangesAttributes reports whether the writer has changed any.
@@ -78,6 +79,9 @@ func (t Texts) editedNames(e Edit, m Metadata) ([]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s %w", field, err)
 	}
+	if rank == 0 && field == dimensionsV2 {
+		return nil, nil // As an attribute it is edited already.
+	}
 	if seen, err := namesOf(was, rank); err == nil && now != nil {
 		for i, stored := range t.dimensionNames(m.Array) {
 			if names[i] == seen[i] && stored != "" {
@@ -91,7 +95,7 @@ func (t Texts) editedNames(e Edit, m Metadata) ([]string, error) {
 	return names, nil
 }
 
-func isUnnamed(names []string) bool { return strings.Join(names, "") == "" }
+func isUnnamed(names []string) bool { return len(names) > 0 && strings.Join(names, "") == "" }
 
 // namesOf reads a list of names and nulls, or null.
 func namesOf(v any, rank int) ([]string, error) {

@@ -131,7 +131,7 @@ func (d *document) commit() error {
 	case isRefusal(d.failure):
 		return reported(d.failure)
 	}
-	s := saving{text: d.text, writer: d.writer}
+	s := saving{text: d.text, writer: d.writer, opened: d.start}
 	// A writer that has taken nothing from this open has its text from an earlier one.
 	if d.read || d.saved || d.written < int64(len(d.text)) {
 		s.earlier = d.start

@@ -24,6 +24,7 @@ type saving struct {
 	writer     program
 	comparison metadata.Comparison
 	earlier    []byte // what the writer started from; nil to go by what it has read
+	opened     []byte // what the file held at its open, for want of both
 	// A text that has waited under another name was written then, and is moved by another program.
 	written time.Time
 	mover   program
@@ -57,6 +58,9 @@ func (f *FS) save(ctx context.Context, e entry, s saving) error {
 			s.writer = s.mover
 			s.earlier = f.documents.lastRead(e, s.writer, time.Time{})
 		}
+	}
+	if s.earlier == nil {
+		s.earlier = s.opened
 	}
 	if e.kind.OfGroup && e.node.IsArray {
 		if saved.Repeats([]byte("{}")) {
@@ -224,6 +228,19 @@ func (h stagedHandle) Write(ctx context.Context, p []byte, off int64, route Rout
 func (h stagedHandle) Flush() error { return h.andSave(h.fileHandle.Flush()) }
 func (h stagedHandle) Sync() error  { return h.andSave(h.fileHandle.Sync()) }
 
+// Release ends a new file that was refused, as it does a new .npy file.
+func (h stagedHandle) Release() error {
+	f := h.file
+	f.sequel.mu.Lock()
+	refused := f.sequel.err != nil
+	f.sequel.mu.Unlock()
+	err := h.fileHandle.Release()
+	if refused && f.links.Load() == 1 && f.fs.pending.forget(f) {
+		return errors.Join(err, f.unlink())
+	}
+	return err
+}
+
 func (h stagedHandle) andSave(err error) error {
 	f := h.file
 	if err != nil || f.Status().Phase != edit.Staged || !h.writer.Wrote() {
@@ -282,10 +299,10 @@ func (d *Dir) moveDocument(ctx context.Context, e entry, to *Dir, newName string
 	if staysOpen(v) {
 		return refuse(syscall.EBUSY, "a new array cannot be renamed while it is open, mapped or truncated")
 	}
+	if err := v.Commit(ctx, 0, v.Meta.Size()); err != nil {
+		return commitError(err)
+	}
 	err = v.HandOver(func() error {
-		if err := v.Commit(ctx, 0, v.Meta.Size()); err != nil {
-			return err
-		}
 		entries, err := d.fs.catalog.Store().List(ctx, e.node.Path)
 		if err != nil {
 			return err

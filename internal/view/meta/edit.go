@@ -64,7 +64,9 @@ func (s Saved) Edit(n *catalog.Node, earlier []byte) (metadata.Edit, error) {
 		return metadata.Edit{}, err
 	}
 	was, err := metadata.ParseObject(earlier)
-	if err != nil || n.IsArray && differing(metadata.AsFloats, current, was, layoutFields) != "" {
+	// A text that made the array may leave fields out. One that differs is of an array that is gone.
+	stated := slices.DeleteFunc(slices.Clone(layoutFields), func(name string) bool { return valueOf(was, name) == nil })
+	if err != nil || n.IsArray && differing(metadata.AsFloats, current, was, stated) != "" {
 		was = current
 	}
 	if !n.IsArray {
