@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import netCDF4
 import numpy as np
@@ -110,6 +111,17 @@ def test_another_programs_change_survives(version, mount, tmp_path):
     assert np.isnan(temp.attrs.pop("odd"))
     assert temp.attrs == {"units": "mK", "big": BIG, "theirs": 3, "a": 1, "b": 2}
     assert temp.sizes == {"time": 8, "lon": 3}
+
+
+def test_threads_keep_each_others_keys(mount, tmp_path):
+    store, all_have_read = dataset(tmp_path / "s.zarr", 3), threading.Barrier(3, timeout=60)
+
+    def add(name):
+        change(mounted.path / "group.json", lambda d: (d.update({name: 1}), all_have_read.wait()))
+
+    with mount(store, "--rw") as mounted, ThreadPoolExecutor(3) as pool:
+        list(pool.map(add, "abc"))
+    assert opened(store).attrs == {"title": "old", "a": 1, "b": 1, "c": 1}
 
 
 def test_an_old_copy_undoes_an_edit(mount, tmp_path):

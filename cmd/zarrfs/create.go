@@ -125,7 +125,7 @@ func (o *createOptions) takeAfter(ctx context.Context, location string) error {
 	if path := strings.Trim(o.like, "/"); store.CheckPrefix(path) == nil {
 		model, err = o.modelAt(ctx, location, path)
 	}
-	if isMissing(err) && (strings.Contains(o.like, "://") || exists(o.like)) {
+	if isMissing(err) {
 		model, err = o.modelAt(ctx, o.like, "")
 	}
 	if isMissing(err) {
@@ -146,11 +146,6 @@ func (o *createOptions) takeAfter(ctx context.Context, location string) error {
 
 func isMissing(err error) bool {
 	return errors.Is(err, store.ErrNotFound) || errors.Is(err, os.ErrNotExist)
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 func (o *createOptions) modelAt(ctx context.Context, location, path string) (*metadata.Model, error) {

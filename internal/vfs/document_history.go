@@ -21,6 +21,9 @@ const (
 	readingCost  = 128
 	maxModels    = 32
 	maxMade      = 256
+	// threadTime is for how long a thread counts as at work on what it has read. Programs
+	// that pass work between threads leave many readings that nobody goes on from.
+	threadTime = 10 * time.Second
 	// replacingTime is how long after its unlink a program may take to create a document again.
 	replacingTime = time.Minute
 )
@@ -29,8 +32,12 @@ const (
 type reading struct {
 	reader program
 	since  time.Time
-	text   []byte // nil if it has written without reading, and so outdated what others near it had
+	read   time.Time // last; zero if it has saved the text
+	text   []byte    // nil if it has written without reading, and so outdated what others near it had
 }
+
+// precedes takes zero for now.
+func (r reading) precedes(t time.Time) bool { return t.IsZero() || !r.since.After(t) }
 
 type documentKey struct {
 	path    string
@@ -80,7 +87,7 @@ func keyOfDocument(e entry) documentKey { return documentKey{e.node.Path, e.kind
 
 func (t *documentTable) noteRead(e entry, reader program, text []byte) {
 	defer t.lock()()
-	t.add(e, reader, text)
+	t.add(e, reading{reader, time.Now(), time.Now(), text})
 	if e.node.Array != nil {
 		t.models = slices.DeleteFunc(t.models, func(m model) bool { return m.node.Path == e.node.Path && m.reader == reader })
 		t.models = append(t.models[max(0, len(t.models)+1-maxModels):], model{e.node, reader})
@@ -95,18 +102,17 @@ func (t *documentTable) noteSaved(e entry, writer program, text []byte, node *ca
 		t.made.Add(node.Path, made, int64(len(text)))
 	}
 	readings, _ := t.readings.Peek(keyOfDocument(e))
-	if !slices.ContainsFunc(readings, func(r reading) bool { return r.reader == writer && r.text != nil }) {
+	if !slices.ContainsFunc(readings, func(r reading) bool { return writer.distance(r.reader) == itself && r.text != nil }) {
 		text = nil
 	}
-	t.add(e, writer, text)
+	t.add(e, reading{reader: writer, since: time.Now(), text: text})
 }
 
-func (t *documentTable) add(e entry, reader program, text []byte) {
+func (t *documentTable) add(e entry, added reading) {
 	readings, _ := t.readings.Peek(keyOfDocument(e))
-	added := reading{reader, time.Now(), text}
 	for i, r := range slices.Backward(readings) {
-		if r.reader == reader {
-			if slices.Equal(r.text, text) {
+		if r.reader == added.reader {
+			if slices.Equal(r.text, added.text) {
 				added.since, readings = r.since, slices.Delete(readings, i, i+1)
 			}
 			break
@@ -135,11 +141,26 @@ func weightOf(readings []reading) (weight int64) {
 // leastNeeded spares the latest reading of a program that still runs, such as an editor.
 func leastNeeded(readings []reading) int {
 	for i, r := range readings[:len(readings)-1] {
-		if slices.ContainsFunc(readings[i+1:], func(later reading) bool { return later.reader == r.reader }) || !r.reader.isRunning() {
+		if slices.ContainsFunc(readings[i+1:], func(later reading) bool { return r.reader.distance(later.reader) == itself }) || !r.reader.isRunning() {
 			return i
 		}
 	}
 	return 0
+}
+
+// inHand returns the text that a writer's own thread has just read, or nil.
+func (t *documentTable) inHand(e entry, writer program, before time.Time) []byte {
+	defer t.lock()()
+	readings, _ := t.readings.Peek(keyOfDocument(e))
+	for _, r := range slices.Backward(readings) {
+		if r.reader == writer && r.precedes(before) {
+			if time.Since(r.read) > threadTime {
+				break
+			}
+			return r.text
+		}
+	}
+	return nil
 }
 
 // lastRead returns the text that a writer has most likely started from, or nil. Unless it is
@@ -150,7 +171,7 @@ func (t *documentTable) lastRead(e entry, writer program, before time.Time) (tex
 	nearest := unrelated
 	for _, r := range readings {
 		switch distance := writer.distance(r.reader); {
-		case !before.IsZero() && r.since.After(before):
+		case !r.precedes(before):
 		case r.text == nil && distance == itself:
 			text, nearest = nil, unrelated // What it has written itself outdates all before.
 		case distance <= nearest:

@@ -52,15 +52,7 @@ func (f *FS) save(ctx context.Context, e entry, s saving) error {
 		return invalid(err)
 	}
 	if s.earlier == nil {
-		s.earlier = f.documents.lastRead(e, s.writer, s.written)
-		// A copy that comes back unchanged is meant to undo what was done since.
-		if !s.written.IsZero() && saved.Repeats(s.earlier) {
-			s.writer = s.mover
-			s.earlier = f.documents.lastRead(e, s.writer, time.Time{})
-		}
-	}
-	if s.earlier == nil {
-		s.earlier = s.opened
+		f.findEarlier(e, &s, saved)
 	}
 	if e.kind.OfGroup && e.node.IsArray {
 		if saved.Repeats([]byte("{}")) {
@@ -82,6 +74,21 @@ func (f *FS) save(ctx context.Context, e entry, s saving) error {
 		f.documents.noteSaved(e, s.writer, s.text, node)
 	}
 	return saveError(err)
+}
+
+// findEarlier settles which text a writer has started from. One that comes back unchanged from
+// another name or thread is meant to undo what was done since.
+func (f *FS) findEarlier(e entry, s *saving, saved meta.Saved) {
+	if s.earlier = f.documents.inHand(e, s.writer, s.written); s.earlier != nil && !saved.Repeats(s.earlier) {
+		return
+	}
+	if s.earlier = f.documents.lastRead(e, s.writer, s.written); !s.written.IsZero() && saved.Repeats(s.earlier) {
+		s.writer = s.mover
+		s.earlier = f.documents.lastRead(e, s.writer, time.Time{})
+	}
+	if s.earlier == nil {
+		s.earlier = s.opened
+	}
 }
 
 func isJSON(name string) bool { return strings.HasSuffix(name, "."+jsonKind) }

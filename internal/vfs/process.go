@@ -52,9 +52,10 @@ func forkedFrom(process int) (ancestors []int) {
 	}
 }
 
-// program is a process, told from any that has its number later. All that /proc does not
-// show are the zero program.
+// program is a thread of a process, told from any that has its number later. All that /proc
+// does not show are the zero program.
 type program struct {
+	thread        uint32
 	id, parent    int
 	name, started string
 }
@@ -66,7 +67,7 @@ func programOf(ctx context.Context) program {
 		return program{}
 	}
 	parent, _ := strconv.Atoi(fields[parentField])
-	return program{id, parent, name, fields[startField]}
+	return program{threadOf(ctx), id, parent, name, fields[startField]}
 }
 
 func (p program) isRunning() bool {
@@ -84,7 +85,7 @@ const (
 
 func (p program) distance(other program) int {
 	switch {
-	case other == p:
+	case other.id == p.id && other.started == p.started:
 		return itself
 	case other.parent == p.id:
 		return child
