@@ -221,8 +221,10 @@ func (e encoding) translate(t dtype.Type, rank int) (to encoding, frontKept, bac
 }
 
 func (s step) isPortable(t dtype.Type) bool {
-	return slices.Contains(portableFilters, s.name) && !strings.HasPrefix(field[string](s.config, "astype"), ">") &&
-		(s.name == "bitround" || s.config.value("dtype") == t.V2())
+	stored, given := field[string](s.config, "astype"), field[string](s.config, "dtype")
+	// In format 3, zarr-python overlooks that quantize may change the type.
+	return slices.Contains(portableFilters, s.name) && !strings.HasPrefix(stored, ">") &&
+		(s.name != "quantize" || stored == "" || stored == given) && (s.name == "bitround" || given == t.V2())
 }
 
 // compressorIn returns a bytes-to-bytes codec as a format has it, if that does.
@@ -231,6 +233,13 @@ func (s step) compressorIn(format int, t dtype.Type) (_ step, ok bool) {
 	setting := func(name string, usual any) Attribute {
 		if v := s.config.value(name); v != nil {
 			usual = v
+		}
+		return Attribute{name, usual}
+	}
+	// Format 2 lets through levels that format 3 does not, and decoding needs none.
+	level := func(name string, usual, lowest, highest int64) Attribute {
+		if n, ok := integer(s.config.value(name)); ok && n >= lowest {
+			usual = min(n, highest)
 		}
 		return Attribute{name, usual}
 	}
@@ -243,17 +252,17 @@ func (s step) compressorIn(format int, t dtype.Type) (_ step, ok bool) {
 		if shuffle < 0 {
 			shuffle = 1 + 1/size // by bits for single bytes
 		}
-		config = Attributes{setting("cname", "lz4"), setting("clevel", 5), {"shuffle", shuffle}, setting("blocksize", 0)}
+		config = Attributes{setting("cname", "lz4"), level("clevel", 5, 0, 9), {"shuffle", shuffle}, setting("blocksize", 0)}
 		if format == 3 {
 			config = append(config, Attribute{"typesize", size})
 		}
 	case "zstd":
 		// TensorStore refuses the word in format 2, and every reader takes a checksum.
-		if config = (Attributes{setting("level", 0)}); format == 3 {
+		if config = (Attributes{level("level", 0, -1<<17, 22)}); format == 3 {
 			config = append(config, setting("checksum", false))
 		}
 	case "gzip":
-		config = Attributes{setting("level", 1)}
+		config = Attributes{level("level", 6, 0, 9)}
 	case "crc32c":
 		return step{name: id}, config.value("location") != "start"
 	default:
