@@ -10,6 +10,8 @@ import time
 import warnings
 from pathlib import Path
 
+import imagecodecs.numcodecs
+import imagecodecs.zarr
 import netCDF4
 import numcodecs
 import numpy as np
@@ -18,10 +20,13 @@ import tensorstore as ts
 import xarray as xr
 import zarr
 from buckets import new_bucket
-from writers import objects_of
+from writers import objects_of, write_repository
 
 sys.path.append(str(Path(__file__).resolve().parent.parent))
 from bench.web import serving
+
+imagecodecs.numcodecs.register_codecs(verbose=False)
+imagecodecs.zarr.register_codecs(verbose=False)
 
 USAGE, BAD_DATA = 2, 9
 VALUES = np.random.default_rng(0).integers(1, 1000, (30, 21, 17)).astype("<i4")
@@ -42,7 +47,7 @@ def dataset():
             "temp": (dims, temp, {"units": "K", "big": 2**63 + 1}),
             "packed": (dims, temp.astype("f8")),
             "count": (dims, VALUES % 3),  # Its zeros are not missing.
-            "flag": ("lat", np.arange(21) % 2 == 0, {"odd": float("nan")}),
+            "flag": ("lat", np.arange(21) % 2 == 0),
             "crs": ((), 0, {"grid_mapping_name": "latitude_longitude"}),
             "label": ("lon", np.array([f"é{i}" * (i % 3) for i in range(17)], object)),
         },
@@ -95,6 +100,13 @@ def test_xarray_sees_the_same_dataset_there_and_back(copy, datasets, tmp_path, s
         np.testing.assert_array_equal(by_tensorstore(path / "temp"), want.temp)
         assert not list(path.rglob(".zarrfs-*"))
     assert zarr.open_group(there).metadata.zarr_format == 5 - start
+
+
+def test_attributes_keep_their_spelling(copy, array, tmp_path):
+    attributes = {"odd": [float("nan"), -float("inf"), 1.0, 10**30], "é": {"z": None, "a": "NaN"}}
+    zarr.open_array(array).attrs.update(attributes)
+    copy(array, tmp_path / "dst", "--format", 2)
+    assert repr(dict(zarr.open_array(tmp_path / "dst").attrs)) == repr(attributes)
 
 
 def test_shards_by_dimension(copy, datasets, tmp_path):
@@ -169,6 +181,54 @@ def test_unusual_layouts(copy, tmp_path, layout):
     for i, flags in enumerate([[], ["--format", other], ["--chunks", "12,7,17"], ["@:11"]]):
         copy(tmp_path / "src", tmp_path / str(i), *flags)
         np.testing.assert_array_equal(zarr.open_array(tmp_path / str(i))[:11], want[:11])
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"zarr_format": 2, "compressors": imagecodecs.numcodecs.Jpeg()},
+        {"serializer": imagecodecs.zarr.Png(), "compressors": None, "shards": (4, 21, 17)},
+    ],
+)
+def test_an_array_that_can_only_be_read_becomes_writable(copy, tmp_path, mount, layout):
+    src, dst = tmp_path / "src", tmp_path / "dst"
+    want = zarr.create_array(src, data=VALUES[:6].astype("u1"), chunks=(1, 21, 17), **layout)[...]
+    assert "encoded anew" in copy(src, dst, env={"CONDA_PREFIX": sys.prefix}).stderr
+    with mount(dst, "--rw") as m, open(m.path / "array.raw", "r+b") as file:
+        file.write(b"\1\2")
+    want.flat[:2] = 1, 2
+    np.testing.assert_array_equal(by_tensorstore(dst), want)
+
+
+def test_a_repository_and_references_become_plain_zarr(copy, datasets, tmp_path):
+    commits = [{"set": objects_of(datasets[3]), "tags": ["v1"]}, {"delete": ["temp/zarr.json"]}]
+    write_repository(tmp_path / "repository", commits)
+    copy(tmp_path / "repository", tmp_path / "a", "--ref", "v1", "--chunks", "time=-1,lat=7")
+    references = {
+        key: data.decode() if "/." in f"/{key}" else [str(datasets[2] / key), 0, len(data)]
+        for key, data in objects_of(datasets[2]).items()
+    }
+    (tmp_path / "refs.json").write_text(json.dumps(references))
+    copy(tmp_path / "refs.json", tmp_path / "b", "--format", 3, "--allow-references", datasets[2])
+    for name in "ab":
+        xr.testing.assert_identical(opened(tmp_path / name), opened(datasets[3]))
+
+
+def test_memory_does_not_grow_with_the_array(zarrfs_bin, tmp_path):
+    plane = np.random.default_rng(2).integers(1, 255, (1, 1024, 1024), dtype="u1")
+    src, values = tmp_path / "src", np.broadcast_to(plane, (192, 1024, 1024))
+    zarr.create_array(src, data=values, chunks=plane.shape, compressors=None)
+    # A child's peak includes its parent's size, so the parent is a small one.
+    peak = "import os, sys; child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ); "
+    peak += (
+        "_, status, used = os.wait4(child, 0); print(used.ru_maxrss >> 10); sys.exit(status > 0)"
+    )
+    command = [sys.executable, "-S", "-c", peak, zarrfs_bin, "copy", src, tmp_path / "dst"]
+    command += ["--chunks", "-1,64,64", "--shards", "-1,128,128", "--codec", "lz4"]
+    command += ["--cache", "24M", "--device", "cpu", "--scratch", tmp_path]
+    assert int(subprocess.run(command, capture_output=True, check=True).stdout) < 150
+    got = zarr.open_array(tmp_path / "dst")[:, 100:200, -70:]
+    np.testing.assert_array_equal(got, values[:, 100:200, -70:])
 
 
 @pytest.mark.parametrize(
@@ -296,7 +356,12 @@ def test_a_killed_copy_is_resumed(copy, zarrfs_bin, tmp_path, version):
         return [file for file in files if file.name.replace(".", "").isdigit()]
 
     kept = {}
-    for count, how in [(0, signal.SIGKILL), (9, signal.SIGKILL), (60, 2), (120, signal.SIGKILL)]:
+    for count, how in [
+        (0, signal.SIGKILL),
+        (9, signal.SIGKILL),
+        (60, signal.SIGINT),
+        (120, signal.SIGKILL),
+    ]:
         with subprocess.Popen([zarrfs_bin, "copy", *words, "--device", "cpu"]) as running:
             while running.poll() is None and not (dst.exists() and len(stored()) >= count):
                 time.sleep(0.001)

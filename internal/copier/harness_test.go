@@ -58,8 +58,8 @@ func offset(shape, origin, at []int64) (n int64) {
 func write(t *testing.T, s store.Store, path string, shape []int64, how metadata.Template, seed uint64, keep func() bool) []uint16 {
 	how.Fill = fmt.Sprint(fill)
 	typ, rng := must(dtype.Parse([]string{"<u2", ">u2"}[seed%2])), rand.New(rand.NewPCG(seed, 1))
-	for _, doc := range append(how.Companions(), must(how.NewArray(shape, typ, seed%3 == 2 && how.Shards == nil))) {
-		must(s.Put(t.Context(), store.Join(path, doc.Name), store.Any, doc.Text))
+	for name, text := range must(how.NewTexts(shape, typ, seed%3 == 2 && how.Shards == nil)) {
+		must(s.Put(t.Context(), store.Join(path, name), store.Any, text))
 	}
 	meta := must(catalog.New(s, nil).Lookup(t.Context(), path)).Array
 	model, shards := slices.Repeat([]uint16{fill}, int(grid.Volume(shape))), map[int64][][]byte{}

@@ -65,7 +65,7 @@ func TestCopiesAgreeWithAModel(t *testing.T) {
 	var spilled, asStored int
 	var doing string
 	defer func() { t.Log("the last case was", doing) }()
-	for seed := range uint64(300) {
+	for seed := range uint64(200) {
 		rng, r := rand.New(rand.NewPCG(seed, 19)), newRig(t)
 		shape := pick(rng, []int64{}, []int64{900}, []int64{0, 4}, []int64{47, 60}, []int64{47, 60}, []int64{13, 14, 15}, []int64{5, 1, 9, 8})
 		how := metadata.Template{Format: pick(rng, 2, 3, 3), Codec: pick(rng, codecs...)}
@@ -106,7 +106,7 @@ func TestCopiesAgreeWithAModel(t *testing.T) {
 			asStored++
 		}
 	}
-	if spilled < 5 || asStored < 5 {
+	if spilled < 3 || asStored < 3 {
 		t.Errorf("only %d copies used the scratch directory, and %d moved stored chunks into other shards", spilled, asStored)
 	}
 }

@@ -27,9 +27,9 @@ func groupRig(t *testing.T, format int, seed uint64) (*rig, map[string][]uint16)
 	}
 	for i, path := range []string{"a", "g/b"} {
 		how := metadata.Template{Format: format, Chunks: []int64{1, 12}, Dimensions: []string{"time", "x"}}
-		models[path] = write(t, r.from, path, []int64{40, 12}, how, seed+uint64(i), nil)
+		models[path] = write(t, r.from, path, []int64{12, 12}, how, seed+uint64(i), nil)
 	}
-	if r.request.Chunks, r.memory = sizes("time=-1,x=2"), 1<<10; format == 3 {
+	if r.request.Chunks, r.memory = sizes("time=-1,x=2"), 1<<8; format == 3 {
 		r.request.Shards = sizes("x=4")
 	}
 	return r, models
