@@ -327,3 +327,21 @@ def test_the_rest_are_refused_by_name(tmp_path, cli):
         by_hand(tmp_path / name, picture(CUBE, "f4"), {"id": name}, b"x")
     listing = cli("ls", tmp_path, check=False).stdout
     assert all(f'unsupported codec "{name}"' in listing for name in names)
+
+
+def test_copy_makes_ordinary_arrays(tmp_path, mount, cli):
+    source = zarr.create_group(tmp_path / "s", zarr_format=3).store.root
+    cases = ["blosc2", "zfp-rate", "jpeg-color", "jpeg2k", "jpegxl", "png", "zstd"]
+    want = {case: write(source / case, case, 3) for case in cases}
+    want["sharded"] = write(source / "sharded", "jpeg-color", 3, 4, shards=(2, *RGB[1:]))
+    for name, values, codecs, stored in others():
+        if name in ("zfp-u2", "jpeg-transposed", "behind-bytes", "jpegxl"):
+            want[f"{name}-by-hand"] = by_hand(source / f"{name}-by-hand", values, codecs, stored)
+    cli("copy", source, tmp_path / "d", env=LIBRARIES)
+    want["v2"] = write(tmp_path / "v2", "jpeg2k-lossy")
+    cli("copy", tmp_path / "v2", tmp_path / "v2-copy", env=LIBRARIES)
+    (tmp_path / "v2-copy").rename(tmp_path / "d/v2")
+    m = mount(tmp_path / "d", "--rw", env={"ZARRFS_CODEC_PATH": str(tmp_path)})
+    for name, values in want.items():
+        assert np.array_equal(zarr.open_array(tmp_path / "d" / name)[...], values), name
+        (m.path / f"{name}.npy").open("r+b").close()
