@@ -50,7 +50,7 @@ func (unwritable) encode(_, _ []byte, _ form) ([]byte, error) { return nil, errD
 // may pass, and is left for its chunks to meet.
 func needLibrary(format clib.Format) error {
 	if _, err := native.Library(format); native.IsMissing(err) {
-		return err
+		return fmt.Errorf("%w; then open the store again", err)
 	}
 	return nil
 }
