@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	obedient clib.Format = "obedient"
-	hungSize             = 13
+	obedient = clib.Format("obedient")
+	hungSize = 13
 )
 
 // This runs ahead of init, so decoder processes have it too.

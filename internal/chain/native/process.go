@@ -134,8 +134,10 @@ func (p *process) run(job clib.Job, dst []byte, parts [][]byte, patience time.Du
 func (p *process) Read(into []byte) (int, error) { return p.patiently(p.socket.Read, into) }
 
 func (p *process) Write(data []byte) (written int, err error) {
-	for n := 0; written < len(data) && err == nil; written += n {
+	for written < len(data) && err == nil {
+		var n int
 		n, err = p.patiently(p.socket.Write, data[written:])
+		written += n
 	}
 	return written, err
 }

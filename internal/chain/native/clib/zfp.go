@@ -49,9 +49,10 @@ const ZFPSlack = 8
 
 // zfpField is zfp_field.
 type zfpField struct {
-	kind           int32
-	sizes, strides [4]int64 // the fastest axis first
-	data           *byte
+	kind  int32
+	sizes [4]int64 // the fastest axis first
+	_     [4]int64 // strides; zeros mean that there are no gaps
+	data  *byte
 }
 
 var zfpSamples = map[int32]Sample{
