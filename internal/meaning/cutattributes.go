@@ -126,7 +126,7 @@ func (e editor) spatial(object metadata.Attributes, at string) metadata.Attribut
 		xs[i], ys[i] = t.at(float64(i%2*columns), float64(i/2*rows))
 	}
 	object = replace(object, "spatial:bbox", floats(slices.Min(xs[:]), slices.Min(ys[:]), slices.Max(xs[:]), slices.Max(ys[:])))
-	numbers := append(t[:], 0, 0, 1)
+	numbers := slices.Concat(t[:], []float64{0, 0, 1})
 	return replace(object, "spatial:transform", floats(numbers[:min(max(6, len(list(object, "spatial:transform"))), 9)]...))
 }
 

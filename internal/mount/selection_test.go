@@ -165,7 +165,7 @@ func TestASelectionFollowsTheStore(t *testing.T) {
 	r.want("a@x=1.0.raw", []byte("c"))
 	mapped := make([]byte, 1)
 	must(t, old.Load(mapped, 0))
-	wantBytes(t, "an open file, after its coordinate has moved", append(mapped, old.read(0, 1)...), []byte("aa"))
+	wantBytes(t, "an open file, after its coordinate has moved", slices.Concat(mapped, old.read(0, 1)), []byte("aa"))
 
 	d.put("a/0", "ABC")
 	r.want("a@-1.raw", []byte("C"))

@@ -11,7 +11,7 @@ import (
 
 // isWhole reports whether spans leave an array as it is.
 func isWhole(n *catalog.Node, spans []span, drop bool) bool {
-	return slices.EqualFunc(spans, n.Array.Shape, func(s span, length int64) bool { return s.count == length && !(drop && s.isPoint) })
+	return slices.EqualFunc(spans, n.Array.Shape, func(s span, length int64) bool { return s.count == length && (!drop || !s.isPoint) })
 }
 
 // derive returns the node of a part of an array or, with no spans, of a group.

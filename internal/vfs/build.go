@@ -149,7 +149,7 @@ func (f *FS) kindNamed(name string, ofGroup bool) *view.Kind {
 // nodesOf returns the stored nodes that a view is built from, its own first.
 func (f *FS) nodesOf(ctx context.Context, s subject) (nodes []*catalog.Node, err error) {
 	switch {
-	case s.node.IsArray && s.node.Array == nil:
+	case s.node.IsArray && s.node.Array == nil: // It has nothing to describe.
 	case s.kind.Inputs != nil:
 		nodes, err = s.kind.Inputs(ctx, f.catalog, s.node)
 	case s.part != nil && s.node.IsArray && (s.part.NeedsMeaning() || s.kind.Name == jsonKind):
