@@ -9,7 +9,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/metadata"
-	selections "github.com/zarrfs/zarrfs/internal/selection"
+	"github.com/zarrfs/zarrfs/internal/selection"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/view"
 )
@@ -17,7 +17,7 @@ import (
 // subject is what a computed file shows. Its node is always a stored one.
 type subject struct {
 	entry
-	part *selections.Selection // nil for all of the node
+	part *selection.Selection // nil for all of the node
 }
 
 type viewKey struct {
@@ -78,7 +78,7 @@ func (f *FS) remembered(s subject) *lru.Cache[viewKey, *computed] {
 // remember makes a build what its name stands for. A bad selection stands for nothing.
 func (f *FS) remember(built *builtView) *computed {
 	n := &computed{fs: f, built: built}
-	if views := f.remembered(built.subject); errors.Is(built.err, selections.ErrInvalid) {
+	if views := f.remembered(built.subject); errors.Is(built.err, selection.ErrInvalid) {
 		views.Remove(built.key())
 	} else {
 		views.Add(built.key(), n)

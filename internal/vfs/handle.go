@@ -14,8 +14,8 @@ import (
 	"github.com/zarrfs/zarrfs/internal/vfs/pages"
 )
 
-// selection is bytes that an ioctl has chosen for one handle.
-type selection interface {
+// chosen is bytes that an ioctl has chosen for one handle.
+type chosen interface {
 	// ReadAt is given offsets from ioctl.SelectionOffset. It is short only at the end.
 	ReadAt(ctx context.Context, p []byte, off int64) (int, error)
 }
@@ -28,7 +28,7 @@ type fileHandle struct {
 	opener    *opener
 	mappable  bool // for writing
 	source    source
-	selection atomic.Pointer[selection]
+	selection atomic.Pointer[chosen]
 }
 
 func isWriting(flags uint32) bool { return flags&syscall.O_ACCMODE != syscall.O_RDONLY }

@@ -33,7 +33,7 @@ func (h *fileHandle) withListed(request ioctl.Request) ([]grid.Box, error) {
 	if request.Operation != ioctl.List {
 		return slices.Concat(list.parts...), nil
 	}
-	kept := selection(list)
+	kept := chosen(list)
 	h.selection.Store(&kept)
 	return nil, nil
 }

@@ -15,7 +15,7 @@ import (
 // maxChunksSearched bounds the search for an irregular axis's smallest chunk.
 const maxChunksSearched = 1 << 16
 
-func (h *fileHandle) choose(s selection, size int64, reply []byte) {
+func (h *fileHandle) choose(s chosen, size int64, reply []byte) {
 	h.selection.Store(&s)
 	ioctl.SetLength(reply, size)
 }

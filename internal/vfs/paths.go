@@ -9,7 +9,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
-	selections "github.com/zarrfs/zarrfs/internal/selection"
+	"github.com/zarrfs/zarrfs/internal/selection"
 	"github.com/zarrfs/zarrfs/internal/view/raw"
 )
 
@@ -54,7 +54,7 @@ func (f *FS) Open(ctx context.Context, path string) (node Node, h Handle, err er
 
 // OpenElements opens a readable array, or a part of it unless that is nil, as its .raw
 // or .jsonl file has it, whatever that is named.
-func (f *FS) OpenElements(ctx context.Context, array *catalog.Node, part *selections.Selection) (Handle, error) {
+func (f *FS) OpenElements(ctx context.Context, array *catalog.Node, part *selection.Selection) (Handle, error) {
 	s := subject{entry{array, f.kindNamed(jsonlKind, false)}, part}
 	if !s.kind.Applies(array) {
 		s.kind = f.kindNamed(raw.Kind.Name, false)

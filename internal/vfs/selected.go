@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/catalog"
-	selections "github.com/zarrfs/zarrfs/internal/selection"
+	"github.com/zarrfs/zarrfs/internal/selection"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/remote"
 	"github.com/zarrfs/zarrfs/internal/view"
@@ -24,7 +24,7 @@ import (
 var errSelected = refuse(syscall.EACCES, "the name is that of a selection, which is read-only")
 
 func badSelection(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", selections.ErrInvalid, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%w: %s", selection.ErrInvalid, fmt.Sprintf(format, args...))
 }
 
 // lookupSelection follows a resolve that found nothing, or failed. It returns neither a
@@ -34,12 +34,12 @@ func (d *Dir) lookupSelection(ctx context.Context, name string, began time.Time,
 		return nil, failure
 	}
 	n, err := d.selectionNamed(ctx, name)
-	if n == nil && (err == nil || errors.Is(err, selections.ErrInvalid)) {
+	if n == nil && (err == nil || errors.Is(err, selection.ErrInvalid)) {
 		// An open notices that a name's meaning is old, but none follows "there is none".
 		n, err = d.selectionNamed(d.fs.catalog.Since(ctx, began), name)
 	}
 	switch {
-	case errors.Is(err, selections.ErrInvalid):
+	case errors.Is(err, selection.ErrInvalid):
 		return nil, refusalError{syscall.ENOENT, err}
 	case err != nil:
 		return nil, err
@@ -62,7 +62,7 @@ func (d *Dir) selectionNamed(ctx context.Context, name string) (*computed, error
 		return nil, err
 	}
 	n, err := d.fs.viewOf(ctx, s, store.Join(d.path, name))
-	if err == nil && errors.Is(n.built.err, selections.ErrInvalid) {
+	if err == nil && errors.Is(n.built.err, selection.ErrInvalid) {
 		return nil, n.built.err
 	}
 	return n, err
@@ -71,7 +71,7 @@ func (d *Dir) selectionNamed(ctx context.Context, name string) (*computed, error
 // parseSelection returns what a name selects from, or zero. Programs look for many files
 // beside the one that they open, so only those that end as a view does can be at fault.
 func (d *Dir) parseSelection(ctx context.Context, name string) (subject, error) {
-	stem, text, ok := selections.Split(name)
+	stem, text, ok := selection.Split(name)
 	if !ok {
 		return subject{}, nil
 	}
@@ -84,7 +84,7 @@ func (d *Dir) parseSelection(ctx context.Context, name string) (subject, error) 
 	if extension != "" {
 		text = text[:len(text)-len(extension)-1]
 	}
-	part, parseErr := selections.Parse(text)
+	part, parseErr := selection.Parse(text)
 	if extension == "" && parseErr != nil {
 		return subject{}, nil
 	}
@@ -147,9 +147,9 @@ func (d *Dir) checkNotSelection(ctx context.Context, name string) error {
 // buildPart cuts a node, and composes the view of what is left.
 func (f *FS) buildPart(ctx context.Context, s subject, src *source, compose func(view.Catalog, *catalog.Node) (view.File, error),
 ) (content view.File, places string, err error) {
-	points := selections.KeepAxes
+	points := selection.KeepAxes
 	if !s.kind.OfGroup && slices.Contains([]string{raw.Kind.Name, npyKind, jsonKind}, s.kind.Name) {
-		points = selections.DropAxes
+		points = selection.DropAxes
 	}
 	cut, err := s.part.Apply(ctx, f.catalog, src, s.node, points)
 	if err != nil {
@@ -167,7 +167,7 @@ func (f *FS) buildPart(ctx context.Context, s subject, src *source, compose func
 // partName is fileName for a part of an array. It has indices alone, so that it stays
 // the same part, and needs no escapes in a header.
 func (f *FS) partName(ctx context.Context, group, part *catalog.Node, kind string) (string, error) {
-	name := part.Name() + "@" + selections.Of(part.Region()) + "." + kind
+	name := part.Name() + "@" + selection.Of(part.Region()) + "." + kind
 	if e, _ := f.namer(ctx, group).resolve(name); e.node != nil { // Its own lookup meets any error again.
 		return "", fmt.Errorf("its data would be %q, which is the name of something stored", name)
 	}
