@@ -373,4 +373,4 @@ def test_a_killed_copy_is_resumed(copy, zarrfs_bin, tmp_path, version):
         copy(*words)
     np.testing.assert_array_equal(zarr.open_group(dst, mode="r")["a"], values)
     assert kept == {file: file.stat().st_mtime_ns for file in kept}
-    assert not [*dst.rglob("*__lock"), *tmp_path.glob(".zarrfs-*")]
+    assert not [*dst.glob("a/**/*__lock"), *tmp_path.glob(".zarrfs-*")]

@@ -54,7 +54,7 @@ type Recasting struct {
 // Layouts returns a text that differs if either array's chunks would.
 func (r *Recasting) Layouts() (text string) {
 	for _, a := range []*Array{r.original, r.Array} {
-		text += fmt.Sprintln(a.Format, a.Shape, a.Type, a.Fill, a.FillIsNull, a.keys, a.layout)
+		text += fmt.Sprintf("%d %d %s %x %t %v %s\n", a.Format, a.Shape, a.Type, a.Fill, a.FillIsNull, a.keys, a.layout)
 	}
 	return text
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -159,5 +158,5 @@ func unpackFloat(v any) any {
 	if err != nil || len(packed) != 8 {
 		return v
 	}
-	return json.RawMessage(strict(math.Float64frombits(binary.LittleEndian.Uint64(packed))))
+	return strict(math.Float64frombits(binary.LittleEndian.Uint64(packed)))
 }
