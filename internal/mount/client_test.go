@@ -116,8 +116,10 @@ func (f *realFile) Store(p []byte, off int64) error {
 
 // WriteAt allows O_APPEND, which package os does not.
 func (f *realFile) WriteAt(p []byte, off int64) (n int, err error) {
-	for written := 0; n < len(p) && err == nil; n += max(written, 0) {
+	for n < len(p) && err == nil {
+		var written int
 		written, err = unix.Pwrite(int(f.Fd()), p[n:], off+int64(n))
+		n += max(written, 0)
 	}
 	return n, err
 }

@@ -152,7 +152,8 @@ func newSharedModel(t *testing.T, seed int, real, isS3 bool, wasLate func()) *sh
 func (m *sharedModel) run() {
 	steps := []func(){
 		m.open, m.open, m.close, m.sync, m.write, m.write, m.write, m.store, m.store, m.store, m.read, m.read, m.load, m.load,
-		m.overwrite, m.overwrite, m.overwrite, m.grow, m.view, m.late, m.append,
+		m.overwrite, m.overwrite, m.overwrite, m.grow, m.view, m.late,
+		m.append, m.annotate, m.copy,
 	}
 	m.t.Cleanup(func() {
 		if m.t.Failed() {
@@ -419,46 +420,6 @@ func (m *sharedModel) resumeTruncated() {
 		}
 	}
 	m.settle()
-}
-
-// append adds rows through a file of its own, perhaps after the other program has added some.
-func (m *sharedModel) append() {
-	if m.elements == nil || m.rows > maxRows {
-		return
-	}
-	flags := []int{appending, os.O_WRONLY}[m.random.IntN(2)]
-	m.shapes++ // Its file may share no pages with earlier ones, nor with later ones.
-	defer func() { m.shapes++ }()
-	h := m.openAs([]string{"a.raw", "a.npy"}[m.random.IntN(2)], flags)
-	added, partial := randomBytes(m.random, (1+m.random.Int64N(3))*m.columns), m.random.IntN(6) == 0
-	if partial {
-		added = added[1:]
-	}
-	m.do(call{Op: "write", Handle: h.id, Off: h.header + int64(len(h.elements)), Data: added}, false)
-	rows := m.rows
-	if m.random.IntN(3) == 0 {
-		m.grow()
-	}
-	var want syscall.Errno
-	if partial {
-		want = syscall.EINVAL
-	} else if m.columns != h.columns || m.rows != rows && flags != appending {
-		want = syscall.ESTALE
-	}
-	m.trace = append(m.trace, fmt.Sprintln(m.now, "close handle", h.id))
-	if got := m.client(call{Op: "close", Handle: h.id}).Errno; got != want {
-		m.t.Fatalf("step %d: closing an append: %v, want %v", m.now, got, want)
-	}
-	if want == 0 {
-		for i, b := range added {
-			m.elements[[2]int64{m.rows + int64(i)/m.columns, int64(i) % m.columns}] = &element{values: []value{{b, never}}}
-		}
-		m.rows += int64(len(added)) / m.columns
-	}
-	if got := m.other.metadata("a").Shape; got[0] != m.rows {
-		m.t.Fatalf("step %d: the store has the shape %v, want %d rows", m.now, got, m.rows)
-	}
-	m.saved(func(*element) bool { return false })
 }
 
 // The other program's side.
