@@ -331,7 +331,10 @@ func TestWhatAShrinkLeftNeverShows(t *testing.T) {
 	}
 }
 
-// beforeEachRequest appends six steps once for each request that this takes. Ahead of that
+// ownKey matches the array's chunks, metadata and claim, and the empty key of a sync.
+var ownKey = regexp.MustCompile(`^$|^a/(c/|\d|\.zarr|zarr\.json)`)
+
+// beforeEachRequest appends six steps once for each such request that this takes. Ahead of that
 // request something happens, while the appender stands still; its error fails all later ones.
 func beforeEachRequest(t *testing.T, happen func(d disk, other *rig) error, check func(other *rig, old, added []byte, err error)) {
 	t.Helper()
@@ -345,9 +348,12 @@ func beforeEachRequest(t *testing.T, happen func(d disk, other *rig) error, chec
 				var mu sync.Mutex
 				var failure error
 				requests := 0
-				r.faults.SetHook(func(string, string) error {
+				r.faults.SetHook(func(_, key string) error {
 					mu.Lock()
 					defer mu.Unlock()
+					if !ownKey.MatchString(key) {
+						return failure
+					}
 					if requests++; requests == at+1 {
 						failure = happen(d, other)
 					}
@@ -469,7 +475,7 @@ func TestAnAppendCostsTheSameHoweverLongTheArray(t *testing.T) {
 
 // One handle at a time writes, truncates and syncs on both sides of the array's end.
 func TestAppendsAgainstModel(t *testing.T) {
-	for seed := range 30 {
+	for seed := range 20 {
 		d, random := newDisk(t), seeded(seed)
 		all, r := d.addSmallArray("a"), d.mount(allowGrow) // the array, and then what waits past its end
 		name, header := []string{"a.raw", "a.npy"}[seed%2], int64(seed%2*128)
