@@ -1,13 +1,11 @@
 package main
 
 import (
-	"archive/zip"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -179,7 +177,7 @@ func (o *createOptions) create(ctx context.Context, location, path string) error
 // makeStore makes a directory or an empty archive if nothing is there yet, and
 // the array is sound.
 func (o *createOptions) makeStore(ctx context.Context, local, path string) error {
-	if _, err := os.Stat(local); !errors.Is(err, os.ErrNotExist) {
+	if locate.Exists(local) {
 		return nil
 	}
 	if err := catalog.New(memstore.New(), terminalLog()).CheckNew(ctx, path, o.array); err != nil {
@@ -188,14 +186,7 @@ func (o *createOptions) makeStore(ctx context.Context, local, path string) error
 	if err := locate.CheckWritable(ctx, local, o.Options.Options); err != nil {
 		return withCode(exitStore, err)
 	}
-	if !strings.EqualFold(filepath.Ext(local), ".zip") {
-		return withCode(exitStore, os.MkdirAll(local, 0o777))
-	}
-	file, err := os.OpenFile(local, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if err == nil {
-		err = errors.Join(zip.NewWriter(file).Close(), file.Close())
-	}
-	return withCode(exitStore, err)
+	return withCode(exitStore, locate.Make(local))
 }
 
 func (o *createOptions) createIn(ctx context.Context, c *catalog.Catalog, path string) error {
