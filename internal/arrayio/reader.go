@@ -17,6 +17,10 @@ import (
 // Reader is one open handle. It sees everything that was stored before it was
 // made or last renewed, and is safe for concurrent use.
 type Reader struct {
+	// Early, set before the first read, says that all reads are made long before their bytes
+	// are needed, while the cores have other work. So they go to the GPU as read-ahead does.
+	Early bool
+
 	array   *Array
 	since   atomic.Int64
 	arrived atomic.Int64 // the latest among the stamps of what it has used
@@ -144,6 +148,9 @@ func (r *Reader) plan(region grid.Region, parts []grid.Part, encoded bool, then 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s, in := r.follow(region, parts, encoded)
+	if r.Early {
+		in.route = r.array.routeFor(1, gpuLead)
+	}
 	if then != nil {
 		then(s, in)
 	}

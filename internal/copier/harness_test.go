@@ -158,6 +158,11 @@ func (r *rig) copy(mode Mode) error {
 	cfg.Device, cfg.CacheBytes, cfg.Stats = cmp.Or(cfg.Device, arrayio.CPU), max(EngineBytes(r.memory), 1<<18), counters
 	engine := must(arrayio.NewEngine(cfg))
 	defer engine.Close()
+	if cfg.Device != arrayio.CPU {
+		if err := engine.AwaitGPU(r.t.Context()); err != nil {
+			return err
+		}
+	}
 	var left atomic.Int64
 	r.warnings.Reset()
 	job, err := Prepare(r.t.Context(), catalog.New(r.from, nil), r.request, Resources{

@@ -195,13 +195,15 @@ func TestAbsentChunksCostNothing(t *testing.T) {
 }
 
 func TestTheGPUDecodesAndEncodes(t *testing.T) {
-	r := newRig(t)
-	r.engine = arrayio.Config{Device: arrayio.GPU, GPU: new(gputest.GPU).Config()}
-	want := write(t, r.from, "", []int64{8, 100, 100}, metadata.Template{Chunks: []int64{1, 100, 100}}, 0, nil)
-	r.memory, r.request.Chunks = 64<<20, sizes("8,50,50")
-	r.mustCopy(New)
-	if r.expect("", want); r.stats.BytesDecodedGPU == 0 || r.stats.BytesEncodedGPU == 0 {
-		t.Errorf("the GPU was left out: %+v", r.stats)
+	for _, device := range []arrayio.Device{arrayio.GPU, arrayio.Auto} {
+		r := newRig(t)
+		r.engine = arrayio.Config{Device: device, GPU: new(gputest.GPU).Config()}
+		want := write(t, r.from, "", []int64{8, 100, 100}, metadata.Template{Chunks: []int64{1, 100, 100}}, 0, nil)
+		r.memory, r.request.Chunks = 64<<20, sizes("8,50,50")
+		r.mustCopy(New)
+		if r.expect("", want); r.stats.BytesDecodedGPU == 0 || device == arrayio.GPU && r.stats.BytesEncodedGPU == 0 {
+			t.Errorf("under %s, the GPU was left out: %+v", device, r.stats)
+		}
 	}
 }
 

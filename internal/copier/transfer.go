@@ -152,6 +152,7 @@ func (t *transfer) wants(box grid.Box) bool {
 // run hands out all of the array's work, and does not wait for the last of it.
 func (t *transfer) run() {
 	t.reader = t.Engine.Open(t.from, t.from.path, t.from.meta).NewReader()
+	t.reader.Early = true
 	t.encoder = t.Engine.Open(t.to, t.path, t.Array)
 	var tiles sync.WaitGroup
 	for span := range t.spans() {
