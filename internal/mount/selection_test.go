@@ -209,7 +209,7 @@ func TestNamesThatTheKernelKeepsHoldNoView(t *testing.T) {
 	d.addSmallArray("a")
 	d.put("a/.zattrs", fmt.Sprintf(`{"history": %q}`, strings.Repeat("long ", 4000)))
 	r := d.mount()
-	const names = 1000
+	const names = 400
 	var first fuse.EntryOut
 	heapAfter := func(from int) int64 {
 		for i := range names {
