@@ -126,11 +126,12 @@ func (o *createOptions) takeAfter(ctx context.Context, location string) error {
 	if isMissing(err) {
 		model, err = o.modelAt(ctx, o.like, "")
 	}
-	if isMissing(err) {
+	switch {
+	case isMissing(err):
 		return withCode(exitUsage, fmt.Errorf("--like: there is no array %q", o.like))
-	} else if errors.As(err, new(catalog.SpecError)) {
+	case errors.As(err, new(catalog.SpecError)):
 		return withCode(exitUsage, fmt.Errorf("--like: %w", err))
-	} else if err != nil {
+	case err != nil:
 		return withCode(exitStore, err)
 	}
 	if o.array.Template.Model = model; o.array.Shape == nil {
