@@ -10,7 +10,6 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
-	"github.com/zarrfs/zarrfs/internal/store/diskfile"
 )
 
 // copiesV2 names the documents that are nothing but a consolidated copy, by precedence.
@@ -116,9 +115,6 @@ func (c *Catalog) editCopies(ctx context.Context, path string, edit copyEdit) (b
 // editCopy returns errNoEdit if there was nothing to put.
 func (c *Catalog) editCopy(ctx context.Context, group, name string, edit copyEdit) error {
 	d := c.get(ctx, group, name)
-	if !d.exists() && name == metadata.ConsolidatedUndotted && errors.Is(d.err, diskfile.ErrNotRegular) {
-		return errNoEdit // A node has that name.
-	}
 	if !d.exists() {
 		return cmp.Or(c.requireAbsent(ctx, []document{d}), errNoEdit)
 	}

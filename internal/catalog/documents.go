@@ -15,6 +15,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/diskfile"
 )
 
 const (
@@ -51,6 +52,9 @@ func (d document) exists() bool { return d.err == nil || errors.Is(d.err, store.
 
 func (c *Catalog) get(ctx context.Context, path, name string) document {
 	text, info, err := c.store.Get(ctx, store.Join(path, name), store.Request{Limit: metadata.MaxDocumentSize})
+	if name == metadata.ConsolidatedUndotted && errors.Is(err, diskfile.ErrNotRegular) {
+		err = store.ErrNotFound // A node may have that name.
+	}
 	if text == nil {
 		text = []byte{}
 	}

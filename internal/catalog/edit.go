@@ -31,25 +31,6 @@ var (
 	ErrUnfinished = errors.New("the change is stored, but not finished")
 )
 
-// SetLength changes the length of the first axis of the array at path, if it still has
-// the shape and layout of was. Chunks that were put before the call are made durable first.
-// It returns the node as it is afterwards, which another writer may have changed again.
-func (c *Catalog) SetLength(ctx context.Context, path string, was *metadata.Array, length int64) (*Node, error) {
-	if len(was.Shape) == 0 {
-		return nil, SpecError{fmt.Errorf("array %q has no axis to lengthen", path)}
-	}
-	if err := c.store.Sync(ctx); err != nil {
-		return nil, err
-	}
-	return c.edit(ctx, path, func(texts metadata.Texts, m metadata.Metadata) error {
-		if m.Array == nil || !m.Array.SameLayout(was) || !slices.Equal(m.Array.Shape, was.Shape) {
-			return fmt.Errorf("%q: %w", path, ErrArrayChanged)
-		}
-		texts.SetLength(length)
-		return nil
-	})
-}
-
 // Edit changes the attributes and dimension names of the node at path, and returns it as it
 // is afterwards. It asks for the edit whenever it has read the node, which may be more than
 // once. A plain directory that gains an attribute becomes a group.
