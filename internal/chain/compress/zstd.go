@@ -44,7 +44,7 @@ const ZstdSlack = 64
 // DecodeZstdWithSlack is a faster DecodeZstd that may also overwrite dst's spare
 // capacity.
 func DecodeZstdWithSlack(dst, src []byte) (int, error) {
-	if decodeSimple(dst, src) {
+	if decodeSimple(dst, src, &runCredit) {
 		return len(dst), nil
 	}
 	d, ok := zstdDecoders.Get().(*zstd.Decoder)

@@ -2,6 +2,7 @@ package compress
 
 import (
 	"encoding/binary"
+	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/klauspost/compress/huff0"
@@ -20,9 +21,17 @@ const (
 	// in a frame. They bound the lists below.
 	minSimpleBlock = 8 << 10
 	maxSequences   = 1 << 17
-	// minMeanRun is the average match that repays our slower reading of sequences.
-	minMeanRun = 32
+	// sequenceCost is how many bytes of runs repay our slower reading of one sequence.
+	sequenceCost = 24
+	// maxCredit is about a millisecond.
+	maxCredit = 1 << 20
 )
+
+// runCredit is what decoding frames with sequences here has gained lately, in bytes of
+// runs. Whether a frame's matches are runs shows only once they have been read. So after
+// a loss the general decoder gets such frames, until the loss is a few percent of their
+// cost. BenchmarkZstdDecode has both kinds.
+var runCredit atomic.Int64
 
 // simpleDecoder first gives each block its range of dst and puts its literals at
 // the end of that. Matches are made once all literals are there, front to back.
@@ -46,7 +55,7 @@ var simpleDecoders buffers.Pool[simpleDecoder]
 
 // decodeSimple decodes a sound, simple frame that fills dst. For any other it
 // returns false, and leaves the verdict to the general decoder.
-func decodeSimple(dst, src []byte) bool {
+func decodeSimple(dst, src []byte, credit *atomic.Int64) bool {
 	if len(dst) < minNoiseSize {
 		return false
 	}
@@ -63,7 +72,11 @@ func decodeSimple(dst, src []byte) bool {
 		return false
 	}
 	noise := inRuns <= len(dst)/64
-	if !noise && inRuns < minMeanRun*sequences {
+	if !noise && inRuns < sequenceCost*sequences {
+		return false
+	}
+	if !noise && credit.Load() < 0 {
+		credit.Add(int64(sequences) + 1)
 		return false
 	}
 	d := simpleDecoders.Get()
@@ -79,7 +92,9 @@ func decodeSimple(dst, src []byte) bool {
 	if !paired && !d.decodeLiterals() {
 		return false
 	}
-	d.makeMatches()
+	if gain := d.makeMatches() - sequenceCost*sequences; !noise && credit.Add(int64(gain)) > maxCredit {
+		credit.Store(maxCredit)
+	}
 	return !f.HasCheckSum || uint32(xxhash.Sum64(dst)) == binary.LittleEndian.Uint32(src[f.blocksEnd:])
 }
 
@@ -146,7 +161,8 @@ func (d *simpleDecoder) decodeLiterals() bool {
 	return true
 }
 
-func (d *simpleDecoder) makeMatches() {
+// makeMatches returns how many of their bytes are runs.
+func (d *simpleDecoder) makeMatches() (inRuns int) {
 	const wordSize = 32
 	type word = [wordSize]byte
 	dst, done := d.dst, 0
@@ -167,8 +183,12 @@ func (d *simpleDecoder) makeMatches() {
 			} else {
 				copyMatch(dst[:at+length], at, distance)
 			}
+			if distance < min(length, wordSize) {
+				inRuns += length / min(distance, 2) // the general decoder is slowest at repeating one byte
+			}
 			at += length
 		}
 		done = b.sequencesEnd
 	}
+	return inRuns
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
@@ -78,7 +79,7 @@ func TestNoiseFromTheLibrary(t *testing.T) {
 		t.Fatal("the frame is not of the kind to be tested")
 	}
 	got := make([]byte, len(data))
-	if ok := decodeSimple(got, frame); !ok || !bytes.Equal(got, data) {
+	if ok := decodeSimple(got, frame, new(atomic.Int64)); !ok || !bytes.Equal(got, data) {
 		t.Errorf("decodeSimple is wrong, and says %v", ok)
 	}
 }
@@ -103,7 +104,7 @@ func TestNoiseWithMatches(t *testing.T) {
 	r, taken := rand.New(rand.NewPCG(5, 5)), 0
 	for i := range 200 {
 		data, frame := withMatches(r, maxBlockSize+5000)
-		if got := make([]byte, len(data)); decodeSimple(got, frame) {
+		if got := make([]byte, len(data)); decodeSimple(got, frame, new(atomic.Int64)) {
 			if taken++; !bytes.Equal(got, data) {
 				t.Fatalf("case %d: wrong bytes", i)
 			}
@@ -141,7 +142,7 @@ func TestRunsAgreeWithTheLibrary(t *testing.T) {
 	for i := range 120 {
 		data := withRuns(r, minNoiseSize+r.IntN(3*maxBlockSize))
 		frame := encoders[i%len(encoders)].EncodeAll(data, nil)
-		if got := make([]byte, len(data)); decodeSimple(got, frame) {
+		if got := make([]byte, len(data)); decodeSimple(got, frame, new(atomic.Int64)) {
 			if taken++; !bytes.Equal(got, data) {
 				t.Fatalf("case %d: wrong bytes", i)
 			}
@@ -173,7 +174,7 @@ func TestTheLongestCountOfSequences(t *testing.T) {
 	for i := 1; i <= runBlocks; i++ {
 		appendBlock(maxBlockSize<<3|typeRLE<<1|i/runBlocks, []byte{byte(i)})
 	}
-	if want := must(library.DecodeAll(frame, make([]byte, 0, len(got)))); !decodeSimple(got, frame) || !bytes.Equal(got, want) {
+	if want := must(library.DecodeAll(frame, make([]byte, 0, len(got)))); !decodeSimple(got, frame, new(atomic.Int64)) || !bytes.Equal(got, want) {
 		t.Error("the fast path refuses the frame, or misreads it")
 	}
 }
@@ -182,7 +183,7 @@ func TestTheLongestCountOfSequences(t *testing.T) {
 func checkSimpleDecoder(t *testing.T, frame []byte, size int) {
 	t.Helper()
 	got := make([]byte, size)
-	if !decodeSimple(got, frame) {
+	if !decodeSimple(got, frame, new(atomic.Int64)) {
 		return
 	}
 	if want, err := library.DecodeAll(frame, make([]byte, 0, size)); err != nil || !bytes.Equal(got, want) {
@@ -239,6 +240,58 @@ func TestOnlyNoiseSkipsTheSearchForMatches(t *testing.T) {
 	} {
 		if frame, ok := appendIfNoise([]byte{7}, data, false); ok || !bytes.Equal(frame, []byte{7}) {
 			t.Errorf("%s: taken for noise", name)
+		}
+	}
+}
+
+// withCopies is a row repeated with a few changes: its matches are long, and none is a run.
+func withCopies(r *rand.Rand, size int) []byte {
+	data := bytes.Repeat(skewedBytes(r, 4096), size/4096)
+	for range size / 100 {
+		data[r.IntN(size)]++
+	}
+	return data
+}
+
+func TestFramesWithoutRunsAreSoonLeftToTheLibrary(t *testing.T) {
+	const size, rounds = 256 << 10, 300
+	r, credit := rand.New(rand.NewPCG(9, 9)), new(atomic.Int64)
+	taken := func(data []byte) (n int) {
+		frame, dst := must(EncodeZstd(nil, data, 3, false)), make([]byte, len(data))
+		for range rounds {
+			if decodeSimple(dst, frame, credit) {
+				n++
+			}
+		}
+		return n
+	}
+	if copies, runs := taken(withCopies(r, size)), taken(withLongRuns(r, size)); copies == 0 || copies > rounds/20 || runs < rounds/2 {
+		t.Errorf("of %d each, it decoded %d frames of copies and then %d of runs", rounds, copies, runs)
+	}
+}
+
+func withLongRuns(r *rand.Rand, size int) (data []byte) {
+	for len(data) < size {
+		data = append(data, bytes.Repeat([]byte{byte(r.Uint32())}, 1+r.IntN(300))...)
+	}
+	return data[:size]
+}
+
+func BenchmarkZstdDecode(b *testing.B) {
+	const size = 256 << 10
+	library := must(zstd.NewReader(nil, zstd.WithDecoderConcurrency(1)))
+	defer library.Close()
+	for name, fill := range map[string]func(*rand.Rand, int) []byte{"noise": uniformFloats, "runs": withLongRuns, "copies": withCopies} {
+		frame, dst := must(EncodeZstd(nil, fill(rand.New(rand.NewPCG(1, 1)), size), 3, false)), make([]byte, size, size+ZstdSlack)
+		for who, decode := range map[string]func(){
+			"ours":    func() { must(DecodeZstdWithSlack(dst, frame)) },
+			"library": func() { must(library.DecodeAll(frame, dst[:0])) },
+		} {
+			b.Run(name+"/"+who, func(b *testing.B) {
+				for b.SetBytes(size); b.Loop(); {
+					decode()
+				}
+			})
 		}
 	}
 }
