@@ -1,20 +1,14 @@
 """Run zarrfs beside TensorStore, zarr-python and an uncompressed file, and print the ratios.
 
-rows:
-  1  np.load                       6  np.save                gpu      --device gpu: rate and share
-  2  one reader, by dd and mmap    7  one cold element       deliver  into a program's GPU memory
-  3  12 readers of seed            8  2 cores and no GPU     crops    random boxes into GPU memory
-  4  12 readers of field, volume   9  auto, in the rows run  slab     decoded against served bytes
-  5  12 writers                                              cost     memory, pinning, idle CPU
-
-With a GPU, every row but 8 runs, in about 45 GB of --dir. Without one, 7, 8 and 9 do. On a larger
-machine, run row 8 under `taskset -c 0,1`. The exit status is 1 if a row failed to run or read
-wrong bytes; a missed target is only reported.
+All the workloads at once take about 70 GB of --dir; --only takes some. For a machine with fewer
+cores, use `taskset`. The exit status is 1 if a work failed to run or read wrong bytes; a missed
+target is only reported.
 """
 
 from __future__ import annotations
 
 import argparse
+import importlib
 import json
 import os
 import platform
@@ -30,9 +24,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from bench.rows import ROWS, ROWS_WITH_GPU, ROWS_WITHOUT_GPU, Line
+from bench.lines import Line
+from bench.peers import PEERS, ZARR
 from bench.runner import DEVICES, Runner, middle
-from bench.workloads import CORES
+from bench.workloads import CORES, IMAGECODECS, WORKLOADS
+from bench.works import NEED_GPU, WORKS
 
 _REPOSITORY = Path(__file__).resolve().parent.parent
 
@@ -48,11 +44,17 @@ def _list_of(choices: Collection[str]) -> Callable[[str], list[str]]:
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        "python -m bench", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        "python -m bench",
+        description=__doc__,
+        epilog="works:\n"
+        + "\n".join(f"  {name:11} {work.__doc__}" for name, work in WORKS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("--rows", type=_list_of(ROWS), help="such as 1,3,slab")
-    add("--devices", type=_list_of(DEVICES), help="the first is judged (default: auto,gpu,cpu)")
+    add("--works", type=_list_of(WORKS), help="such as whole,parts (default: all that can run)")
+    add("--only", type=_list_of(WORKLOADS | IMAGECODECS), default=[], help="such as era,brain")
+    add("--earlier", type=os.path.abspath, help="another zarrfs to compare with")
+    add("--devices", type=_list_of(DEVICES), help="the first is judged (default: all there are)")
     add("--repeats", type=int, default=5, help="runs whose median counts (default: 5)")
     add("--side-repeats", type=int, default=3, help="the same for the other devices (default: 3)")
     add("--scale", type=float, default=1.0, help="fraction of the data, for a dry run")
@@ -86,13 +88,15 @@ def _host(run: Runner) -> dict[str, Any]:
     models = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
     host = {"cpu": models[0] if models else platform.machine(), "cores": CORES, "gpu": run.gpu}
     versions = {name: metadata.version(name) for name in ("numpy", "tensorstore")}
-    return host | {"linux": platform.release(), "zarr": sys.modules["zarr"].__version__} | versions
+    if ZARR in PEERS:
+        versions["zarr"] = importlib.import_module("zarr").__version__
+    return host | {"linux": platform.release()} | versions
 
 
-def _show(row: str, line: Line) -> None:
+def _show(work: str, line: Line) -> None:
     target = f"{'<=' if line.at_most else '>='} {line.target:.4g}"
     verdict = "ok" if line.holds else "MISS"
-    cells = f"{row:7} {line.work:36} {line.measure:24} {line.value:8.2f} {target:8} {verdict:4}"
+    cells = f"{work:10} {line.work:44} {line.measure:26} {line.value:8.2f} {target:8} {verdict:4}"
     print(f"{cells}  {line.detail}".rstrip(), flush=True)
 
 
@@ -110,20 +114,20 @@ def _measurements(run: Runner) -> list[dict[str, Any]]:
     ]
 
 
-def _run_row(run: Runner, row: str, report: dict[str, Any]) -> None:
+def _run_work(run: Runner, work: str, report: dict[str, Any]) -> None:
     start = time.monotonic()
     try:
-        for line in ROWS[row](run):
-            _show(row, line)
-            report["lines"].append({"row": row, **asdict(line), "holds": line.holds})
-    except Exception as error:  # the other rows are still worth having
-        print(f"{row:7} FAILED: {error}", flush=True)
-        report["failures"][row] = traceback.format_exc()
-    report["seconds"][row] = round(time.monotonic() - start, 1)
+        for line in WORKS[work](run):
+            _show(work, line)
+            report["lines"].append({"of": work, **asdict(line), "holds": line.holds})
+    except Exception as error:  # the other works are still worth having
+        print(f"{work:10} FAILED: {error}", flush=True)
+        report["failures"][work] = traceback.format_exc()
+    report["seconds"][work] = round(time.monotonic() - start, 1)
 
 
 def main() -> int:
-    """Run the rows that were asked for."""
+    """Run the works that were asked for."""
     args = _arguments()
     sys.path.append(str(_REPOSITORY / "python"))
     side_repeats = min(args.side_repeats, args.repeats)
@@ -135,18 +139,20 @@ def main() -> int:
         side_repeats,
         args.flags,
         args.timeout,
+        args.only,
+        args.earlier,
     )
-    run.devices = args.devices or (DEVICES if run.gpu else ("auto", "cpu"))
-    rows = args.rows or (ROWS_WITH_GPU if run.gpu else ROWS_WITHOUT_GPU)
+    run.devices = args.devices or (DEVICES if run.gpu else ("auto",))
+    works = args.works or [name for name in WORKS if run.gpu or name not in NEED_GPU]
     report: dict[str, Any] = {"command": sys.argv[1:], "host": _host(run)}
     report |= {"lines": [], "failures": {}, "seconds": {}}
     print(", ".join(f"{name} {value}" for name, value in report["host"].items()), flush=True)
-    for row in (row for row in ROWS if row in rows):
-        _run_row(run, row, report)
+    for work in (work for work in WORKS if work in works):
+        _run_work(run, work, report)
         if args.json:
             args.json.write_text(json.dumps(report | {"measurements": _measurements(run)}))
     held = sum(line["holds"] for line in report["lines"])
-    print(f"{held} of {len(report['lines'])} targets hold; seconds by row: {report['seconds']}")
+    print(f"{held} of {len(report['lines'])} targets hold; seconds by work: {report['seconds']}")
     return 1 if report["failures"] else 0
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench.jobs import Job
+from bench.jobs import Assign, Job, open_array
+from bench.parts import Batch, Part, Parts
 from bench.peers import Peer
 from bench.workloads import Dataset, Values, WrongBytesError
 
@@ -20,24 +22,18 @@ class ToGPU(Job):
     verb = "into GPU memory"
 
     def prepare(self, scratch: Path) -> Path:
-        self._cupy = importlib.import_module("cupy")
-        self._zarrfs = importlib.import_module("zarrfs")
-        self._finished(self._cupy.asarray(np.zeros(1)))  # starts CUDA
+        self._cupy = _started()
         return super().prepare(scratch)
 
     def with_files(self, directory: Path) -> Any:
-        with self._zarrfs.open(directory / "array.npy", device="cuda") as array:
-            return self._finished(self._cupy.from_dlpack(array[...]))
+        with open_array(directory, device="cuda") as array:
+            return _finished(self._cupy.from_dlpack(array[...]))
 
     def with_peer(self, peer: Peer) -> Any:
-        return self._finished(peer.read_to_gpu(self._cupy))
+        return _finished(peer.read_to_gpu(self._cupy))
 
     def check(self, result: Any, store: Path, mount: Path | None, *, thorough: bool) -> None:
         super().check(result.get(), store, mount, thorough=thorough)
-
-    def _finished(self, result: Any) -> Any:
-        self._cupy.cuda.runtime.deviceSynchronize()
-        return result
 
 
 class Crops(ToGPU):
@@ -54,13 +50,13 @@ class Crops(ToGPU):
         self.nbytes = batches * 256 * int(np.prod(self._shape)) * data.tile.itemsize
 
     def with_files(self, directory: Path) -> Any:
-        with self._zarrfs.open(directory / "array.npy", device="cuda") as array:
+        with open_array(directory, device="cuda") as array:
             batches = (array.read_boxes(origins, self._shape) for origins in self._batches)
-            return self._finished([self._cupy.from_dlpack(batch) for batch in batches])
+            return _finished([self._cupy.from_dlpack(batch) for batch in batches])
 
     def with_peer(self, peer: Peer) -> Any:
         batches = (peer.read_many(self._keys(origins)) for origins in self._batches)
-        return self._finished([self._cupy.asarray(batch) for batch in batches])
+        return _finished([self._cupy.asarray(batch) for batch in batches])
 
     def check(self, result: Any, store: Path, mount: Path | None, *, thorough: bool) -> None:
         del store, mount, thorough
@@ -73,3 +69,105 @@ class Crops(ToGPU):
     def _keys(self, origins: Values) -> Sequence[tuple[slice, ...]]:
         ends = (origins + self._shape).tolist()
         return [tuple(map(slice, lo, hi)) for lo, hi in zip(origins.tolist(), ends, strict=True)]
+
+
+class PartsToGPU(Parts):
+    """Boxes into GPU memory, a call for each."""
+
+    way = "into GPU memory"
+
+    def with_files(self, directory: Path) -> Any:
+        with open_array(directory, device="cuda") as array:
+            return [array[key] for key in self.keys]
+
+    def prepare(self, scratch: Path) -> Path:
+        _started()
+        return super().prepare(scratch)
+
+    def check(self, result: Any, store: Path, mount: Path | None, *, thorough: bool) -> None:
+        super().check(
+            [_started().from_dlpack(x).get() for x in result], store, mount, thorough=True
+        )
+
+
+class BatchToGPU(Batch):
+    """Samples into GPU memory, in one call."""
+
+    way = "in one call, into GPU memory"
+
+    def prepare(self, scratch: Path) -> Path:
+        self._cupy = _started()
+        return super().prepare(scratch)
+
+    def with_files(self, directory: Path) -> Any:
+        with open_array(directory, device="cuda") as array:
+            return _finished(self._cupy.from_dlpack(array[self.rows]))
+
+    def with_peer(self, peer: Peer) -> Any:
+        return _finished(self._cupy.asarray(super().with_peer(peer)))
+
+    def check(self, result: Any, store: Path, mount: Path | None, *, thorough: bool) -> None:
+        super().check(result.get(), store, mount, thorough=thorough)
+
+
+class Epoch(Parts):
+    """An epoch of a PyTorch DataLoader that fetches a batch of boxes a call, onto the GPU."""
+
+    way = "DataLoader"
+
+    def __init__(self, data: Dataset, part: Part) -> None:
+        """Choose the boxes."""
+        super().__init__(data, part)
+        self._torch = importlib.import_module("torch")
+        self._torch.zeros(1, device="cuda")
+
+    def with_files(self, directory: Path) -> Any:
+        with open_array(directory, device="cuda") as array:
+
+            def fetch(keys: Sequence[Any]) -> Any:
+                shape = [s.stop - s.start for s in keys[0]]
+                return array.read_boxes([[s.start for s in key] for key in keys], shape)
+
+            return self._epoch(lambda keys: self._torch.from_dlpack(fetch(keys)))
+
+    def with_peer(self, peer: Peer) -> Any:
+        return self._epoch(lambda keys: self._torch.from_numpy(peer.read_many(keys)).cuda())
+
+    def check(self, result: Any, store: Path, mount: Path | None, *, thorough: bool) -> None:
+        boxes = [box for batch in result for box in batch.cpu().numpy()]
+        super().check(boxes, store, mount, thorough=thorough)
+
+    def _epoch(self, fetch: Callable[[Sequence[Any]], Any]) -> list[Any]:
+        batches = list(self._torch.utils.data.DataLoader(self.keys, 32, collate_fn=fetch))
+        self._torch.cuda.synchronize()
+        return batches
+
+
+class AssignFromGPU(Assign):
+    """The whole array from GPU memory. A library first copies it to the host."""
+
+    verb = "assign from GPU memory"
+
+    def prepare(self, scratch: Path) -> Path:
+        self._on_gpu = _finished(_started().asarray(self.data.tile))
+        return super().prepare(scratch)
+
+    def with_files(self, directory: Path) -> Any:
+        with open_array(directory, mode="r+", device="cuda") as array:
+            array[...] = self._on_gpu
+
+    def with_peer(self, peer: Peer) -> Any:
+        peer.write(..., self._on_gpu.get())
+
+
+@functools.cache
+def _started() -> Any:
+    """Return CuPy, with CUDA started."""
+    cupy = importlib.import_module("cupy")
+    cupy.zeros(1)
+    return cupy
+
+
+def _finished(result: Any) -> Any:
+    _started().cuda.runtime.deviceSynchronize()
+    return result

@@ -6,6 +6,7 @@ stores them, a thorough check reads everything again and a quick one reads a par
 
 from __future__ import annotations
 
+import importlib
 import mmap
 import os
 import statistics
@@ -33,6 +34,7 @@ class Job(ABC):
     verb: str
     writes = False
     streams = True  # whether bytes a second describe it
+    mounts = True  # otherwise with_command does zarrfs's part
 
     def __init__(self, data: Dataset, *flags: str) -> None:
         """Describe the work. `flags` are what its mounts need."""
@@ -48,6 +50,10 @@ class Job(ABC):
     @abstractmethod
     def with_files(self, directory: Path) -> Any:
         """Do the work on array.npy or array.raw."""
+
+    def with_command(self, command: list[str], store: Path) -> Any:
+        """Do the work with zarrfs's command, given with its flags."""
+        raise NotImplementedError
 
     def with_peer(self, peer: Peer) -> Any:
         """Do the same work with a library."""
@@ -71,6 +77,33 @@ class Load(Job):
 
     def with_files(self, directory: Path) -> Any:
         return np.load(directory / "array.npy")
+
+
+class Whole(Job):
+    """The whole array into memory, through the Python package."""
+
+    verb = "whole array, package"
+
+    def with_files(self, directory: Path) -> Any:
+        with open_array(directory) as array:
+            return array[...]
+
+
+class Hdf5(Job):
+    """The whole variable of a netCDF file into memory."""
+
+    verb = "h5py"
+
+    def prepare(self, scratch: Path) -> Path:
+        self._h5py, plain = importlib.import_module("h5py"), self.data.plain / "array.nc"
+        if not plain.exists():
+            with self._h5py.File(plain, "w") as file:
+                file["array"] = self.data.tile
+        return super().prepare(scratch)
+
+    def with_files(self, directory: Path) -> Any:
+        with self._h5py.File(directory / "array.nc") as file:
+            return file["array"][...]
 
 
 class Dd(Job):
@@ -193,6 +226,16 @@ class Save(_Write):
         peer.write(..., self._rows(slice(0, self.data.shape[0])))
 
 
+class Assign(Save):
+    """The same through the Python package."""
+
+    verb = "assign, package"
+
+    def with_files(self, directory: Path) -> Any:
+        with open_array(directory, mode="r+") as array:
+            array[...] = self._rows(slice(0, self.data.shape[0]))
+
+
 class SaveNew(Save):
     """The whole array at once, as a new array whose chunks and codec zarrfs chooses."""
 
@@ -274,6 +317,11 @@ class Element(Job):
             start = time.perf_counter()
             timed.append((read(point), time.perf_counter() - start))
         return timed
+
+
+def open_array(directory: Path, **options: str) -> Any:
+    """Open a mounted dataset with the Python package."""
+    return importlib.import_module("zarrfs").open(directory / "array.npy", **options)
 
 
 def _byte_range(data: Dataset, rows: range) -> range:

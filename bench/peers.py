@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,13 +11,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 import tensorstore as ts
-import zarr
 
 from bench.workloads import CORES, Dataset, Values
 
 PLAIN = "plain file"
 TENSORSTORE = "TensorStore"
 ZARR = "zarr-python"
+ZARR_DEFAULT = "zarr-python, not fused"
 
 
 class Peer(ABC):
@@ -40,6 +42,10 @@ class Peer(ABC):
         """Return selections of one shape, stacked."""
         return np.stack([self.read(key) for key in keys])
 
+    def copy(self, store: Path, metadata: dict[str, Any]) -> None:
+        """Make another array of the same values."""
+        raise NotImplementedError
+
     def read_to_gpu(self, cupy: Any) -> Any:
         """Return the whole array in GPU memory."""
         return cupy.asarray(self.read(...))
@@ -52,7 +58,12 @@ class _TensorStore(Peer):
         limits = {
             name: {"limit": threads} for name in ("data_copy_concurrency", "file_io_concurrency")
         }
-        self._array = ts.open(data.spec(store) | {"context": limits}).result()
+        self._data, self._context = data, ts.Context(limits)
+        self._array = ts.open(data.spec(store), context=self._context).result()
+
+    def copy(self, store: Path, metadata: dict[str, Any]) -> None:
+        spec = self._data.spec(store) | {"metadata": metadata}
+        ts.open(spec, context=self._context, create=True).result().write(self._array).result()
 
     def read(self, key: Any) -> Values:
         values: Values = self._array[key].read().result()
@@ -68,12 +79,19 @@ class _TensorStore(Peer):
 
 
 class _ZarrPython(Peer):
-    thread_counts = sorted({10, 2 * CORES})  # 10 is its default
+    thread_counts = sorted({CORES, 10, 2 * CORES})  # 10 is its default
+    pipeline = "BatchedCodecPipeline"
 
     def __init__(self, data: Dataset, store: Path, threads: int) -> None:
-        zarr.config.set({"async.concurrency": threads})
-        self._store = store
-        self._array = zarr.open_array(store, mode="r+", zarr_format=data.workload.zarr_format)
+        self._zarr, self._store = importlib.import_module("zarr"), store
+        self._zarr.config.set(
+            {
+                "async.concurrency": threads,
+                "codec_pipeline.max_workers": threads,
+                "codec_pipeline.path": f"zarr.core.codec_pipeline.{self.pipeline}",
+            }
+        )
+        self._array = self._zarr.open_array(store, mode="r+", zarr_format=data.workload.zarr_format)
 
     def read(self, key: Any) -> Values:
         return np.asarray(self._array[key])
@@ -82,8 +100,25 @@ class _ZarrPython(Peer):
         self._array[key] = values
 
     def read_to_gpu(self, cupy: Any) -> Any:
-        with zarr.config.enable_gpu():
-            return cupy.asarray(zarr.open_array(self._store, mode="r")[...])
+        with self._zarr.config.enable_gpu():
+            return cupy.asarray(self._zarr.open_array(self._store, mode="r")[...])
 
 
-PEERS: dict[str, type[Peer]] = {TENSORSTORE: _TensorStore, ZARR: _ZarrPython}
+class _FusedZarrPython(_ZarrPython):
+    pipeline = "FusedCodecPipeline"
+
+    def read_to_gpu(self, cupy: Any) -> Any:
+        return Peer.read_to_gpu(self, cupy)
+
+
+def _installed() -> dict[str, type[Peer]]:
+    """No one version of Python has the newest of both libraries, so zarr-python may be absent."""
+    peers: dict[str, type[Peer]] = {TENSORSTORE: _TensorStore}
+    if importlib.util.find_spec("zarr"):
+        peers |= {ZARR: _FusedZarrPython, ZARR_DEFAULT: _ZarrPython}
+    return peers
+
+
+PEERS = _installed()
+# zarr-python's default pipeline is slower, but for the codecs that the fused one cannot run.
+LIBRARIES = tuple(name for name in PEERS if name != ZARR_DEFAULT)

@@ -1,4 +1,4 @@
-"""Times jobs, and remembers the samples so that rows can share them.
+"""Times jobs, and remembers the samples so that works can share them.
 
 Every zarrfs sample of file reads and writes has a fresh mount. A round mounts once for each
 device and then times them in turn, while nothing else runs. Checks, unmounts and the next round's
@@ -25,9 +25,10 @@ from bench import memory
 from bench.jobs import Job
 from bench.mounts import Mount, MountError
 from bench.peers import PEERS, PLAIN
-from bench.workloads import WORKLOADS, Dataset, in_threads
+from bench.workloads import IMAGECODECS, WORKLOADS, Dataset, ImagecodecsDataset, in_threads
 
 DEVICES = ("auto", "gpu", "cpu")
+EARLIER = "earlier zarrfs"  # runs as a device does
 
 
 @dataclass
@@ -52,6 +53,8 @@ class Runner:
     side_repeats: int  # for every device but the first
     flags: Sequence[str]
     timeout: float
+    only: Sequence[str] = ()  # the workloads to run, if not all
+    earlier: str | None = None  # another binary
     devices: Sequence[str] = ()
     jobs: dict[str, Job] = field(default_factory=dict)
     samples: dict[str, dict[str, list[Sample]]] = field(
@@ -60,8 +63,18 @@ class Runner:
 
     def data(self, workload: str, copies: int = 1) -> Dataset:
         """Return a dataset at this run's scale."""
-        scaled = WORKLOADS[workload].scaled(self.scale)
-        return Dataset(self.root / f"scale-{self.scale:g}", scaled, copies)
+        root = self.root / f"scale-{self.scale:g}"
+        if workload in IMAGECODECS:
+            return ImagecodecsDataset(root, IMAGECODECS[workload].scaled(self.scale))
+        return Dataset(root, WORKLOADS[workload].scaled(self.scale), copies)
+
+    def wants(self, workload: str) -> bool:
+        """Whether the workload is one of this run's."""
+        return not self.only or workload in self.only
+
+    def each(self, *workloads: str, copies: int = 1) -> list[Dataset]:
+        """Return those of some datasets that this run wants."""
+        return [self.data(name, copies) for name in workloads if self.wants(name)]
 
     @cached_property
     def gpu(self) -> str | None:
@@ -84,7 +97,7 @@ class Runner:
             side = contender in DEVICES and contender != self.devices[0]
             repeats = self.side_repeats if side else self.repeats
         samples = self._samples_of(job)[contender]
-        if contender in DEVICES:
+        if contender in DEVICES and job.mounts:
             self._run_mounts(job, {contender: repeats})
         while len(samples) < repeats:
             samples.append(self._run_other(job, contender, samples))
@@ -93,7 +106,8 @@ class Runner:
     def on_all_devices(self, job: Job) -> Sample:
         """Run the job on every device, and return the first one's median."""
         first, *others = self.devices
-        self._run_mounts(job, {first: self.repeats} | dict.fromkeys(others, self.side_repeats))
+        repeats = {first: self.repeats} | dict.fromkeys(others, self.side_repeats)
+        self._run_mounts(job, repeats | ({EARLIER: self.repeats} if self.earlier else {}))
         return self.median(job, first)
 
     def on_one_mount(self, job: Job, device: str) -> tuple[Sample, list[Sample], Sample]:
@@ -122,8 +136,11 @@ class Runner:
     def mounted(self, job: Job, device: str) -> Iterator[Mount]:
         """Mount the store of one run of a job."""
         with self._scratch() as home:
+            binary = self.binary
+            if self.earlier and device == EARLIER:
+                binary, device = self.earlier, self.devices[0]
             flags = [*self.flags, *job.flags, "--device", device]
-            mount = Mount(self.binary, job.prepare(home), home, flags)
+            mount = Mount(binary, job.prepare(home), home, flags)
             try:
                 yield mount
             except BaseException:
@@ -153,8 +170,15 @@ class Runner:
 
     def _run_other(self, job: Job, contender: str, earlier: list[Sample]) -> Sample:
         if contender == PLAIN:
-            directory = job.data.plain
-            return _timed(job, lambda: job.with_files(directory))[0]
+            with self._scratch() as home:
+                job.prepare(home)
+                return _timed(job, lambda: job.with_files(job.data.plain))[0]
+        if contender in DEVICES:
+            with self._scratch() as home:
+                store, command = job.prepare(home), [self.binary, "--device", contender]
+                sample, result = _timed(job, lambda: job.with_command(command, store))
+                job.check(result, store, None, thorough=not earlier)
+                return sample
         # A peer's first sample is the best of one run at each thread count.
         counts = [earlier[0].threads or 1] if earlier else PEERS[contender].thread_counts
         return min((self._run_peer(job, contender, n) for n in counts), key=lambda s: s.seconds)
@@ -176,7 +200,7 @@ class Runner:
             return
         with self._scratch() as home:
             job.prepare(home)  # makes the data before several threads ask for it
-        with ExitStack() as cleanup, ThreadPoolExecutor(2 * len(DEVICES)) as pool:
+        with ExitStack() as cleanup, ThreadPoolExecutor(2 * len(repeats)) as pool:
             finishing: list[Future[None]] = []
             for devices in rounds:
                 stacks = [cleanup.enter_context(ExitStack()) for _ in devices]

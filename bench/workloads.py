@@ -1,4 +1,4 @@
-"""The four workloads: their values, their stores, and checks against them.
+"""The workloads: their values, their stores, and checks against them.
 
 A workload's values are one tile, kept as a plain .npy file that is both the uncompressed
 contender and the reference. A larger dataset repeats the tile along the first axis.
@@ -6,6 +6,7 @@ contender and the reference. A larger dataset repeats the tile along the first a
 
 from __future__ import annotations
 
+import importlib
 import itertools
 import math
 import os
@@ -28,6 +29,7 @@ _MOST_COPIES = 20
 
 Values = npt.NDArray[Any]
 Shape = tuple[int, ...]
+Generate = Callable[[np.random.Generator, range, Shape], Values]
 
 
 class WrongBytesError(Exception):
@@ -42,11 +44,16 @@ def in_threads(work: Callable[[Any], Any], items: Iterable[Any], threads: int = 
 
 def _waves(planes: range, shape: Shape) -> Values:
     """Return a smooth pattern in [-1, 1] that drifts from one plane to the next."""
-    phase = np.array(planes, np.float32)[:, None, None] / 40
-    y = np.linspace(0, 9, shape[1], dtype=np.float32)[:, None]
-    x = np.linspace(0, 17, shape[2], dtype=np.float32)
+    if len(shape) == 2:  # the planes are the rows of one image
+        rows = np.array(planes, np.float32)[:, None] / 700
+        image: Values = np.sin(rows) * np.cos(np.arange(shape[1], dtype=np.float32) / 900)
+        return image
+    levels = np.arange(math.prod(shape[1:-2]), dtype=np.float32) / 9
+    phase = np.add.outer(np.array(planes, np.float32) / 40, levels)[..., None, None]
+    y = np.linspace(0, 9, shape[-2], dtype=np.float32)[:, None]
+    x = np.linspace(0, 17, shape[-1], dtype=np.float32)
     pattern: Values = np.sin(y + phase) * np.cos(x - phase)
-    return pattern
+    return pattern.reshape(len(planes), *shape[1:])
 
 
 def _uniform(rng: np.random.Generator, planes: range, shape: Shape) -> Values:
@@ -61,6 +68,14 @@ def _temperature(rng: np.random.Generator, planes: range, shape: Shape) -> Value
 
 def _photons(rng: np.random.Generator, planes: range, shape: Shape) -> Values:
     return np.asarray(rng.poisson(100 + 400 * _waves(planes, shape) ** 4), np.uint16)
+
+
+def _noisy(dtype: str, mean: float, height: float, noise: float) -> Generate:
+    def generate(rng: np.random.Generator, planes: range, shape: Shape) -> Values:
+        smooth = mean + height * _waves(planes, shape)
+        return np.asarray(smooth + noise * rng.standard_normal(smooth.shape, np.float32), dtype)
+
+    return generate
 
 
 def _blosc(name: str, shuffle: str, typesize: int) -> dict[str, Any]:
@@ -81,8 +96,9 @@ class Workload:
     shape: Shape
     chunks: Shape
     codec: dict[str, Any]
-    generate: Callable[[np.random.Generator, range, Shape], Values]
-    chunks_per_shard: int = 1  # along every axis
+    generate: Generate
+    chunks_per_shard: Shape = ()
+    dimensions: tuple[str, ...] = ()
     zarr_format: Literal[2, 3] = 3
 
     def scaled(self, scale: float) -> Workload:
@@ -90,24 +106,26 @@ class Workload:
         factor = scale ** (1 / len(self.shape))
         chunks = tuple(max(1, round(size * factor)) for size in self.chunks)
         shape = tuple(
-            max(1, round(length * factor)) if old == 1 else length // old * new
+            max(1, round(length * factor)) if old == 1 else round(length / old * new)
             for length, old, new in zip(self.shape, self.chunks, chunks, strict=True)
         )
         return replace(self, shape=shape, chunks=chunks)
 
     def metadata(self, shape: Shape) -> dict[str, Any]:
         """Return the metadata of an array of this layout, as TensorStore takes it."""
-        common = {"shape": shape, "fill_value": 0}
+        common: dict[str, Any] = {"shape": shape, "fill_value": 0}
         if self.zarr_format == 2:
             dtype = np.dtype(self.dtype).str
             return common | {"dtype": dtype, "chunks": self.chunks, "compressor": self.codec}
         codecs = [_BYTES, self.codec]
-        if self.chunks_per_shard > 1:
+        if self.chunks_per_shard:
             index = [_BYTES, {"name": "crc32c"}]
             options = {"chunk_shape": self.chunks, "codecs": codecs, "index_codecs": index}
             codecs = [{"name": "sharding_indexed", "configuration": options}]
-        objects = [size * self.chunks_per_shard for size in self.chunks]
+        objects = np.multiply(self.chunks, self.chunks_per_shard or 1).tolist()
         grid = {"name": "regular", "configuration": {"chunk_shape": objects}}
+        if self.dimensions:
+            common["dimension_names"] = self.dimensions
         return common | {"data_type": self.dtype, "chunk_grid": grid, "codecs": codecs}
 
 
@@ -130,7 +148,7 @@ WORKLOADS = {
             (64, 64, 64),
             _blosc("zstd", "bitshuffle", 2),
             _photons,
-            chunks_per_shard=4,
+            chunks_per_shard=(4, 4, 4),
         ),
         Workload(
             "series",
@@ -141,6 +159,64 @@ WORKLOADS = {
             _temperature,
             zarr_format=2,
         ),
+        Workload(
+            "era",
+            "float32",
+            (480, 721, 1440),
+            (24, 121, 240),
+            _blosc("zstd", "shuffle", 4),
+            _noisy("float32", 280, 25, 0.1),
+            dimensions=("time", "lat", "lon"),
+        ),
+        Workload(
+            "arco",
+            "float32",
+            (12, 37, 721, 1440),
+            (1, 37, 721, 1440),
+            _blosc("lz4", "shuffle", 4),
+            _noisy("float32", 280, 25, 0.1),
+            dimensions=("time", "level", "lat", "lon"),
+        ),
+        Workload(
+            "slide", "uint16", (24576, 40960), (512, 512), _ZSTD, _noisy("uint16", 2000, 1500, 20)
+        ),
+        Workload(
+            "brain",
+            "uint16",
+            (384, 1536, 1536),
+            (96, 96, 96),
+            _ZSTD,
+            _noisy("uint16", 2000, 1500, 20),
+            chunks_per_shard=(4, 4, 4),
+        ),
+        Workload(
+            "samples",
+            "uint8",
+            (98304, 3, 64, 64),
+            (1, 3, 64, 64),
+            _ZSTD,
+            _noisy("uint8", 128, 90, 4),
+            chunks_per_shard=(4096, 1, 1, 1),
+        ),
+    )
+}
+# What people have: reanalyses by tile and by step, a slide, a volume, and training samples.
+LAYOUTS = ("era", "arco", "slide", "brain", "samples")
+
+_PICTURE = Workload(
+    "", "uint8", (8192, 16384), (512, 512), {}, _noisy("uint8", 128, 90, 4), zarr_format=2
+)
+_FIELD = replace(WORKLOADS["era"], shape=(48, 721, 1440), zarr_format=2)
+# Arrays in the codecs that zarrfs only reads. imagecodecs writes them.
+IMAGECODECS = {
+    name: replace(like, name=name, codec={"id": f"imagecodecs_{name}", **options})
+    for name, like, options in (
+        ("blosc2", _FIELD, {}),
+        ("zfp", _FIELD, {"mode": 4, "level": 0.01}),  # to an accuracy
+        ("jpeg", _PICTURE, {"level": 90}),
+        ("jpeg2k", replace(_PICTURE, shape=(4096, 8192)), {}),
+        ("jpegxl", replace(_PICTURE, shape=(4096, 8192)), {}),
+        ("png", _PICTURE, {}),
     )
 }
 
@@ -184,7 +260,8 @@ class Dataset:
     def shares(self, count: int) -> list[range]:
         """Cut the first axis into at most `count` near-equal runs of whole slabs."""
         slab = self.workload.chunks[0]
-        cuts = [self.shape[0] // slab * i // count * slab for i in range(count + 1)]
+        slabs = -(-self.shape[0] // slab)
+        cuts = [min(slabs * i // count * slab, self.shape[0]) for i in range(count + 1)]
         return [range(start, stop) for start, stop in itertools.pairwise(cuts) if stop > start]
 
     def steps(self, rows: range, at_least: int) -> list[slice]:
@@ -275,3 +352,28 @@ class Dataset:
             shutil.copytree(row, store / "c" / str(n), copy_function=copy)
 
         in_threads(repeat, range(len(rows) * self.copies))
+
+
+class ImagecodecsDataset(Dataset):
+    """A dataset that zarr-python writes. A codec may be lossy, so its tile is what that reads."""
+
+    def __init__(self, root: Path, workload: Workload) -> None:
+        """Describe the dataset, and teach zarr-python its codec."""
+        super().__init__(root, workload)
+        importlib.import_module("imagecodecs.numcodecs").register_codecs(verbose=False)
+
+    def _generate(self, directory: Path) -> None:
+        array = importlib.import_module("zarr").open_array(self.store, mode="r")
+        np.save(directory / "array.npy", array[...])
+
+    def _encode(self, store: Path) -> None:
+        w, codec = (
+            self.workload,
+            importlib.import_module("numcodecs").get_codec(self.workload.codec),
+        )
+        array = importlib.import_module("zarr").create_array(
+            store, shape=w.shape, chunks=w.chunks, dtype=w.dtype, compressors=codec, zarr_format=2
+        )
+        for step in self.steps(range(w.shape[0]), 16 * MIB):
+            rng = np.random.default_rng(step.start)
+            array[step] = w.generate(rng, range(step.start, step.stop), w.shape)

@@ -30,9 +30,9 @@ def data():
 
 @pytest.fixture
 def bench(zarrfs_bin, data, tmp_path):
-    def run(rows, devices):
+    def run(works, *more):
         options = ["--zarrfs", zarrfs_bin, "--dir", data, "--json", tmp_path / "out.json"]
-        options += ["--scale", SCALE, "--repeats", 1, "--rows", rows, "--devices", devices]
+        options += ["--scale", SCALE, "--repeats", 1, "--works", ",".join(works), *more]
         done = python("bench", *options)
         assert (tmp_path / "out.json").exists(), done.stderr
         return done, json.loads((tmp_path / "out.json").read_text())
@@ -40,12 +40,13 @@ def bench(zarrfs_bin, data, tmp_path):
     return run
 
 
-def test_every_row_that_needs_no_gpu_runs_and_is_drawn(bench, data, tmp_path):
-    rows = [*"123456789", "slab", "cost"]
-    done, report = bench(",".join(rows), "auto,cpu")
+def test_every_work_that_needs_no_gpu_runs_and_is_drawn(bench, data, tmp_path, zarrfs_bin):
+    works = """whole parts batch load scan readers element sparse epochs selections tiled codecs save
+        writers copy slabs cost devices""".split()
+    done, report = bench(works, "--earlier", zarrfs_bin, "--only", "seed,era,brain,samples,png")
     assert report["failures"] == {}
     assert done.returncode == 0
-    assert {line["row"] for line in report["lines"]} == set(rows)
+    assert {line["of"] for line in report["lines"]} == set(works)
     assert not list(data.glob("run-*"))
 
     drawn = python("bench.chart", tmp_path / "out.json", tmp_path / "chart.svg")
@@ -53,13 +54,13 @@ def test_every_row_that_needs_no_gpu_runs_and_is_drawn(bench, data, tmp_path):
     assert "12 writers, seed x 20" in (tmp_path / "chart.svg").read_text()
 
 
-def test_one_wrong_element_fails_its_rows_and_no_others(bench, data):
-    bench("1,3", "cpu")
+def test_one_wrong_element_fails_its_works_and_no_others(bench, data):
+    bench(["load", "readers"], "--only", "seed")
     for copies in (1, 20):
         array = zarr.open_array(data / f"scale-{SCALE}" / f"seed-{copies}.zarr")
         array[1, 2] = np.float32(7)
-    done, report = bench("1,3,6", "cpu")
+    done, report = bench(["load", "readers", "save"], "--only", "seed")
     assert done.returncode == 1
-    assert set(report["failures"]) == {"1", "3"}
+    assert set(report["failures"]) == {"load", "readers"}
     assert all("WrongBytesError" in text for text in report["failures"].values())
-    assert {line["row"] for line in report["lines"]} == {"6"}
+    assert {line["of"] for line in report["lines"]} == {"save"}

@@ -74,11 +74,10 @@ func (s Scan) readAhead(file *grid.Slabs, r Read, room Room, passes int64) (_ Sc
 
 // advance takes the cells that a read needs out of the window.
 func (w window) advance(file *grid.Slabs, r Read, height int64) window {
-	needed := w.needed
+	needed, passed := w.needed, int64(0)
 	for _, c := range r.covers {
-		needed = max(needed, file.CellAt(c.Last, height).Off+1)
+		needed, passed = max(needed, file.CellAt(c.Last, height).Off+1), max(passed, c.Chunks)
 	}
-	passed := r.chunks
 	if w.needed == needed {
 		return w
 	}
