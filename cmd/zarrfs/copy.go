@@ -16,6 +16,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/cache"
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/budget"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/copier"
@@ -146,7 +147,7 @@ func (o *copyOptions) copy(ctx context.Context, from, to, what string) error {
 func copyError(err error, otherwise int) error {
 	if _, refused := errors.AsType[copier.RefusalError](err); refused {
 		return withCode(exitUsage, err)
-	} else if errors.Is(err, arrayio.ErrCorrupt) {
+	} else if errors.Is(err, fetch.ErrCorrupt) {
 		return withCode(exitBadData, err)
 	}
 	return withCode(otherwise, err)

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
+	"github.com/zarrfs/zarrfs/internal/arrayio/route"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/prefetch"
@@ -45,7 +47,7 @@ type cursor struct {
 type way struct {
 	array  *Array
 	height int64
-	route  route
+	route  route.Wish
 }
 
 // follow assigns a read of a region to a cursor, and carries out the plan for it.
@@ -96,7 +98,7 @@ func (r *Reader) newCursor(file *grid.Slabs) *cursor {
 
 func (s *cursor) advance(parts []grid.Part, read prefetch.Read, encoded bool) way {
 	a, e := s.array, s.array.engine
-	s.lastRead.Store(int64(uptime()))
+	s.lastRead.Store(int64(fetch.Uptime()))
 	if a != s.reader.array {
 		read = prefetch.NewRead(s.file, parts)
 	}
@@ -120,14 +122,14 @@ func (s *cursor) advance(parts []grid.Part, read prefetch.Read, encoded bool) wa
 	}
 	s.forget(plan.Passed)
 	s.queue(plan.Ahead, encoded)
-	return way{a, plan.Height, a.routeFor(s.share.Scans, 0)}
+	return way{a, plan.Height, a.facts().Wish(s.share.Scans, 0)}
 }
 
 // room gathers the facts that a plan depends on.
 func (s *cursor) room(encoded bool) prefetch.Room {
 	a, e := s.array, s.array.engine
 	room := prefetch.Room{
-		Share: s.share, Cores: int64(e.cores), Remote: a.remote, Far: a.offloads(s.share.Scans),
+		Share: s.share, Cores: int64(e.cores), Remote: a.Remote, Far: a.facts().Offloads(s.share.Scans),
 		Grain: a.grain.Load(), Passes: a.affordablePasses(), Limit: math.MaxInt64,
 	}
 	if s.use.File == nil {
@@ -151,7 +153,7 @@ func (s *cursor) room(encoded bool) prefetch.Room {
 		// The LRU would push out everything else to keep what a scan of a larger array has
 		// passed, and still lose it before the next. It would also touch and pin all of the
 		// cache, which costs about as much as decoding.
-		room.Sheds = alone && !a.remote && a.slabs.Size > e.cfg.CacheBytes
+		room.Sheds = alone && !a.Remote && a.slabs.Size > e.cfg.CacheBytes
 	}
 	return room
 }
@@ -160,7 +162,7 @@ func (a *Array) affordablePasses() int64 {
 	switch {
 	case a.engine.cfg.Scratch == "":
 		return math.MaxInt64
-	case a.remote:
+	case a.Remote:
 		return 1
 	case a.engine.gpuReady() && a.Meta.Codec.Plannable():
 		return maxPasses
@@ -179,7 +181,7 @@ func (s *cursor) updateShare(plan prefetch.Plan) {
 		use.Band, _ = s.scan.Range()
 		use.Bytes = s.file.Bytes
 	}
-	if now := uptime(); use != s.use || s.changes != e.shares.changes.Load() || now-s.sharedAt > idleAfter/4 {
+	if now := fetch.Uptime(); use != s.use || s.changes != e.shares.changes.Load() || now-s.sharedAt > idleAfter/4 {
 		s.share, s.changes = e.shares.report(s, use, e.room)
 		s.use, s.sharedAt = use, now
 	}
@@ -263,8 +265,8 @@ func (s *cursor) queue(cells []grid.Cell, encoded bool) {
 	}
 	_, end := s.scan.Range()
 	cellBytes := s.file.CellBytes(cells[0].Rows.Hi - cells[0].Rows.Lo)
-	s.reader.loadAhead(a, b, &s.closed, func(i int) route {
-		return a.routeFor(s.share.Scans, max(cells[i].Off-end, int64(i)*cellBytes))
+	s.reader.loadAhead(a, b, &s.closed, func(i int) route.Wish {
+		return a.facts().Wish(s.share.Scans, max(cells[i].Off-end, int64(i)*cellBytes))
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/prefetch"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
@@ -178,7 +179,7 @@ func TestSpillsShareHalfOfTheFreeSpace(t *testing.T) {
 	dir := t.TempDir()
 	var fs unix.Statfs_t
 	storetest.Must(t, unix.Statfs(dir, &fs))
-	a := &Array{engine: newEngine(t, Config{Scratch: dir})}
+	a := &Array{Source: new(fetch.Source), engine: newEngine(t, Config{Scratch: dir})}
 	a.slabs.Bytes = int64(fs.Bavail) * fs.Bsize * 3 / 8
 	first, second := a.spills.acquire(a, 0), a.spills.acquire(a, 1)
 	a.spills.release(first)

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/offload"
 	"github.com/zarrfs/zarrfs/internal/offload/cuda"
@@ -17,8 +18,8 @@ import (
 
 var wholeSquare = []grid.Box{{Origin: []int64{0, 0}, Shape: square.shape}}
 
-// deliver checks that the boxes arrive, and that the bytes around them stay.
-func deliver(t *testing.T, fake *gputest.GPU, ordinal int, f *fixture, r *Reader, boxes []grid.Box) {
+// deliverTo checks that the boxes arrive, and that the bytes around them stay.
+func deliverTo(t *testing.T, fake *gputest.GPU, ordinal int, f *fixture, r *Reader, boxes []grid.Box) {
 	t.Helper()
 	margin := bytes.Repeat([]byte{0xee}, 33)
 	want := slices.Clone(margin)
@@ -39,7 +40,7 @@ func TestRandomBoxesReachEitherGPU(t *testing.T) {
 	e := newEngine(t, Config{Device: Auto, GPU: fake.Config(), CacheBytes: 4 << 20})
 	for round := range 100 {
 		f := newFixture(t, randomLayout(rng), func(int64) bool { return rng.IntN(5) == 0 })
-		deliver(t, fake, round%2, f, f.open(t, e), []grid.Box{f.randomBox(rng), f.randomBox(rng), f.randomBox(rng)})
+		deliverTo(t, fake, round%2, f, f.open(t, e), []grid.Box{f.randomBox(rng), f.randomBox(rng), f.randomBox(rng)})
 	}
 	if open, crossed := fake.Imports.Load(), e.cfg.Stats.BytesDownloaded.Load(); open != 0 || crossed != 0 {
 		t.Errorf("%d buffers are still open, and %d bytes crossed to the host", open, crossed)
@@ -50,7 +51,7 @@ func TestADeliveryDecodesOnlyWhatItTouches(t *testing.T) {
 	fake := new(gputest.GPU)
 	f, e := newFixture(t, square, nil), newEngine(t, Config{Device: GPU, GPU: fake.Config()})
 	box := grid.Box{Origin: []int64{60, 1}, Shape: []int64{5, 5}}
-	deliver(t, fake, 0, f, f.open(t, e), []grid.Box{box, box})
+	deliverTo(t, fake, 0, f, f.open(t, e), []grid.Box{box, box})
 	if decoded(e) != 2*64*64*2 || e.cfg.Stats.BytesUploaded.Load() != 0 {
 		t.Errorf("decoded %d bytes for two chunks", decoded(e))
 	}
@@ -61,14 +62,14 @@ func TestADeliveryFetchesAgainOnlyWhatChanged(t *testing.T) {
 	f, e := newFixture(t, square, nil), newEngine(t, Config{Device: GPU, GPU: fake.Config()})
 	server := f.makeRemote()
 	first := f.open(t, e)
-	deliver(t, fake, 0, f, first, wholeSquare)
+	deliverTo(t, fake, 0, f, first, wholeSquare)
 	before := server.Calls(storetest.OpGet)
-	if deliver(t, fake, 0, f, reopen(t, first.array), wholeSquare); server.Calls(storetest.OpGet) != before {
+	if deliverTo(t, fake, 0, f, reopen(t, first.array), wholeSquare); server.Calls(storetest.OpGet) != before {
 		t.Error("unchanged chunks were fetched again")
 	}
 	f.scanAll(t, first)
 	f.rewrite(t, 2, func(chunk int64) bool { return chunk == 1 })
-	deliver(t, fake, 0, f, reopen(t, first.array), wholeSquare)
+	deliverTo(t, fake, 0, f, reopen(t, first.array), wholeSquare)
 }
 
 func TestDeliveriesFromALocalStoreLeaveMostOfTheCache(t *testing.T) {
@@ -79,7 +80,7 @@ func TestDeliveriesFromALocalStoreLeaveMostOfTheCache(t *testing.T) {
 	// The first holds all 4 MiB, each chunk in little more than its stored size.
 	for cache, most := range map[int64]int64{64 << 20: 7 << 19, 3 << 20: 1 << 20} {
 		e := newEngine(t, Config{Device: GPU, GPU: fake.Config(), CacheBytes: cache})
-		deliver(t, fake, 0, f, f.open(t, e), all)
+		deliverTo(t, fake, 0, f, f.open(t, e), all)
 		if e.loads.Wait(); e.CacheBytes() > most || e.CacheBytes() < most/2 || e.cfg.Stats.BytesUploaded.Load() > 0 {
 			t.Errorf("%d bytes of %d are cached, and %d went through the host", e.CacheBytes(), cache, e.cfg.Stats.BytesUploaded.Load())
 		}
@@ -96,7 +97,7 @@ func TestADeliverySurvivesTheGPUsFaults(t *testing.T) {
 			return gputest.None
 		}}
 		f, e := newFixture(t, square, nil), newEngine(t, Config{Device: GPU, GPU: fake.Config()})
-		deliver(t, fake, 0, f, f.open(t, e), wholeSquare)
+		deliverTo(t, fake, 0, f, f.open(t, e), wholeSquare)
 		if status := e.GPUStatus(); status.Fallbacks == 0 || (status.Restarts > 0) != (fault == gputest.Crash) {
 			t.Errorf("fault %d left no trace: %+v", fault, status)
 		}
@@ -125,7 +126,7 @@ func TestBadDeliveriesAreRefused(t *testing.T) {
 		t.Error("a refused buffer was written or left open")
 	}
 	f.damage(t, 2, func(b []byte) []byte { b[len(b)-1]++; return b })
-	if err := reopen(t, r.array).Deliver(t.Context(), fake.Export(mem, 0), wholeSquare, nil); !errors.As(err, new(*ChunkError)) {
+	if err := reopen(t, r.array).Deliver(t.Context(), fake.Export(mem, 0), wholeSquare, nil); !errors.As(err, new(*fetch.ChunkError)) {
 		t.Errorf("a corrupt chunk gave %v", err)
 	}
 	onCPU := f.open(t, newEngine(t, Config{Device: CPU}))

@@ -25,7 +25,7 @@ func (a *Array) roomFor(l *load) int64 {
 	if !l.entry.Key.Encoded || a.Meta.Sharding == nil {
 		return most
 	}
-	if from, at, err := a.placeOf(l.chunk, l.need); err == nil && from.version != store.Any && at.Length > 0 && at.Length < most {
+	if from, at, err := a.Place(l.Chunk, l.need); err == nil && from.Version != store.Any && at.Length > 0 && at.Length < most {
 		step := grid.CeilDiv(most, encodedSizes)
 		return grid.CeilDiv(at.Length, step) * step
 	}
@@ -58,7 +58,7 @@ func (l *encodedList) add(key mem.Key, size, limit int64) []mem.Key {
 // keepEncoded makes room in their share for another encoded chunk.
 func (a *Array) keepEncoded(key mem.Key, size int64) {
 	e := a.engine
-	if a.remote {
+	if a.Remote {
 		return
 	}
 	if oldest := e.encoded.add(key, size, e.room.encoded); len(oldest) > 0 {

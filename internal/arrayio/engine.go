@@ -1,7 +1,8 @@
-// Package arrayio reads arrays: it fetches chunks, decodes them on the CPU or
-// the GPU, caches them, and reads ahead.
+// Package arrayio reads arrays through a cache of decoded chunks.
 //
-// Package prefetch plans each read, and a cursor carries the plan out.
+// Package prefetch plans each read, and a cursor carries the plan out. A load gets its
+// chunk from package fetch, and decodes it where package route says. Packages deliver and
+// encode share the cache's memory and the GPU.
 //
 // Only the CPU declares a chunk corrupt. Whatever the GPU refuses, doubts or
 // dies on is fetched again and decoded on the CPU.
@@ -19,6 +20,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio/deliver"
+	"github.com/zarrfs/zarrfs/internal/arrayio/encode"
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/cores"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/offload"
@@ -55,10 +59,11 @@ type Engine struct {
 	cores   int
 	room    room
 	cache   *mem.Cache[content]
-	indexes *indexCache
+	fetcher *fetch.Fetcher
+	encoder *encode.Encoder
+	courier *deliver.Courier
 	shares  shares
 	encoded encodedList
-	arrays  atomic.Uint64
 	users   atomic.Int64 // its maker, and each Hold
 	closed  atomic.Bool
 
@@ -72,10 +77,8 @@ type Engine struct {
 
 	local, remote *queue
 	decoders      chan struct{} // one token for each core
-	stagers       chan struct{} // one token for each buffer on its way to a program's GPU memory
-	wanted        budget        // chunks that readers are waiting for
-	delivering    budget        // chunks on their way to programs' GPU memory
-	transit       budget        // chunks being fetched or decoded
+	wanted        mem.Budget    // chunks that readers are waiting for
+	transit       mem.Budget    // chunks being fetched or decoded
 	lent          atomic.Int64  // bytes of the chunks that Loans hold
 }
 
@@ -89,17 +92,14 @@ func NewEngine(cfg Config) (*Engine, error) {
 	}
 	cores, room := cores.Count(), divide(cfg.CacheBytes)
 	e := &Engine{
-		cfg:        cfg,
-		cores:      cores,
-		room:       room,
-		indexes:    newIndexCache(),
-		local:      &queue{limit: max(cores, 8), calm: max(cores/2, 1)}, // a "local" directory may be on a network
-		remote:     &queue{limit: remoteRequests, calm: remoteRequests},
-		decoders:   make(chan struct{}, cores),
-		stagers:    make(chan struct{}, 2*cores),
-		wanted:     newBudget(room.slabs),
-		delivering: newBudget(room.deliver),
-		transit:    newBudget(room.transit),
+		cfg:      cfg,
+		cores:    cores,
+		room:     room,
+		local:    &queue{limit: max(cores, 8), calm: max(cores/2, 1)}, // a "local" directory may be on a network
+		remote:   &queue{limit: remoteRequests, calm: remoteRequests},
+		decoders: make(chan struct{}, cores),
+		wanted:   mem.NewBudget(room.slabs),
+		transit:  mem.NewBudget(room.transit),
 	}
 	if cfg.Device == GPU || cfg.Device == Auto {
 		e.gpuMissing = e.startGPU()
@@ -116,6 +116,12 @@ func NewEngine(cfg Config) (*Engine, error) {
 	}
 	e.users.Store(1)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
+	e.fetcher = fetch.New(e.ctx, &e.loads, e.cache, room.transit/4, cfg.Stats)
+	e.courier = deliver.New(e.gpu, e.cache, cfg.Stats, cores, room.deliver, room.staging)
+	e.encoder = &encode.Encoder{Cores: cores, Buffers: e.cache, Transit: e.transit, Stats: cfg.Stats, Log: cfg.Log}
+	if cfg.Device == GPU {
+		e.encoder.GPU = e.gpu
+	}
 	return e, nil
 }
 

@@ -1,6 +1,7 @@
 package arrayio
 
 import (
+	"github.com/zarrfs/zarrfs/internal/arrayio/route"
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
@@ -8,7 +9,7 @@ import (
 // wantsExcerpt is for a band whose chunk would be decoded again for the next one.
 // A second request is too dear for a remote store.
 func (a *Array) wantsExcerpt(l *load) bool {
-	return l.entry.Key.Hi > 0 && l.spill == nil && l.route != cpuOnly && !a.remote && a.Meta.Codec.Excerptible()
+	return l.entry.Key.Hi > 0 && l.spill == nil && l.route != route.CPUOnly && !a.Remote && a.Meta.Codec.Excerptible()
 }
 
 // fetchExcerpt makes a load one of only the blocks that hold its band, and fetches
@@ -16,14 +17,14 @@ func (a *Array) wantsExcerpt(l *load) bool {
 // the whole chunk is read and any error is about that.
 func (a *Array) fetchExcerpt(l *load) bool {
 	e := a.engine
-	object, _ := a.Meta.Locate(l.chunk)
-	from, whole, err := a.placeOf(l.chunk, l.need)
-	if err != nil || from.version == store.Any || whole.Length < chain.ExcerptHead || whole.Length > a.encodedLimit(l.chunk) {
+	object, _ := a.Meta.Locate(l.Chunk)
+	from, whole, err := a.Place(l.Chunk, l.need)
+	if err != nil || from.Version == store.Any || whole.Length < chain.ExcerptHead || whole.Length > a.EncodedLimit(l.Chunk) {
 		return false
 	}
 	get := func(part chain.Extent, into []byte) ([]byte, error) {
-		request := store.Request{Offset: whole.Offset + part.Offset, Length: part.Length, If: from.version, Buffer: into}
-		data, _, err := a.Store.Get(e.ctx, a.key(object), request)
+		request := store.Request{Offset: whole.Offset + part.Offset, Length: part.Length, If: from.Version, Buffer: into}
+		data, _, err := a.Store.Get(e.ctx, a.Key(object), request)
 		e.cfg.Stats.BytesFetched.Add(int64(len(data)))
 		return data, err
 	}
@@ -44,7 +45,7 @@ func (a *Array) fetchExcerpt(l *load) bool {
 		l.buf = nil
 		return false
 	}
-	l.stamp, l.data = from, l.buf.Bytes[:length]
+	l.Stamp, l.Data = from, l.buf.Bytes[:length]
 	l.excerpt, l.shape, l.first, l.size = true, x.Shape, x.Start, x.Size
 	return true
 }

@@ -1,12 +1,14 @@
 package arrayio
 
 import (
+	"context"
 	"errors"
 	"runtime"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/panics"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
@@ -50,8 +52,8 @@ func TestADamagedIndexIsReadOnce(t *testing.T) {
 }
 
 func TestAFailureIsForgotten(t *testing.T) {
-	defer func(was time.Duration) { failureMemory = was }(failureMemory)
-	failureMemory = -1
+	defer func(was time.Duration) { fetch.FailureMemory = was }(fetch.FailureMemory)
+	fetch.FailureMemory = -1
 	l := square
 	l.shards = l.shape
 	f, e := newFixture(t, l, nil), newEngine(t, Config{})
@@ -91,7 +93,9 @@ func TestAPanicInAReadKeepsNothing(t *testing.T) {
 	if panics.Run(func() error { return r.ReadBox(t.Context(), nil, whole) }) == nil {
 		t.Fatal("filled a buffer that has no room")
 	}
-	if !e.wanted.sem.TryAcquire(e.wanted.size) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if _, err := e.wanted.Take(ctx, e.wanted.Size()); err != nil {
 		t.Error("the read kept its budget")
 	}
 }

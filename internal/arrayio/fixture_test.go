@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/offload"
@@ -20,7 +21,7 @@ import (
 
 func TestMain(m *testing.M) {
 	gputest.RunIfWorker()
-	idleAfter, failureMemory = time.Hour, time.Hour // so that no test depends on its speed
+	idleAfter, fetch.FailureMemory = time.Hour, time.Hour // so that no test depends on its speed
 	os.Exit(m.Run())
 }
 

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
+	"github.com/zarrfs/zarrfs/internal/arrayio/route"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/mem"
 )
@@ -48,7 +50,7 @@ func (r *Reader) gather(ctx context.Context, p []byte, parts []grid.Part, in way
 		if ended == nil {
 			ended = new(atomic.Bool)
 		}
-		r.loadAhead(a, next, ended, func(i int) route { return a.routeFor(1, int64(most+i)*cellBytes) })
+		r.loadAhead(a, next, ended, func(i int) route.Wish { return a.facts().Wish(1, int64(most+i)*cellBytes) })
 	}
 	defer func() {
 		if ended != nil {
@@ -72,7 +74,7 @@ func (r *Reader) gather(ctx context.Context, p []byte, parts []grid.Part, in way
 }
 
 func (a *Array) keyOf(chunk int64, of grid.Rows) mem.Key {
-	key := mem.Key{Array: a.id, Chunk: chunk, Lo: of.Lo, Hi: of.Hi}
+	key := mem.Key{Array: a.ID, Chunk: chunk, Lo: of.Lo, Hi: of.Hi}
 	if a.narrow != nil {
 		key.Array |= wideID
 	}
@@ -80,9 +82,9 @@ func (a *Array) keyOf(chunk int64, of grid.Rows) mem.Key {
 }
 
 // loadAhead queues the loads that a batch will need, until abandoned is set.
-func (r *Reader) loadAhead(a *Array, b *batch, abandoned *atomic.Bool, routeOf func(i int) route) {
+func (r *Reader) loadAhead(a *Array, b *batch, abandoned *atomic.Bool, routeOf func(i int) route.Wish) {
 	c, entries := a.engine.cache, make([]*entry, len(b.keys))
-	c.Acquire(b.keys, entries, func(i int, c *content) bool { return c.checked < b.needs[i] })
+	c.Acquire(b.keys, entries, func(i int, c *content) bool { return c.Checked < b.needs[i] })
 	var loads []*load
 	for i, e := range entries {
 		if !e.Claimed() {
@@ -93,8 +95,8 @@ func (r *Reader) loadAhead(a *Array, b *batch, abandoned *atomic.Bool, routeOf f
 	a.start(loads, false)
 }
 
-func (r *Reader) newLoad(e *entry, need int64, to route, abandoned *atomic.Bool) *load {
-	return &load{fetch: fetch{chunk: e.Key.Chunk}, entry: e, need: need, route: to, abandoned: abandoned, by: &r.decoded}
+func (r *Reader) newLoad(e *entry, need int64, to route.Wish, abandoned *atomic.Bool) *load {
+	return &load{Fetch: fetch.Fetch{Chunk: e.Key.Chunk}, entry: e, need: need, route: to, abandoned: abandoned, by: &r.decoded}
 }
 
 // visitor calls use with each piece of a batch and its loaded entry.
@@ -133,20 +135,20 @@ func (v *visitor) visitOnce(ctx context.Context, b *batch) error {
 	if err != nil {
 		return err
 	}
-	defer a.engine.wanted.give(held)
+	defer a.engine.wanted.Give(held)
 	again := 0
 	for i, e := range entries {
 		if err := a.await(ctx, e); err != nil {
 			return err
 		}
 		switch {
-		case e.Value.checked < b.needs[i]:
+		case e.Value.Checked < b.needs[i]:
 			b.pieces[again], b.keys[again], b.needs[again] = b.pieces[i], b.keys[i], b.needs[i]
 			again++
 		case e.Value.err != nil:
 			return e.Value.err
 		default:
-			v.used(e.Value.stamp)
+			v.used(e.Value.Stamp)
 			v.use(b.pieces[i], e)
 		}
 		entries[i] = nil
@@ -168,7 +170,7 @@ func (v *visitor) demand(ctx context.Context, b *batch) (held int64, err error) 
 		}
 	}
 	if unclaimed > 0 {
-		if held, err = a.engine.wanted.take(ctx, unclaimed*a.slabs.CellBytes(v.way.height)); err != nil {
+		if held, err = a.engine.wanted.Take(ctx, unclaimed*a.slabs.CellBytes(v.way.height)); err != nil {
 			return 0, err
 		}
 		var loads []*load

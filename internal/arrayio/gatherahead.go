@@ -55,9 +55,9 @@ func (s *cursor) dropGathered() {
 func (s *cursor) startGathering(off, length int64, in way) gathered {
 	r, a := s.reader, s.array
 	parts := s.file.Region.Parts(a.Meta.Type.Size, off, length)
-	e, changes, since := a.engine, a.changeCount.Load(), r.since.Load()
+	e, changes, since := a.engine, a.Changes(), r.since.Load()
 	// No chunk has a negative number, and nothing else this one.
-	keys, entries := []mem.Key{{Array: a.id, Chunk: -a.Tick(), Lo: off, Hi: off + length}}, make([]*entry, 1)
+	keys, entries := []mem.Key{{Array: a.ID, Chunk: -a.Tick(), Lo: off, Hi: off + length}}, make([]*entry, 1)
 	e.cache.Acquire(keys, entries, func(int, *content) bool { return true })
 	into := entries[0]
 	if !into.Claim() {
@@ -90,7 +90,7 @@ func (g gathered) serve(ctx context.Context, r *Reader, p []byte, loan *Loan) bo
 	case <-ctx.Done():
 		return false
 	}
-	if g.entry.Buffer == nil || a.changeCount.Load() != g.changes || r.since.Load() != g.since {
+	if g.entry.Buffer == nil || a.Changes() != g.changes || r.since.Load() != g.since {
 		return false
 	}
 	a.handOver(p, grid.Piece{Run: int64(len(g.entry.Buffer.Bytes))}, g.entry, loan)

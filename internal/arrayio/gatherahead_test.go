@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"testing"
+
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 )
 
 // narrow has two slabs of 12 MiB, in runs of 256 bytes.
@@ -87,7 +89,7 @@ func TestAnErrorWhileGatheringAheadComesInItsPlace(t *testing.T) {
 	var loan Loan
 	defer loan.Release()
 	err := r.Lend(t.Context(), make([]byte, request), 12<<20, f.meta.Chunks.Whole(), &loan)
-	if e, ok := errors.AsType[*ChunkError](err); !ok || e.Key != f.key(bad) {
+	if e, ok := errors.AsType[*fetch.ChunkError](err); !ok || e.Key != f.key(bad) {
 		t.Errorf("got %v", err)
 	}
 }

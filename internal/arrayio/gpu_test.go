@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/offload"
 	"github.com/zarrfs/zarrfs/internal/offload/cuda"
 	"github.com/zarrfs/zarrfs/internal/offload/gputest"
@@ -105,20 +106,12 @@ func TestStrictKeepsUnsummedChunksOnTheCPU(t *testing.T) {
 	}
 }
 
-func TestAutoLeavesOneReaderOfLZ4ToManyCores(t *testing.T) {
+func TestOnlyLZ4IsLight(t *testing.T) {
 	e := newEngine(t, Config{Device: Auto, GPU: new(gputest.GPU).Config()})
+	storetest.Must(t, e.gpu.Wait(t.Context()))
 	for name, codec := range gpuCodecs {
-		f := newFixture(t, rowsOf(codec), nil)
-		r := f.open(t, e)
-		storetest.Must(t, e.gpu.Wait(t.Context()))
-		for _, c := range []struct {
-			cores, cursors int
-			want           bool
-		}{{lightCores, 1, !strings.Contains(name, "lz4")}, {lightCores - 1, 1, true}, {lightCores, gpuScans, true}} {
-			e.cores = c.cores
-			if got := r.array.routeFor(int64(c.cursors), gpuLead) == gpuIfSuited; got != c.want {
-				t.Errorf("%s, %d cores, %d cursors: on the GPU is %v", name, c.cores, c.cursors, got)
-			}
+		if facts := newFixture(t, rowsOf(codec), nil).open(t, e).array.facts(); !facts.Usable || facts.Light != strings.Contains(name, "lz4") {
+			t.Errorf("%s: %+v", name, facts)
 		}
 	}
 }
@@ -160,7 +153,7 @@ func checkAroundDamage(t *testing.T, f *fixture, r *Reader, bad int64, mustNotic
 	for chunk := range int64(16) {
 		off := chunk * int64(len(row))
 		err := r.ReadAt(t.Context(), row, off)
-		var named *ChunkError
+		var named *fetch.ChunkError
 		switch right := err == nil && bytes.Equal(row, f.whole[off:][:len(row)]); {
 		case right:
 		case chunk != bad:

@@ -14,7 +14,7 @@ var minGrain int64 = 2 << 20
 func (a *Array) findGrain() int64 {
 	s := &a.slabs
 	block := a.Meta.Codec.UsualBlock(s.ChunkBytes)
-	if a.remote || block == 0 || s.Height == 1 {
+	if a.Remote || block == 0 || s.Height == 1 {
 		return 0
 	}
 	row := s.CellBytes(1)

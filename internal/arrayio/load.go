@@ -5,19 +5,17 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
+	"github.com/zarrfs/zarrfs/internal/arrayio/route"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/panics"
 )
 
-// failureMemory is how long a failed load answers for its chunk. After an EIO
-// the kernel asks again page by page. Tests change it.
-var failureMemory = time.Second
-
 // content describes a cache entry. With neither an error nor a buffer, the chunk
 // is missing.
 type content struct {
-	stamp
+	fetch.Stamp
 	skip     int64 // bytes of the chunk that precede a band's buffer
 	length   int64 // of an encoded chunk; zero if it did not fit its buffer
 	err      error
@@ -25,7 +23,7 @@ type content struct {
 }
 
 func (c *content) staleFor(need int64) bool {
-	return c.checked < need || c.err != nil && time.Since(c.failedAt) > failureMemory
+	return c.Checked < need || c.err != nil && time.Since(c.failedAt) > fetch.FailureMemory
 }
 
 type entry = mem.Entry[content]
@@ -34,10 +32,10 @@ type entry = mem.Entry[content]
 // reference only when it starts: it may wait for as long as readers keep the queue
 // busy, and must not keep a chunk that they have finished with from being evicted.
 type load struct {
-	fetch
+	fetch.Fetch
 	entry *entry
 	need  int64
-	route route
+	route route.Wish
 	by    *atomic.Int64 // counts what is decoded for its reader
 	spill *spill        // of the chunk's slab, or nil
 	// abandoned is set for read-ahead, which claims its entry only when it
@@ -57,7 +55,7 @@ type load struct {
 
 // start queues loads.
 func (a *Array) start(loads []*load, urgent bool) {
-	for _, set := range groups(a, loads, func(l *load) int64 { return l.chunk }) {
+	for _, set := range fetch.Groups(a.Source, loads, func(l *load) int64 { return l.Chunk }) {
 		a.engine.loads.Add(len(set))
 		a.queue.push(func() { a.run(set) }, urgent)
 	}
@@ -79,15 +77,15 @@ func (a *Array) run(set []*load) {
 	}
 	err := panics.Run(func() error { a.fetchLoads(loads); return nil })
 	for _, l := range loads {
-		if err != nil || l.err != nil || l.missing || l.entry.Key.Encoded {
-			a.publish(l, errors.Join(err, l.err))
+		if err != nil || l.Err != nil || l.Missing || l.entry.Key.Encoded {
+			a.publish(l, errors.Join(err, l.Err))
 			continue
 		}
 		a.checkGrain(l)
 		l.by.Add(l.size)
 		switch {
 		case a.wantsGPU(l) && a.decodeOnGPU(l):
-		case a.remote:
+		case a.Remote:
 			// The next request need not wait. The load's share of transit bounds these.
 			go a.publishFromCPU(l)
 		default:
@@ -98,17 +96,17 @@ func (a *Array) run(set []*load) {
 
 // fetchLoads gives each load a buffer, and fetches into it.
 func (a *Array) fetchLoads(loads []*load) {
-	fetches, need := make([]*fetch, 0, len(loads)), int64(0)
+	fetches, need := make([]*fetch.Fetch, 0, len(loads)), int64(0)
 	for _, l := range loads {
 		if a.wantsExcerpt(l) && a.fetchExcerpt(l) {
 			continue
 		}
 		l.buf = a.engine.cache.Alloc(a.roomFor(l))
-		l.into, fetches, need = l.buf.Bytes, append(fetches, &l.fetch), max(need, l.need)
-		l.borrows = !l.entry.Key.Encoded && !a.engine.gpuReady() // the GPU needs a buffer for each chunk
+		l.Into, fetches, need = l.buf.Bytes, append(fetches, &l.Fetch), max(need, l.need)
+		l.Borrows = !l.entry.Key.Encoded && !a.engine.gpuReady() // the GPU needs a buffer for each chunk
 	}
 	if len(fetches) > 0 {
-		a.fetch(a.engine.ctx, need, fetches...)
+		a.Fetch(a.engine.ctx, need, fetches...)
 	}
 }
 
@@ -122,11 +120,11 @@ func (a *Array) admit(set []*load) []*load {
 			e.loads.Done()
 			continue
 		}
-		l.shape, l.size = a.geometry(l.chunk)
+		l.shape, l.size = a.geometry(l.Chunk)
 		l.excerpt, l.first, l.keep, l.transit = false, 0, l.size, l.size
 		if l.entry.Key.Hi > 0 {
 			l.skip, l.keep = a.slabs.BandIn(grid.Rows{Lo: l.entry.Key.Lo, Hi: l.entry.Key.Hi}, l.shape)
-			l.spill = a.spills.find(l.chunk / a.slabs.Chunks)
+			l.spill = a.spills.find(l.Chunk / a.slabs.Chunks)
 			// The chunk takes room beside the band, unless only the band's blocks are decoded.
 			if l.transit += l.keep; a.grain.Load() > 0 && a.wantsExcerpt(l) {
 				l.transit = 2 * l.keep
@@ -136,7 +134,7 @@ func (a *Array) admit(set []*load) []*load {
 	}
 	// Taking the whole set's share at once cannot deadlock. It fails only at
 	// Close, and then so does the fetch.
-	granted, _ := e.transit.take(e.ctx, total)
+	granted, _ := e.transit.Take(e.ctx, total)
 	loads := wanted[:0]
 	for _, l := range wanted {
 		l.transit = min(l.transit, granted)
@@ -147,7 +145,7 @@ func (a *Array) admit(set []*load) []*load {
 		case a.reuse(l):
 		default:
 			if l.entry.Value.err != nil {
-				l.route = cpuOnly // it might crash the GPU's worker
+				l.route = route.CPUOnly // it might crash the GPU's worker
 			}
 			l.abandoned = nil
 			loads = append(loads, l)
@@ -159,9 +157,9 @@ func (a *Array) admit(set []*load) []*load {
 // reuse ends a load without decoding, if what the entry held before or the
 // spilled chunk is still current.
 func (a *Array) reuse(l *load) bool {
-	if old := l.entry.Value; old.checked > 0 && old.err == nil {
+	if old := l.entry.Value; old.Checked > 0 && old.err == nil {
 		var current bool
-		if old.stamp, current = a.confirm(l.chunk, old.stamp, l.need); current {
+		if old.Stamp, current = a.Confirm(l.Chunk, old.Stamp, l.need); current {
 			a.finish(l, old, l.entry.Buffer)
 			return true
 		}
@@ -169,9 +167,9 @@ func (a *Array) reuse(l *load) bool {
 	if l.spill == nil {
 		return false
 	}
-	band, stamp := l.spill.read(l.chunk, l.need, l.skip, l.keep)
+	band, stamp := l.spill.read(l.Chunk, l.need, l.skip, l.keep)
 	if band != nil {
-		a.finish(l, content{stamp: stamp, skip: l.skip}, band)
+		a.finish(l, content{Stamp: stamp, skip: l.skip}, band)
 	}
 	return band != nil
 }
@@ -188,38 +186,38 @@ func (a *Array) decodeOnCPU(l *load) error {
 	e := a.engine
 	e.decoders <- struct{}{}
 	defer func() { <-e.decoders }()
-	if l.lender == nil { // the encoded bytes are in l.buf
+	if l.Lender == nil { // the encoded bytes are in l.buf
 		defer e.cache.Free(l.buf)
 		l.buf = e.cache.Alloc(withSlack(l.size))
 	}
-	return a.decode(l.buf.Bytes[:l.size:l.size], l.data, l.shape)
+	return a.decode(l.buf.Bytes[:l.size:l.size], l.Data, l.shape)
 }
 
 func (a *Array) decode(dst, stored []byte, shape []int64) error {
 	a.engine.cfg.Stats.BytesDecodedCPU.Add(int64(len(dst)))
-	return corrupt(a.Meta.Codec.Decode(dst, stored, shape))
+	return fetch.Corrupt(a.Meta.Codec.Decode(dst, stored, shape))
 }
 
 func startsAt(data, buf []byte) bool { return len(data) > 0 && &data[0] == &buf[0] }
 
 // publish ends a load with its error, as missing, or with the chunk in l.buf.
 func (a *Array) publish(l *load, err error) {
-	c := content{stamp: l.stamp, skip: l.skip}
+	c := content{Stamp: l.Stamp, skip: l.skip}
 	var buf *mem.Buffer
 	switch {
 	case err != nil:
-		c.checked, c.err, c.failedAt = max(c.checked, l.need), a.ChunkError(l.chunk, err), time.Now()
-	case l.missing:
+		c.Checked, c.err, c.failedAt = max(c.Checked, l.need), a.ChunkError(l.Chunk, err), time.Now()
+	case l.Missing:
 	case l.entry.Key.Encoded:
-		if buf, l.buf = l.buf, nil; startsAt(l.data, buf.Bytes) {
-			c.length = int64(len(l.data))
+		if buf, l.buf = l.buf, nil; startsAt(l.Data, buf.Bytes) {
+			c.length = int64(len(l.Data))
 		}
 		a.keepEncoded(l.entry.Key, int64(len(buf.Bytes)))
 	case l.size-l.keep <= l.keep/4 && l.spill == nil: // a copy would save little
 		buf, l.buf, c.skip = l.buf, nil, l.first
 	default:
 		if l.spill != nil {
-			l.spill.write(l.chunk, l.stamp, l.buf.Bytes[:l.size])
+			l.spill.write(l.Chunk, l.Stamp, l.buf.Bytes[:l.size])
 		}
 		buf = a.engine.cache.Alloc(l.keep)
 		copy(buf.Bytes, l.buf.Bytes[l.skip-l.first:])
@@ -235,8 +233,8 @@ func (a *Array) finish(l *load, c content, buf *mem.Buffer) {
 func (a *Array) end(l *load) {
 	e := a.engine
 	e.cache.Free(l.buf)
-	e.cache.Free(l.lender)
+	e.cache.Free(l.Lender)
 	e.cache.Release(l.entry)
-	e.transit.give(l.transit)
+	e.transit.Give(l.transit)
 	e.loads.Done()
 }

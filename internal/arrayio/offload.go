@@ -1,81 +1,29 @@
 package arrayio
 
 import (
+	"github.com/zarrfs/zarrfs/internal/arrayio/route"
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/offload"
 	"github.com/zarrfs/zarrfs/internal/panics"
 )
 
-// A GPU batch takes tens of milliseconds, and a core decodes one chunk sooner.
-// So Auto gives the GPU only work whose latency is hidden or would be worse on
-// the CPU.
-const (
-	// gpuLead is how far ahead of its reader a chunk is far enough,
-	// also for the first batches, which wait for their memory to be pinned.
-	gpuLead = 112 << 20
-	// gpuScans is how many scans leave no core to spare.
-	gpuScans = 3
-	// lightCores can decode LZ4 for fewer scans than that, and need no pinned memory.
-	lightCores = 8
-	// gpuBacklog is how many bytes, for each core, can be waiting before the CPU
-	// takes longer than a batch.
-	gpuBacklog = 16 << 20
-)
-
-// route says where a load would be decoded under Auto.
-type route uint8
-
-const (
-	cpuUnlessBusy route = iota
-	gpuIfSuited
-	cpuOnly // under any device
-)
-
-// offloads reports whether far read-ahead goes to the GPU, among so many scans.
-func (a *Array) offloads(scans int64) bool {
-	e := a.engine
-	coresSuffice := e.cfg.Device == Auto && scans < gpuScans && e.cores >= lightCores && a.Meta.Codec.Light()
-	return e.gpuReady() && a.Meta.Codec.Plannable() && a.narrow == nil && !coresSuffice
-}
-
-// routeFor is for a load that is needed after so many other bytes.
-func (a *Array) routeFor(scans, lead int64) route {
-	if lead >= gpuLead && a.offloads(scans) || scans >= gpuScans {
-		return gpuIfSuited
-	}
-	return cpuUnlessBusy
+func (a *Array) facts() route.Facts {
+	e, codec := a.engine, a.Meta.Codec
+	usable := e.gpuReady() && codec.Plannable() && a.narrow == nil
+	return route.Facts{Usable: usable, Forced: e.cfg.Device == GPU, Light: usable && codec.Light(), Cores: int64(e.cores)}
 }
 
 func (a *Array) wantsGPU(l *load) bool {
-	e := a.engine
-	if l.route == cpuOnly || !e.gpuReady() {
-		return false
-	}
-	return e.cfg.Device == GPU || l.route == gpuIfSuited || int64(a.queue.backlog())*l.size > gpuBacklog*int64(e.cores)
-}
-
-// longestStream is the most that Auto gives the GPU in one stream. A stream is
-// decoded serially, and a longer one would outlast the window.
-var longestStream = map[chain.Format]int64{chain.Zstd: 8 << 20, chain.LZ4: 2 << 20, chain.Deflate: 1 << 20}
-
-func suitsGPU(plan chain.Plan) bool {
-	compressed := false
-	for _, s := range plan.Streams {
-		if s.Format != chain.Stored {
-			if compressed = true; s.DstLen > longestStream[s.Format] {
-				return false
-			}
-		}
-	}
-	return compressed
+	facts := a.facts()
+	return facts.Usable && facts.Wants(l.route, int64(a.queue.backlog())*l.size)
 }
 
 // decodeOnGPU reports whether the GPU has taken over the load.
 func (a *Array) decodeOnGPU(l *load) bool {
 	e := a.engine
-	job, ok := a.gpuJob(l.buf, l.data, l.shape)
-	if !ok || !e.gpu.Decodes(job.Plan) || e.cfg.Device == Auto && !suitsGPU(job.Plan) {
+	job, ok := a.gpuJob(l.buf, l.Data, l.shape)
+	if !ok || !e.gpu.Decodes(job.Plan) || !a.facts().Suits(job.Plan) {
 		return false
 	}
 	// Only a band comes back, unless the rest is to be spilled.
@@ -98,7 +46,7 @@ func (a *Array) decodeOnGPU(l *load) bool {
 		e.cfg.Stats.BytesDownloaded.Add(size)
 		switch {
 		case band != nil:
-			a.finish(l, content{stamp: l.stamp, skip: l.skip}, band)
+			a.finish(l, content{Stamp: l.Stamp, skip: l.skip}, band)
 		case l.spill == nil:
 			a.publish(l, nil)
 		default:
@@ -114,8 +62,8 @@ func (a *Array) decodeOnGPU(l *load) bool {
 // may have overwritten the encoded bytes.
 func (a *Array) retryOnCPU(l *load) {
 	a.engine.cache.Free(l.buf)
-	a.engine.transit.give(l.transit)
-	l.buf, l.transit, l.route = nil, 0, cpuOnly
+	a.engine.transit.Give(l.transit)
+	l.buf, l.transit, l.route = nil, 0, route.CPUOnly
 	a.queue.push(func() { a.run([]*load{l}) }, true)
 }
 

@@ -1,11 +1,10 @@
 package arrayio
 
 import (
-	"context"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 )
 
 const (
@@ -57,7 +56,7 @@ func (q *queue) spawn() {
 func (q *queue) hurry() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if now := uptime(); now-q.hurriedAt >= hurryEvery {
+	if now := fetch.Uptime(); now-q.hurriedAt >= hurryEvery {
 		q.extra, q.hurriedAt, q.unhurried = min(q.extra+1, q.limit-q.calm), now, 0
 		q.spawn()
 	}
@@ -108,31 +107,4 @@ func (q *queue) pop() (task func()) {
 	task, (*list)[0] = (*list)[0], nil
 	*list = (*list)[1:]
 	return task
-}
-
-// budget limits the bytes that concurrent work holds. A request for more than
-// all of it is granted alone.
-type budget struct {
-	size int64
-	sem  *semaphore.Weighted
-}
-
-func newBudget(size int64) budget {
-	size = max(size, 1)
-	return budget{size, semaphore.NewWeighted(size)}
-}
-
-// take returns the amount to give back.
-func (b budget) take(ctx context.Context, n int64) (int64, error) {
-	n = min(n, b.size)
-	if err := b.sem.Acquire(ctx, n); err != nil {
-		return 0, err
-	}
-	return n, nil
-}
-
-func (b budget) give(n int64) {
-	if n > 0 {
-		b.sem.Release(n)
-	}
 }

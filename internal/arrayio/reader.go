@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/prefetch"
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -34,9 +36,6 @@ type Reader struct {
 // NewReader returns a Reader, which the caller closes.
 func (a *Array) NewReader() *Reader { return a.ReaderSince(a.Tick()) }
 
-// Tick returns a time of the clock at which nothing that is cached is known to be current.
-func (a *Array) Tick() int64 { return a.clock.Add(1) }
-
 // ReaderSince is NewReader for a reader that need only see what was stored before a Tick.
 func (a *Array) ReaderSince(tick int64) *Reader {
 	r := &Reader{array: a}
@@ -45,16 +44,16 @@ func (a *Array) ReaderSince(tick int64) *Reader {
 }
 
 // Renew makes the reads that start afterwards see everything stored before a Tick.
-func (r *Reader) Renew(tick int64) { raise(&r.since, tick) }
+func (r *Reader) Renew(tick int64) { fetch.Raise(&r.since, tick) }
 
 // Arrived returns when the newest of all that the reader has served came from the
 // store. Whether that still held this array then is for the caller to find out.
-func (r *Reader) Arrived() time.Time { return started.Add(time.Duration(r.arrived.Load())) }
+func (r *Reader) Arrived() time.Time { return fetch.Started.Add(time.Duration(r.arrived.Load())) }
 
 // Decoded returns how many bytes have been decoded for this reader, ahead of it too.
 func (r *Reader) Decoded() int64 { return r.decoded.Load() }
 
-func (r *Reader) used(s stamp) { raise(&r.arrived, int64(s.arrived)) }
+func (r *Reader) used(s fetch.Stamp) { fetch.Raise(&r.arrived, int64(s.Arrived)) }
 
 // needed returns how recently a chunk must have been current.
 func (r *Reader) needed(chunk int64) int64 { return r.array.needed(chunk, r.since.Load()) }
@@ -149,7 +148,7 @@ func (r *Reader) plan(region grid.Region, parts []grid.Part, encoded bool, then 
 	defer r.mu.Unlock()
 	s, in := r.follow(region, parts, encoded)
 	if r.Early {
-		in.route = r.array.routeFor(1, gpuLead)
+		in.route = r.array.facts().Wish(1, math.MaxInt64)
 	}
 	if then != nil {
 		then(s, in)
@@ -163,23 +162,23 @@ func (r *Reader) gatherOrNarrow(ctx context.Context, p []byte, parts []grid.Part
 		return r.gather(ctx, p, parts, in, loan)
 	}
 	err := r.gather(ctx, p, parts, in, nil)
-	if _, failed := errors.AsType[*ChunkError](err); failed {
+	if _, failed := errors.AsType[*fetch.ChunkError](err); failed {
 		return r.gather(ctx, p, parts, way{array: r.array}, nil)
 	}
 	return err
 }
 
 // Stored returns a chunk's encoded bytes, or store.ErrNotFound. It bypasses the
-// cache. Other errors are a *ChunkError.
+// cache. Other errors are a *fetch.ChunkError.
 func (r *Reader) Stored(ctx context.Context, chunk int64) ([]byte, error) {
-	a, f := r.array, fetch{chunk: chunk}
-	a.fetch(ctx, r.needed(chunk), &f)
-	r.used(f.stamp)
+	a, f := r.array, fetch.Fetch{Chunk: chunk}
+	a.Fetch(ctx, r.needed(chunk), &f)
+	r.used(f.Stamp)
 	switch {
-	case f.err != nil:
-		return nil, a.ChunkError(chunk, f.err)
-	case f.missing:
+	case f.Err != nil:
+		return nil, a.ChunkError(chunk, f.Err)
+	case f.Missing:
 		return nil, store.ErrNotFound
 	}
-	return f.data, nil
+	return f.Data, nil
 }

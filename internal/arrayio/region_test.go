@@ -31,7 +31,7 @@ func TestAPromisedBoxDecodesOnlyItsChunks(t *testing.T) {
 	for range 10 {
 		e, box := newEngine(t, Config{}), f.randomBox(rng)
 		r, want := f.open(t, e), f.slice(box)
-		r.Promise(box)
+		r.Promise(box.Region())
 		for _, i := range rng.Perm(int(grid.CeilDiv(int64(len(want)), 9999))) {
 			got := make([]byte, min(9999, len(want)-i*9999))
 			if storetest.Must(t, r.Lend(t.Context(), got, int64(i*9999), box.Region(), nil)); !bytes.HasPrefix(want[i*9999:], got) {

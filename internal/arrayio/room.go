@@ -14,12 +14,9 @@ type room struct {
 	encoded int64 // their stored form, from local stores, which the kernel caches too
 }
 
-// deliveryBytes in flight fill the GPU's lanes.
-const deliveryBytes = 1 << 30
-
 func divide(cache int64) room {
 	return room{
 		slabs: cache / 2, windows: cache / 8, transit: cache / 4, batch: cache / 8, lent: cache / 8, aging: cache / 8,
-		deliver: min(deliveryBytes, cache/4), staging: cache / 8, encoded: cache / 3,
+		deliver: cache / 4, staging: cache / 8, encoded: cache / 3,
 	}
 }

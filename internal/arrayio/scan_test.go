@@ -6,6 +6,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 )
 
 // blocks is one slab of 16 MiB, and each chunk is eight Blosc blocks.
@@ -48,7 +50,7 @@ func TestADamagedBlockIsNamedAsPartOfItsChunk(t *testing.T) {
 	r := f.open(t, newEngine(t, Config{CacheBytes: 8 << 20}))
 	f.scan(t, r, 0, 12<<20)
 	err := r.ReadAt(t.Context(), make([]byte, 1<<20), 12<<20)
-	if e, ok := errors.AsType[*ChunkError](err); !ok || e.Key != f.key(3) || !bytes.Contains([]byte(err.Error()), []byte("block 7")) {
+	if e, ok := errors.AsType[*fetch.ChunkError](err); !ok || e.Key != f.key(3) || !bytes.Contains([]byte(err.Error()), []byte("block 7")) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -123,4 +125,3 @@ func TestAScanReusesEachSlabsMemoryForTheNext(t *testing.T) {
 		t.Errorf("%d bytes are cached for one slab and its read-ahead", e.CacheBytes())
 	}
 }
-

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/prefetch"
 )
 
@@ -30,7 +31,7 @@ func (c *shares) report(s *cursor, use prefetch.Use, of room) (prefetch.Share, i
 		c.uses[s] = use
 		c.changes.Add(1)
 	}
-	all, now := make([]prefetch.Use, 0, len(c.uses)), uptime()
+	all, now := make([]prefetch.Use, 0, len(c.uses)), fetch.Uptime()
 	for other, u := range c.uses {
 		if other == s || now-time.Duration(other.lastRead.Load()) <= idleAfter {
 			all = append(all, u)
@@ -48,7 +49,3 @@ func (c *shares) forget(s *cursor) {
 	delete(c.uses, s)
 	c.changes.Add(1)
 }
-
-var started = time.Now()
-
-func uptime() time.Duration { return time.Since(started) }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"sync"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/scratch"
 )
@@ -26,7 +27,7 @@ type spill struct {
 
 type spillSlot struct {
 	sync.Mutex
-	stamp // zero while the slot is empty
+	fetch.Stamp // zero while the slot is empty
 }
 
 // spills shares an array's spills among its cursors.
@@ -87,17 +88,17 @@ func (s *spill) slot(chunk int64) (slot *spillSlot, off int64) {
 	return &s.slots[i], i * s.array.slabs.ChunkBytes
 }
 
-func (s *spill) write(chunk int64, from stamp, decoded []byte) {
+func (s *spill) write(chunk int64, from fetch.Stamp, decoded []byte) {
 	cfg := s.array.engine.cfg
 	slot, off := s.slot(chunk)
 	slot.Lock()
 	defer slot.Unlock()
 	n, err := s.file.WriteAt(decoded, off)
-	slot.stamp = stamp{}
+	slot.Stamp = fetch.Stamp{}
 	cfg.Stats.BytesSpilled.Add(int64(n))
 	switch {
 	case err == nil:
-		slot.stamp = from
+		slot.Stamp = from
 	case !errors.Is(err, os.ErrClosed):
 		s.warned.Do(func() { cfg.Log.Warn("cannot spill decoded chunks", "array", s.array.Path, "error", err) })
 	}
@@ -105,23 +106,23 @@ func (s *spill) write(chunk int64, from stamp, decoded []byte) {
 
 // read returns part of a chunk if that is here and current as of need. The
 // caller frees the buffer.
-func (s *spill) read(chunk, need, skip, size int64) (*mem.Buffer, stamp) {
+func (s *spill) read(chunk, need, skip, size int64) (*mem.Buffer, fetch.Stamp) {
 	slot, off := s.slot(chunk)
 	slot.Lock()
 	defer slot.Unlock()
-	if slot.checked == 0 {
-		return nil, stamp{}
+	if slot.Checked == 0 {
+		return nil, fetch.Stamp{}
 	}
-	confirmed, current := s.array.confirm(chunk, slot.stamp, need)
+	confirmed, current := s.array.Confirm(chunk, slot.Stamp, need)
 	if !current {
-		return nil, stamp{}
+		return nil, fetch.Stamp{}
 	}
-	slot.stamp = confirmed
+	slot.Stamp = confirmed
 	c := s.array.engine.cache
 	buf := c.Alloc(size)
 	if _, err := s.file.ReadAt(buf.Bytes, off+skip); err != nil {
 		c.Free(buf)
-		return nil, stamp{}
+		return nil, fetch.Stamp{}
 	}
 	return buf, confirmed
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/mem"
 )
@@ -43,38 +44,37 @@ func (a *Array) widen() *Array {
 	}
 	meta := *a.Meta
 	meta.Chunks, meta.Objects, meta.Sharding = bundles, bundles, nil
-	return &Array{
-		Store: a.Store, Path: a.Path, Meta: &meta, history: a.history, engine: a.engine, remote: a.remote, queue: a.queue,
-		slabs: grid.NewSlabs(bundles, meta.Type.Size), narrow: a,
-	}
+	source := *a.Source
+	source.Meta = &meta
+	return &Array{Source: &source, engine: a.engine, queue: a.queue, slabs: grid.NewSlabs(bundles, meta.Type.Size), narrow: a}
 }
 
 // assemble fills a load's buffer with the chunks of its bundle. The result has no
 // version, so it is never confirmed.
 func (a *Array) assemble(ctx context.Context, l *load) error {
 	e, of := a.engine, a.narrow
-	l.buf, l.stamp = e.cache.Alloc(l.size), stamp{checked: a.clock.Load()}
+	l.buf, l.Stamp = e.cache.Alloc(l.size), fetch.Stamp{Checked: a.Now()}
 	decoded := e.cache.Alloc(of.slabs.ChunkBytes)
 	defer e.cache.Free(decoded)
-	pieces := slices.Collect(of.Meta.Chunks.Pieces(a.Meta.Type.Size, a.Meta.Chunks.Bounds(l.chunk)))
-	for _, set := range groups(of, pieces, func(p grid.Piece) int64 { return p.Chunk }) {
-		fetches := make([]*fetch, len(set))
+	pieces := slices.Collect(of.Meta.Chunks.Pieces(a.Meta.Type.Size, a.Meta.Chunks.Bounds(l.Chunk)))
+	for _, set := range fetch.Groups(of.Source, pieces, func(p grid.Piece) int64 { return p.Chunk }) {
+		fetches := make([]*fetch.Fetch, len(set))
 		for i, p := range set {
-			fetches[i] = &fetch{chunk: p.Chunk}
+			fetches[i] = &fetch.Fetch{Chunk: p.Chunk}
 		}
-		of.fetch(ctx, l.need, fetches...)
+		of.Fetch(ctx, l.need, fetches...)
 		for i, f := range fetches {
-			l.checked, l.arrived = min(l.checked, f.checked), max(l.arrived, f.arrived)
-			if f.err != nil {
-				return f.err
+			l.Checked, l.Arrived = min(l.Checked, f.Checked), max(l.Arrived, f.Arrived)
+			if f.Err != nil {
+				return f.Err
 			}
-			if f.missing {
+			if f.Missing {
 				set[i].Fill(l.buf.Bytes, a.Meta.Fill)
 				continue
 			}
-			shape, size := of.geometry(f.chunk)
+			shape, size := of.geometry(f.Chunk)
 			l.by.Add(size)
-			if err := of.decode(decoded.Bytes[:size:size], f.data, shape); err != nil {
+			if err := of.decode(decoded.Bytes[:size:size], f.Data, shape); err != nil {
 				return err
 			}
 			set[i].Gather(l.buf.Bytes, decoded.Bytes)

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/grid"
@@ -86,7 +87,7 @@ func (row fixture) check(t *testing.T, n *catalog.Node, src source) {
 	} else {
 		err = src.ReadAt(t.Context(), n, data, 0)
 	}
-	var chunkErr *arrayio.ChunkError
+	var chunkErr *fetch.ChunkError
 	if row.Error != "" {
 		if !errors.As(err, &chunkErr) {
 			t.Errorf("%s: got %v, want an error about %s", row.Array, err, row.Error)

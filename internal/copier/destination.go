@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -209,7 +209,7 @@ func (d *destination) requireNoNode(ctx context.Context, path string) error {
 
 // stored returns the objects of an array that an earlier run has stored.
 func (d *destination) stored(ctx context.Context, a *array) ([]int64, error) {
-	objects, err := arrayio.ListObjects(ctx, d.store, a.path, a.Array, math.MaxInt64)
+	objects, err := fetch.ListObjects(ctx, d.store, a.path, a.Array, math.MaxInt64)
 	if !d.store.Traits().Remote && !d.isArchive() {
 		for _, object := range objects {
 			// A killed writer may have left its lock file. This takes that away, and fails.

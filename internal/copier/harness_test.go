@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/grid"
@@ -94,7 +95,7 @@ func write(t *testing.T, s store.Store, path string, shape []int64, how metadata
 func readBack(t *testing.T, s store.Store, path string) (meta *metadata.Array, model []uint16, blank int) {
 	meta = must(catalog.New(s, nil).Lookup(t.Context(), path)).Array
 	model = slices.Repeat([]uint16{uint16(meta.Fill[0]) | uint16(meta.Fill[1])<<8}, int(grid.Volume(meta.Shape)))
-	stored := must(arrayio.ListObjects(t.Context(), s, path, meta, math.MaxInt64))
+	stored := must(fetch.ListObjects(t.Context(), s, path, meta, math.MaxInt64))
 	for chunk := range meta.Chunks.Len() {
 		object, slot := meta.Locate(chunk)
 		if _, found := slices.BinarySearch(stored, object); !found {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
@@ -58,7 +58,7 @@ func takeInventory(ctx context.Context, s store.Store, w window, asking *limiter
 		return v, nil
 	}
 	limit := min(w.count(v.meta.Objects), grid.MaxProduct/namesPerRequest)*namesPerRequest + 1024
-	listed, err := arrayio.ListObjects(ctx, s, n.Path, n.Array, limit)
+	listed, err := fetch.ListObjects(ctx, s, n.Path, n.Array, limit)
 	candidates := slices.Values(listed)
 	if errors.Is(err, store.ErrNoListing) || errors.Is(err, store.ErrTooLarge) {
 		candidates = func(yield func(int64) bool) {
@@ -118,7 +118,7 @@ func (v *inventory) examine(ctx context.Context, number int64) (_ object, chunks
 		return object{}, nil, err
 	}
 	if err != nil {
-		return object{}, nil, fmt.Errorf("shard %q: %w: %w", v.key(number), arrayio.ErrCorrupt, err)
+		return object{}, nil, fmt.Errorf("shard %q: %w: %w", v.key(number), fetch.ErrCorrupt, err)
 	}
 	for chunk := range chunksIn(v.meta.Chunks, v.meta.Objects.Clipped(number)) {
 		if _, slot := v.meta.Locate(chunk); extents[slot] != chain.Missing {
@@ -164,7 +164,7 @@ func (v *inventory) search(r grid.Region, axis int, base, many int64) bool {
 
 // ask makes a request for an object, unless that was absent.
 func (v *inventory) ask(key string, request func() (store.Info, error)) error {
-	number, ok := arrayio.ObjectAt(v.meta, strings.TrimPrefix(key, store.DirPrefix(v.path)))
+	number, ok := fetch.ObjectAt(v.meta, strings.TrimPrefix(key, store.DirPrefix(v.path)))
 	was, stored := v.find(number)
 	if !ok || !stored {
 		return store.ErrNotFound

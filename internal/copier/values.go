@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -29,7 +29,7 @@ func (t *transfer) copyValues(out *output, block grid.Box) error {
 		decoded, err := from.Codec.DecodeValues(encoded, from.Chunks.Bounds(p.Chunk).Shape)
 		if err != nil {
 			object, _ := from.Locate(p.Chunk)
-			return fmt.Errorf("%s: chunk %q: %w: %w", t.label, t.from.key(object), arrayio.ErrCorrupt, err)
+			return fmt.Errorf("%s: chunk %q: %w: %w", t.label, t.from.key(object), fetch.ErrCorrupt, err)
 		}
 		gatherValues(p, values, decoded)
 	}

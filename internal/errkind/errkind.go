@@ -6,7 +6,7 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/store"
@@ -37,7 +37,7 @@ func With(kind, cause error) error { return kindError{kind, cause} }
 // kinds has the better reason first, for an error that has several causes.
 var kinds = []kindError{
 	{ErrStale, arrays.ErrStale},
-	{ErrCorrupt, arrayio.ErrCorrupt},
+	{ErrCorrupt, fetch.ErrCorrupt},
 	{ErrReadOnly, store.ErrReadOnly},
 	{ErrReadOnly, arrays.ErrUnwritable},
 	{ErrExists, catalog.ErrExists},

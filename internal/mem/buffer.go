@@ -23,6 +23,13 @@ type Buffer struct {
 	refs    atomic.Int32
 }
 
+// Allocator is a Cache, to those who only want buffers of it.
+type Allocator interface {
+	Alloc(size int64) *Buffer
+	TryAlloc(size int64) *Buffer
+	Free(*Buffer)
+}
+
 // Offset returns the buffer's place in the arena, if it has one.
 func (b *Buffer) Offset() (int64, bool) { return b.at.off, b.at.size > 0 }
 

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/chain/buffers"
 	"github.com/zarrfs/zarrfs/internal/cores"
@@ -153,7 +154,7 @@ func check(ctx context.Context, node *catalog.Node, reader *arrayio.Reader, chun
 		if meta.Sharding == nil {
 			slot = -1
 		}
-		return false, &arrayio.ChunkError{Array: node.Path, Key: meta.Key(object), Slot: slot, Err: err}
+		return false, &fetch.ChunkError{Array: node.Path, Key: meta.Key(object), Slot: slot, Err: err}
 	}
 	return meta.Codec.Checksummed(encoded), nil
 }

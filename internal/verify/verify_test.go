@@ -10,7 +10,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/memstore"
@@ -121,7 +121,7 @@ func TestRun(t *testing.T) {
 				Planned: func(n int64) { remaining += n },
 				Passed:  func(n int64) { remaining -= n },
 				Fault: func(err error) {
-					if bad, ok := errors.AsType[*arrayio.ChunkError](err); ok {
+					if bad, ok := errors.AsType[*fetch.ChunkError](err); ok {
 						faults = append(faults, fmt.Sprint(bad.Key, " ", bad.Slot))
 					} else {
 						faults = append(faults, "array")

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/grid"
@@ -52,7 +53,7 @@ func (s *source) openNode(ctx context.Context, n *catalog.Node) (*arrays.Reader,
 // ReadAt implements view.Source.
 func (s *source) ReadAt(ctx context.Context, array *catalog.Node, p []byte, off int64) error {
 	err := s.lend(ctx, array, p, off, nil)
-	if errors.Is(err, arrayio.ErrCorrupt) {
+	if errors.Is(err, fetch.ErrCorrupt) {
 		return view.DamageError{Cause: err}
 	}
 	return err

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/panics"
@@ -25,7 +25,7 @@ const (
 
 // errDamaged marks a stored object that cannot be merged with. It is never taken
 // for fill values: only writing all of it replaces it.
-var errDamaged = fmt.Errorf("a partial write cannot keep %w", arrayio.ErrCorrupt)
+var errDamaged = fmt.Errorf("a partial write cannot keep %w", fetch.ErrCorrupt)
 
 // rewrite makes an object's next content from its stored one and its edits. An
 // object without shards is treated as a shard of one chunk with no index.

@@ -1,4 +1,4 @@
-package arrayio
+package fetch
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package arrayio
+package fetch
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/lru"
+	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/panics"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
@@ -19,9 +20,9 @@ const (
 )
 
 // shardIndex is one version of a shard's index. Its fields are fixed once done
-// is closed, except that stamp.checked is set from the start.
+// is closed, except that Checked is set from the start.
 type shardIndex struct {
-	stamp
+	Stamp
 	extents []chain.Extent // nil for a missing shard
 	err     error
 	endedAt time.Time
@@ -34,12 +35,12 @@ type shardIndex struct {
 func (x *shardIndex) staleFor(need int64) bool {
 	select {
 	case <-x.done:
-		if x.err != nil && time.Since(x.endedAt) > failureMemory {
+		if x.err != nil && time.Since(x.endedAt) > FailureMemory {
 			return true
 		}
 	default:
 	}
-	return x.checked < need
+	return x.Checked < need
 }
 
 func (x *shardIndex) extent(slot int) chain.Extent {
@@ -59,11 +60,11 @@ type indexCache struct {
 	mu  sync.Mutex
 	lru *lru.Cache[indexKey, *shardIndex]
 
-	reading budget // of slots, because decoding an index takes three times its size
+	reading mem.Budget // of slots, because decoding an index takes three times its size
 }
 
 func newIndexCache() *indexCache {
-	return &indexCache{lru: lru.New[indexKey, *shardIndex](maxIndexSlots, maxIndexes), reading: newBudget(maxIndexSlots)}
+	return &indexCache{lru: lru.New[indexKey, *shardIndex](maxIndexSlots, maxIndexes), reading: mem.NewBudget(maxIndexSlots)}
 }
 
 // getOrAdd returns an index that is current as of need, or else lists fresh.
@@ -86,17 +87,17 @@ func (c *indexCache) drop(key indexKey, x *shardIndex) {
 }
 
 // index returns a shard's index, current as of need.
-func (a *Array) index(ctx context.Context, object, need int64) (*shardIndex, error) {
-	e, key, counts := a.engine, indexKey{a.id, object}, a.Meta.ShardCounts(object)
+func (a *Source) index(ctx context.Context, object, need int64) (*shardIndex, error) {
+	e, key, counts := a.by, indexKey{a.ID, object}, a.Meta.ShardCounts(object)
 	fresh := &shardIndex{
-		stamp: stamp{checked: a.clock.Load()},
+		Stamp: Stamp{Checked: a.Now()},
 		done:  make(chan struct{}),
 		slots: a.Meta.Sharding.IndexSize(counts) / 16,
 	}
 	x := e.indexes.getOrAdd(key, need, fresh)
 	if x == fresh {
 		// Others may come to wait for it, so it must outlive ctx.
-		e.loads.Go(func() {
+		e.work.Go(func() {
 			defer close(x.done)
 			if x.err = panics.Run(func() error { return a.readIndex(x, object, counts) }); x.err != nil {
 				x.err, x.endedAt = fmt.Errorf("index: %w", x.err), time.Now()
@@ -111,24 +112,24 @@ func (a *Array) index(ctx context.Context, object, need int64) (*shardIndex, err
 	}
 }
 
-func (a *Array) readIndex(x *shardIndex, object int64, counts []int64) error {
-	sharding, reading := a.Meta.Sharding, a.engine.indexes.reading
-	held, err := reading.take(a.engine.ctx, x.slots)
+func (a *Source) readIndex(x *shardIndex, object int64, counts []int64) error {
+	sharding, reading := a.Meta.Sharding, a.by.indexes.reading
+	held, err := reading.Take(a.by.ctx, x.slots)
 	if err != nil {
 		return err
 	}
-	defer reading.give(held)
+	defer reading.Give(held)
 	request := store.Request{Length: sharding.IndexSize(counts), FromEnd: !sharding.IndexAtStart}
-	data, info, err := a.Store.Get(a.engine.ctx, a.key(object), request)
-	x.arrived = a.stampOf(info, 0).arrived
+	data, info, err := a.Store.Get(a.by.ctx, a.Key(object), request)
+	x.Arrived = a.stampOf(info, 0).Arrived
 	if errors.Is(err, store.ErrNotFound) {
-		x.version = store.Absent
+		x.Version = store.Absent
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	x.version = info.Version
+	x.Version = info.Version
 	x.extents, err = sharding.DecodeIndex(data, counts, info.Size)
-	return corrupt(err)
+	return Corrupt(err)
 }
