@@ -17,7 +17,7 @@ import (
 // chosen is bytes that an ioctl has chosen for one handle.
 type chosen interface {
 	// ReadAt is given offsets from ioctl.SelectionOffset. It is short only at the end.
-	ReadAt(ctx context.Context, p []byte, off int64) (int, error)
+	ReadAt(ctx context.Context, p []byte, off int64, loan *arrayio.Loan) (int, error)
 }
 
 // fileHandle is one open of a file.
@@ -84,7 +84,7 @@ func (h *fileHandle) Read(ctx context.Context, p []byte, off int64, route Route,
 	}
 	switch s, status := h.selection.Load(), f.Status(); {
 	case s != nil && off >= ioctl.SelectionOffset:
-		n, err = (*s).ReadAt(ctx, p, off-ioctl.SelectionOffset)
+		n, err = (*s).ReadAt(ctx, p, off-ioctl.SelectionOffset, loan)
 	case route == Direct && h.writer == nil && status.Complete(): // Another handle's append is not there yet.
 		n, err = h.readAt(ctx, p[:max(0, min(int64(len(p)), status.Size-off))], off, loan)
 	case route == Direct || !f.given.Held():

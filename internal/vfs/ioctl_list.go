@@ -5,6 +5,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/ioctl"
 )
@@ -15,7 +16,7 @@ type boxList struct {
 	count int
 }
 
-func (boxList) ReadAt(context.Context, []byte, int64) (int, error) { return 0, nil }
+func (boxList) ReadAt(context.Context, []byte, int64, *arrayio.Loan) (int, error) { return 0, nil }
 
 // withListed returns all the boxes of a request, or keeps them if it is a List. A request
 // says how many it expects, so that it never gets those of a batch that was given up.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/grid"
@@ -44,19 +45,19 @@ func (h *fileHandle) selectBoxes(ctx context.Context, from *arrays.Reader, boxes
 	return nil
 }
 
-func (s *boxSelection) ReadAt(ctx context.Context, p []byte, off int64) (int, error) {
+func (s *boxSelection) ReadAt(ctx context.Context, p []byte, off int64, loan *arrayio.Loan) (int, error) {
 	if err := s.handle.checkLength(s.boxes, s.from.Version); err != nil {
 		return 0, err
 	}
 	if p = p[:max(0, min(int64(len(p)), s.boxes.Size()-off))]; s.promised && len(p) > 0 {
-		return len(p), s.from.ReadRegion(ctx, p, off, s.boxes.Boxes()[0].Region())
+		return len(p), s.from.LendRegion(ctx, p, off, s.boxes.Boxes()[0].Region(), loan)
 	}
 	return len(p), s.boxes.ReadAt(p, off, func(p []byte, boxes []grid.Box) error { return s.from.ReadBoxes(ctx, p, boxes...) })
 }
 
 type textSelection []byte
 
-func (s textSelection) ReadAt(_ context.Context, p []byte, off int64) (int, error) {
+func (s textSelection) ReadAt(_ context.Context, p []byte, off int64, _ *arrayio.Loan) (int, error) {
 	return copy(p, s[min(off, int64(len(s))):]), nil
 }
 
