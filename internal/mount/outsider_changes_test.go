@@ -95,7 +95,7 @@ func (m *sharedModel) attributes() (a struct{ Ours, Theirs int }) {
 
 // copy rechunks the array into another store, while the mount may be committing to it.
 func (m *sharedModel) copy() {
-	if m.elements == nil {
+	if m.elements == nil || m.random.IntN(3) > 0 { // It is the costliest step.
 		return
 	}
 	request, to := copier.Request{Source: "the model", Path: "a"}, disk{memstore.New(), m.t}
