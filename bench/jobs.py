@@ -45,6 +45,7 @@ class Job(ABC):
     def prepare(self, scratch: Path) -> Path:
         """Do what must not be timed, and return the store for one run."""
         del scratch
+        _ = self.data.tile  # made before the threads of a check ask for it
         return self.data.store
 
     @abstractmethod
