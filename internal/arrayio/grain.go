@@ -2,8 +2,12 @@ package arrayio
 
 import "github.com/zarrfs/zarrfs/internal/grid"
 
-// grainBlocks in a band keep what its two ends decode in vain under a tenth.
-const grainBlocks = 12
+const (
+	// grainBlocks in a band keep what its two ends decode in vain under a tenth.
+	grainBlocks = 12
+	// A largeSlab is worth smaller cells: they shorten the wait for its first row.
+	largeSlab = 256 << 20
+)
 
 // minGrain is the smallest cell that is worth three calls to the store. Tests change it.
 var minGrain int64 = 2 << 20
@@ -17,8 +21,11 @@ func (a *Array) findGrain() int64 {
 	if a.Remote || block == 0 || s.Height == 1 {
 		return 0
 	}
-	row := s.CellBytes(1)
-	for height := grid.CeilDiv(minGrain, row); 2*height <= s.Height; height++ {
+	row, least := s.CellBytes(1), minGrain
+	if s.Bytes > largeSlab {
+		least /= 8
+	}
+	for height := grid.CeilDiv(least, row); 2*height <= s.Height; height++ {
 		if height*row%block == 0 || height*row >= grainBlocks*block {
 			return height
 		}
