@@ -57,9 +57,8 @@ class Parts(Job):
         self.verb = f"{part.name}, {self.way}"
         super().__init__(data, *flags)
         shape = np.clip(part.shape(data.shape, data.workload.chunks), 1, data.shape)
-        origins = np.random.default_rng(7).integers(
-            data.shape - shape + 1, size=(part.count, len(shape))
-        )
+        room = np.asarray(data.shape - shape + 1, np.int64)
+        origins = np.random.default_rng(7).integers(room, size=(part.count, len(shape)))
         self.keys = [tuple(map(slice, lo.tolist(), (lo + shape).tolist())) for lo in origins]
         self.nbytes = part.count * int(shape.prod()) * data.tile.itemsize
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -65,7 +64,7 @@ class Mean(Job):
 
     def with_files(self, directory: Path) -> Any:
         words = [self.verb, *MEAN_TOOLS[self.verb].split(), directory / "array.tiled.nc", self._out]
-        subprocess.run(list(map(os.fspath, words)), check=True, capture_output=True)
+        subprocess.run(list(map(str, words)), check=True, capture_output=True)
         with importlib.import_module("h5py").File(self._out) as file:
             return file["array"][0]
 

@@ -64,6 +64,7 @@ def _load(run: Runner) -> Lines:
 
 def _scan(run: Runner) -> Lines:
     """One reader goes through a file: numpy, h5py, dd or a mapping."""
+    job: Job
     for data in run.each(*LAYOUTS):
         for job in (Load(data), jobs.Hdf5(data))[: 2 if importlib.util.find_spec("h5py") else 1]:
             yield faster(run, job, _ours(run, job), 0.8, PLAIN)

@@ -41,8 +41,18 @@ def bench(zarrfs_bin, data, tmp_path):
 
 
 def test_every_work_that_needs_no_gpu_runs_and_is_drawn(bench, data, tmp_path, zarrfs_bin):
-    works = """whole parts batch load scan readers element sparse epochs selections tiled codecs save
-        writers copy slabs cost devices""".split()
+    works = ["whole", "parts", "batch", "load", "scan", "readers", "element", "sparse", "epochs"]
+    works += [
+        "selections",
+        "tiled",
+        "codecs",
+        "save",
+        "writers",
+        "copy",
+        "slabs",
+        "cost",
+        "devices",
+    ]
     done, report = bench(works, "--earlier", zarrfs_bin, "--only", "seed,era,brain,samples,png")
     assert report["failures"] == {}
     assert done.returncode == 0
