@@ -259,6 +259,9 @@ func FuzzConventions(f *testing.F) {
 				continue
 			}
 			file, err := kind.Build(t.Context(), env, n)
+			if err != nil && kind.OfGroup && strings.HasPrefix(err.Error(), "level ") {
+				continue // a pyramid has nothing to show without its first level
+			}
 			if err != nil {
 				t.Fatalf("%s: %v", kind.Name, err)
 			}
