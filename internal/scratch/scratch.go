@@ -36,7 +36,11 @@ func Create(dir string) (*File, error) {
 	return f, nil
 }
 
+// createUnlinked never names the file where it need not, so that a kill leaves nothing behind.
 func createUnlinked(dir string) (*os.File, error) {
+	if file, err := os.OpenFile(cmp.Or(dir, os.TempDir()), os.O_RDWR|os.O_EXCL|unix.O_TMPFILE, 0o600); err == nil {
+		return file, nil
+	}
 	file, err := os.CreateTemp(dir, ".zarrfs-scratch-")
 	if err != nil {
 		return nil, err
