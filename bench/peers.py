@@ -63,7 +63,9 @@ class _TensorStore(Peer):
 
     def copy(self, store: Path, metadata: dict[str, Any]) -> None:
         spec = self._data.spec(store) | {"metadata": metadata}
-        ts.open(spec, context=self._context, create=True).result().write(self._array).result()
+        to = ts.open(spec, context=self._context, create=True).result()
+        # From store to store, it would decode a chunk for each new one that needs it, all at once.
+        to.write(self.read(...), can_reference_source_data_indefinitely=True).result()
 
     def read(self, key: Any) -> Values:
         values: Values = self._array[key].read().result()

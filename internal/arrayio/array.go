@@ -21,7 +21,8 @@ type Array struct {
 	queue  *queue
 
 	grain        atomic.Int64 // see findGrain
-	wide, narrow *Array       // see widen; at most one is set
+	grainTried   atomic.Bool
+	wide, narrow *Array // see widen; at most one is set
 
 	ranges  ranges
 	spills  spills

@@ -19,7 +19,7 @@ func (a *Array) fetchExcerpt(l *load) bool {
 	e := a.engine
 	object, _ := a.Meta.Locate(l.Chunk)
 	from, whole, err := a.Place(l.Chunk, l.need)
-	if err != nil || from.Version == store.Any || whole.Length < chain.ExcerptHead || whole.Length > a.EncodedLimit(l.Chunk) {
+	if err != nil || from.Version == store.Any || whole.Length <= 0 || whole.Length > a.EncodedLimit(l.Chunk) {
 		return false
 	}
 	get := func(part chain.Extent, into []byte) ([]byte, error) {
@@ -28,7 +28,7 @@ func (a *Array) fetchExcerpt(l *load) bool {
 		e.cfg.Stats.BytesFetched.Add(int64(len(data)))
 		return data, err
 	}
-	head, err := get(chain.Extent{Length: chain.ExcerptHead}, nil)
+	head, err := get(chain.Extent{Length: min(chain.ExcerptHead(l.size), whole.Length)}, nil)
 	if err != nil {
 		return false
 	}

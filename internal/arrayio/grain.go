@@ -1,6 +1,10 @@
 package arrayio
 
-import "github.com/zarrfs/zarrfs/internal/grid"
+import (
+	"context"
+
+	"github.com/zarrfs/zarrfs/internal/grid"
+)
 
 const (
 	// grainBlocks in a band keep what its two ends decode in vain under a tenth.
@@ -31,6 +35,16 @@ func (a *Array) findGrain() int64 {
 		}
 	}
 	return 0
+}
+
+// tryGrain loads one cell ahead of an array's first read of many. If the blocks are not as
+// expected, each of those would decode its whole chunk.
+func (r *Reader) tryGrain(ctx context.Context, parts []grid.Part, size int) {
+	a := r.array
+	if grain := a.grain.Load(); grain > 0 && int64(size) > a.slabs.CellBytes(grain) && len(parts) > 0 && !a.grainTried.Swap(true) {
+		// The read itself meets any error.
+		_ = r.gather(ctx, make([]byte, 1), parts[0].Parts(a.Meta.Type.Size, 0, 1), way{array: a, height: grain}, nil)
+	}
 }
 
 // checkGrain ends such bands once a chunk proves to be stored in other blocks than its

@@ -46,3 +46,20 @@ func TestChunksAreKeptWholeIfTheBlocksAreNotAsTheSettingsSay(t *testing.T) {
 		t.Errorf("decoded %d bytes to read %d", decoded(e), f.meta.Size())
 	}
 }
+
+func TestAPromisedScanOfChunksOfManyBlocksDecodesThemOnce(t *testing.T) {
+	withSmallGrain(t)
+	stored := func(blockSize int) layout {
+		return layout{dtype: "uint8", shape: []int64{2, 320, 32 << 10}, chunks: []int64{1, 320, 32 << 10}, codecs: little + "," + blosc("zstd", "noshuffle", 1, blockSize)}
+	}
+	for blockSize, passes := range map[int]int64{32 << 10: 1, 5 << 20: 2} {
+		f, e := newFixture(t, stored(blockSize), nil), newEngine(t, Config{CacheBytes: 128 << 20})
+		f.meta = stored(32 << 10).parse(t)
+		r := f.open(t, e)
+		r.Promise(f.meta.Chunks.Whole())
+		f.scanAll(t, r)
+		if e.loads.Wait(); decoded(e) > passes*f.meta.Size() {
+			t.Errorf("blocks of %d: %d passes", blockSize, decoded(e)/f.meta.Size())
+		}
+	}
+}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/grid"
-	"github.com/zarrfs/zarrfs/internal/prefetch"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -82,6 +81,7 @@ func (r *Reader) Lend(ctx context.Context, p []byte, off int64, region grid.Regi
 		return fmt.Errorf("%d bytes at %d are outside the %d of array %q", len(p), off, size, a.Path)
 	}
 	parts := region.Parts(a.Meta.Type.Size, off, int64(len(p)))
+	r.tryGrain(ctx, parts, len(p))
 	var early gathered
 	in := r.plan(region, parts, false, func(s *cursor, in way) {
 		if loan != nil { // only a read that borrows gains by it
@@ -108,7 +108,9 @@ func (r *Reader) ReadBoxes(ctx context.Context, p []byte, boxes ...grid.Box) err
 			return err
 		}
 	}
-	parts, in := grid.Parts(a.Meta.Type.Size, boxes...), way{array: a, height: a.grain.Load()}
+	parts := grid.Parts(a.Meta.Type.Size, boxes...)
+	r.tryGrain(ctx, parts, len(p))
+	in := way{array: a, height: a.grain.Load()}
 	if len(parts) == 1 {
 		in = r.plan(a.slabs.Region, parts, false, nil)
 	}
@@ -135,7 +137,10 @@ func (r *Reader) Promise(region grid.Region) {
 			return s.scan.Promised
 		})
 		s := r.newCursor(r.fileOf(region))
-		s.scan, s.grain = prefetch.Scan{Promised: true}, in.height
+		// A run of boxes may have bands, which the next box shares. The array's own can end.
+		if s.scan.Promised = true; in.height != r.array.findGrain() {
+			s.grain = in.height
+		}
 	})
 }
 

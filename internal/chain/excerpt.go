@@ -6,9 +6,9 @@ import (
 	"github.com/zarrfs/zarrfs/internal/chain/blosc"
 )
 
-// ExcerptHead is how much of a stored chunk's start Excerpt can use. It holds the
-// table of 250 blocks.
-const ExcerptHead = 1 << 10
+// ExcerptHead returns how much of a stored chunk's start Excerpt can use, given its decoded
+// size. That holds the table of 250 blocks, and of any number of at least 32 KiB.
+func ExcerptHead(size int64) int64 { return 1<<10 + size>>13 }
 
 // Excerpt is part of a stored chunk that decodes by itself, as a chunk of the given
 // Shape: Head, and then the stored bytes of Rest.

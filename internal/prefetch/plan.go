@@ -52,8 +52,9 @@ func Next(s Scan, file *grid.Slabs, r Read, room Room) (Scan, Plan) {
 		height = tallest
 	}
 	// A new height discards the band in the cache, so within a slab only real pressure brings it.
-	if now := cmp.Or(s.height, file.Height); s.slab < 0 || tall || height < now*3/4 || now == tallest {
+	if now := cmp.Or(s.height, file.Height); s.slab < 0 || s.grain != room.Grain || tall || height < now*3/4 || now == tallest {
 		s.slab, _ = file.BandAt(r.first, 0)
+		s.grain = room.Grain
 		if height != now {
 			s.height, s.window = height%file.Height, window{earned: s.earned}
 		}

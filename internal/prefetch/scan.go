@@ -48,6 +48,7 @@ type Scan struct {
 	across int64 // the most chunks that one row of this slab has needed
 	slab   int64 // the offset of the one that it is in
 	height int64 // of its bands
+	grain  int64 // that those were chosen for
 
 	window
 	passed int64 // the offset up to which cells have been given up
