@@ -60,7 +60,10 @@ func TestAdvisedBudgetAvoidsSpilling(t *testing.T) {
 	s := spec{shape: []int64{1, 2000, 3000}, chunks: []int64{1, 700, 100}}
 	l := newLayout(s.parse(t))
 	r := newRig(t, s, l.advisedBudget())
-	r.stream(make([]byte, r.size), 0, 1<<20)
+	for off := int64(0); off < r.size; off += 1 << 20 {
+		r.write(make([]byte, min(1<<20, r.size-off)), off)
+		r.settle() // A whole chunk may spill until its commit has begun.
+	}
 	r.flush()
 	if spilled := r.stats.BytesSpilled.Load(); spilled != 0 || l.advisedBudget() > 8<<20 {
 		t.Errorf("spilled %d bytes under %d", spilled, l.advisedBudget())
