@@ -324,6 +324,23 @@ func TestLeftoverPaddingBecomesTheFillValue(t *testing.T) {
 	r.wantStored(want[:35])
 }
 
+type remoteStore struct{ store.Store }
+
+func (remoteStore) Traits() store.Traits { return store.Traits{Writable: true, Remote: true} }
+
+// Another writer may append the very bytes that are there, which a hash does not show.
+func TestARemoteChunkKeepsWhatLiesPastTheEnd(t *testing.T) {
+	longer := line
+	longer.shape = []int64{40}
+	for off, text := range map[int64]string{31: "a", 30: "whole"} {
+		before, want := prefilled(t, longer)
+		r := attach(t, remoteStore{before.store.Store}, line.parse(t), ample)
+		r.edit(want, off, text)
+		r.flush()
+		before.wantStored(want)
+	}
+}
+
 func TestZerosUnderWritesAreEncodedOnce(t *testing.T) {
 	withAndWithoutShards(t, func(t *testing.T, s spec) {
 		r := newRig(t, s, ample)

@@ -14,6 +14,9 @@ import (
 // and holds the array's claim from before the first until after the second. So a commit
 // that has seen an object, then no claim, and then its own shape, undoes no append. One
 // that sees a claim keeps the padding as it is stored.
+//
+// So does any commit to a remote store, whose versions may be hashes of the content. An
+// append of just what a shrink had left changes no version there, and would be undone.
 
 // OpenAppend is Open for the holder of an array's claim, under the shape that it is about
 // to give it. Every put follows a check that began after the object's version was learned.
@@ -29,6 +32,9 @@ func (p *Pool) OpenAppend(a *arrayio.Array, storeFill bool, check Check) *Array 
 func (r *rewrite) mayHoldSteps(ctx context.Context, d *attempt) (bool, error) {
 	if r.appends || d.info.Version == store.Absent || !r.frame.overhangs() {
 		return false, nil
+	}
+	if r.base.Store.Traits().Remote {
+		return true, nil
 	}
 	return catalog.IsClaimed(ctx, r.base.Store, r.base.Path)
 }
