@@ -12,6 +12,19 @@ from typing import Any
 from zarrfs._plan import Grid
 from zarrfs._protocol import Handle
 
+_RETRIES = 100
+
+
+def _opened(path: str, *, writable: bool) -> Handle:
+    """Open again if an append lands between the open and its description."""
+    for _ in range(_RETRIES):
+        try:
+            return Handle(path, writable=writable)
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+    return Handle(path, writable=writable)
+
 
 class Files:
     """A handle for each thread that is reading, all of one array that at most has grown."""
@@ -21,7 +34,7 @@ class Files:
         # inherited by a fork while held.
         self._idle: list[Handle] = []
         self._path, self._closed = path, False
-        self._adopt(Handle(path, writable=False))
+        self._adopt(_opened(path, writable=False))
 
     @contextmanager
     def reading(self) -> Iterator[Handle]:
@@ -42,7 +55,7 @@ class Files:
         if self._closed:
             raise ValueError("the array is closed, or its mount has ended")
         known = self.grid.shape  # first, since another thread may append during the open
-        handle = Handle(self._path, writable=writable)
+        handle = _opened(self._path, writable=writable)
         shrunk = any(map(operator.gt, known, handle.shape))
         if shrunk or _identity(handle.description) != _identity(self.description):
             handle.close()
