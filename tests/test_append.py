@@ -7,10 +7,8 @@ import itertools
 import os
 import random
 import secrets
-import signal
 import subprocess
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import netCDF4
@@ -19,7 +17,15 @@ import pytest
 import xarray as xr
 import zarr
 from buckets import new_bucket
-from writing import assert_no_leftovers, assert_stored, files, make, sample, with_tensorstore
+from writing import (
+    assert_no_leftovers,
+    assert_stored,
+    files,
+    kill_while_writing,
+    make,
+    sample,
+    with_tensorstore,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 
@@ -274,15 +280,7 @@ def test_kills_leave_the_old_shape_or_the_new(mount, place, tmp_path):
     for kill in range(1, 7):
         mounted = mount(*words, *GROW, "--device", "cpu", "--scratch", tmp_path, at=at)
         writers = {name: Appender(at / f"{name}.raw", 1000 * kill) for name in LAYOUTS}
-        for writer in writers.values():
-            writer.start()
-        started = all(writer.writing.wait(60) for writer in writers.values())
-        time.sleep(rng.random() * 0.05)
-        os.kill(mounted.pid, signal.SIGKILL)
-        for writer in writers.values():
-            writer.join()
-        mounted.discard()
-        assert started
+        kill_while_writing(mounted, writers, rng)
         for name, writer in writers.items():
             stored[name].append((writer.closed, writer.steps()))
 

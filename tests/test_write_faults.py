@@ -6,16 +6,22 @@ import itertools
 import os
 import random
 import shutil
-import signal
 import subprocess
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import zarr
-from writing import assert_no_leftovers, assert_stored, fails_with, make, sample, with_tensorstore
+from writing import (
+    assert_no_leftovers,
+    assert_stored,
+    fails_with,
+    kill_while_writing,
+    make,
+    sample,
+    with_tensorstore,
+)
 
 LAYOUTS = {"chunks": {"chunks": (32, 100)}, "shards": {"chunks": (16, 50), "shards": (32, 100)}}
 SHAPE = (256, 250)
@@ -126,15 +132,7 @@ def test_200_kills_leave_whole_chunks_and_all_that_was_synced(mount, tmp_path):
         # Starting a GPU takes longer than a round.
         mounted = mount(store, "--rw", *(["--device", "cpu"] if kill % 20 else []), at=at)
         writers = {n: Rewriter(at / f"{n}.raw", base, int(stored[n].max())) for n in LAYOUTS}
-        for writer in writers.values():
-            writer.start()
-        started = all(writer.writing.wait(60) for writer in writers.values())
-        time.sleep(rng.random() * 0.05)
-        os.kill(mounted.pid, signal.SIGKILL)
-        for writer in writers.values():
-            writer.join()
-        mounted.discard()
-        assert started
+        kill_while_writing(mounted, writers, rng)
 
         for name, writer in writers.items():
             now = with_tensorstore(store / name) - base

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import time
 import warnings
 from pathlib import Path
@@ -82,3 +83,16 @@ def fails_with(errno, call, *args):
     with pytest.raises(OSError) as failure:
         call(*args)
     assert failure.value.errno == errno, failure.value
+
+
+def kill_while_writing(mounted, writers, rng):
+    """Start some named threads, and kill the daemon soon after all of them are writing."""
+    for writer in writers.values():
+        writer.start()
+    started = all(writer.writing.wait(60) for writer in writers.values())
+    time.sleep(rng.random() * 0.05)
+    os.kill(mounted.pid, signal.SIGKILL)
+    for writer in writers.values():
+        writer.join()
+    mounted.discard()
+    assert started
