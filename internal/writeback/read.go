@@ -25,14 +25,26 @@ func (a *Array) ReadAt(ctx context.Context, r *arrayio.Reader, p []byte, off int
 
 // ReadBox is r.ReadBox with unsaved bytes laid over the stored ones.
 func (a *Array) ReadBox(ctx context.Context, r *arrayio.Reader, p []byte, box grid.Box) error {
-	stored := func() error { return r.ReadBox(ctx, p, box) }
 	if len(p) == 0 || a.Clean() {
-		return stored()
+		return r.ReadBox(ctx, p, box)
 	}
 	if err := a.checkBox(p, box); err != nil {
 		return err
 	}
-	return a.overlay(p, a.tight().Pieces(a.item, box), span{0, a.size}, stored)
+	return a.ReadBoxes(ctx, r, p, []grid.Box{box})
+}
+
+// ReadRegion is r.Lend of a range inside a region of the array, with unsaved bytes laid
+// over the stored ones.
+func (a *Array) ReadRegion(ctx context.Context, r *arrayio.Reader, p []byte, off int64, region grid.Region) error {
+	pieces := a.tight().Cut(a.item, region.Parts(a.item, off, int64(len(p))))
+	return a.overlay(p, pieces, span{0, a.size}, func() error { return r.Lend(ctx, p, off, region, nil) })
+}
+
+// ReadBoxes is the same for r.ReadBoxes.
+func (a *Array) ReadBoxes(ctx context.Context, r *arrayio.Reader, p []byte, boxes []grid.Box) error {
+	pieces := a.tight().Cut(a.item, grid.Parts(a.item, boxes...))
+	return a.overlay(p, pieces, span{0, a.size}, func() error { return r.ReadBoxes(ctx, p, boxes...) })
 }
 
 // Clean reports whether a read that starts now needs nothing but the store.
