@@ -39,7 +39,7 @@ def pace(job: Job, sample: Sample) -> str:
 
 def faster(run: Runner, job: Job, ours: Sample, target: float, *rivals: str) -> Line:
     """Compare our rate with that of the quickest rival, by default of the libraries."""
-    theirs = {name: run.median(job, name) for name in rivals or LIBRARIES}
+    theirs = run.rivals(job, rivals or LIBRARIES)
     name = min(theirs, key=lambda rival: theirs[rival].seconds)
     detail = "; ".join([pace(job, ours), *(f"{r} {pace(job, s)}" for r, s in theirs.items())])
     return Line(

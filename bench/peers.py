@@ -81,7 +81,7 @@ class _TensorStore(Peer):
 
 
 class _ZarrPython(Peer):
-    thread_counts = sorted({CORES, 10, 2 * CORES})  # 10 is its default
+    thread_counts = tuple(dict.fromkeys((CORES, 10, 2 * CORES)))  # 10 is its default
     pipeline = "BatchedCodecPipeline"
 
     def __init__(self, data: Dataset, store: Path, threads: int) -> None:

@@ -7,6 +7,7 @@ mounts overlap.
 
 from __future__ import annotations
 
+import math
 import os
 import shutil
 import statistics
@@ -29,6 +30,7 @@ from bench.workloads import IMAGECODECS, WORKLOADS, Dataset, ImagecodecsDataset,
 
 DEVICES = ("auto", "gpu", "cpu")
 EARLIER = "earlier zarrfs"  # runs as a device does
+_FAR_BEHIND = 3  # times another's time, which no thread count or luck makes up
 
 
 @dataclass
@@ -102,6 +104,19 @@ class Runner:
         while len(samples) < repeats:
             samples.append(self._run_other(job, contender, samples))
         return middle(samples)
+
+    def rivals(self, job: Job, names: Sequence[str]) -> dict[str, Sample]:
+        """Return each one's median, or its only run if that was far behind another's median."""
+        found: dict[str, Sample] = {}
+        for name in names:
+            samples = self._samples_of(job)[name]
+            lost = _FAR_BEHIND * min((s.seconds for s in found.values()), default=math.inf)
+            if name in PEERS and not samples:
+                samples.append(self._probe(job, name, lost))
+            found[name] = (
+                samples[0] if samples and samples[0].seconds > lost else self.median(job, name)
+            )
+        return found
 
     def on_all_devices(self, job: Job) -> Sample:
         """Run the job on every device, and return the first one's median."""
@@ -179,9 +194,16 @@ class Runner:
                 sample, result = _timed(job, lambda: job.with_command(command, store))
                 job.check(result, store, None, thorough=not earlier)
                 return sample
-        # A peer's first sample is the best of one run at each thread count.
-        counts = [earlier[0].threads or 1] if earlier else PEERS[contender].thread_counts
-        return min((self._run_peer(job, contender, n) for n in counts), key=lambda s: s.seconds)
+        if earlier:
+            return self._run_peer(job, contender, earlier[0].threads or 1)
+        return self._probe(job, contender, math.inf)
+
+    def _probe(self, job: Job, name: str, lost: float) -> Sample:
+        """Return a peer's best of one run at each thread count, or its first if that is lost."""
+        first, *others = PEERS[name].thread_counts
+        best = self._run_peer(job, name, first)
+        runs = [] if best.seconds > lost else [self._run_peer(job, name, n) for n in others]
+        return min([best, *runs], key=lambda s: s.seconds)
 
     def _run_peer(self, job: Job, name: str, threads: int) -> Sample:
         with self._scratch() as home:

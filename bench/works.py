@@ -79,7 +79,7 @@ def _readers(run: Runner) -> Lines:
         job = Readers(data, _THREADS)
         ours = run.on_all_devices(job)
         yield faster(run, job, ours, 2)
-        least = min(run.median(job, name).cpu_seconds for name in LIBRARIES)
+        least = min(sample.cpu_seconds for sample in run.rivals(job, LIBRARIES).values())
         ratio = ours.cpu_seconds / max(least, 0.01)  # the clock's step
         detail = f"{ours.cpu_seconds / job.nbytes * 1e9:.2f} s/GB"
         yield Line(job.name, "CPU time / a library's", ratio, 0.5, at_most=True, detail=detail)
@@ -241,7 +241,8 @@ def _to_gpu(run: Runner) -> Lines:
     """Whole arrays, crops and samples into GPU memory."""
     for data in run.each(*LAYOUTS) + run.each("seed", copies=5):
         job, host = gpu_jobs.ToGPU(data), jobs.Whole(data)
-        ours, theirs = _ours(run, job), min(run.median(host, name).seconds for name in LIBRARIES)
+        ours = _ours(run, job)
+        theirs = min(sample.seconds for sample in run.rivals(host, LIBRARIES).values())
         yield Line(
             job.name, "rate / a library's to host", theirs / ours.seconds, 3, detail=pace(job, ours)
         )
