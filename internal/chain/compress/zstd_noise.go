@@ -17,7 +17,7 @@ const (
 	// looks up that many in a row, which must meet any repeat that covers them.
 	probeStride = 61
 	probePeriod = 67 * probeStride
-	probeBytes  = 6
+	probeBytes  = 5
 	probeBits   = 15
 
 	blockWindow = 7 << 3 // the descriptor of a window of maxBlockSize

@@ -23,13 +23,15 @@ const (
 	maxSequences   = 1 << 17
 	// sequenceCost is how many bytes of runs repay our slower reading of one sequence.
 	sequenceCost = 24
+	// patience is how many bytes of other frames make up for losing one.
+	patience = 256
 	// maxCredit is about a millisecond.
 	maxCredit = 1 << 20
 )
 
 // runCredit is what decoding frames with sequences here has gained lately, in bytes of
 // runs. Whether a frame's matches are runs shows only once they have been read. So after
-// a loss the general decoder gets such frames, until the loss is a few percent of their
+// a loss the general decoder gets such frames, until the loss is about a percent of their
 // cost. BenchmarkZstdDecode has both kinds.
 var runCredit atomic.Int64
 
@@ -76,7 +78,7 @@ func decodeSimple(dst, src []byte, credit *atomic.Int64) bool {
 		return false
 	}
 	if !noise && credit.Load() < 0 {
-		credit.Add(int64(sequences) + 1)
+		credit.Add(int64(len(dst) / patience))
 		return false
 	}
 	d := simpleDecoders.Get()
@@ -184,7 +186,8 @@ func (d *simpleDecoder) makeMatches() (inRuns int) {
 				copyMatch(dst[:at+length], at, distance)
 			}
 			if distance < min(length, wordSize) {
-				inRuns += length / min(distance, 2) // the general decoder is slowest at repeating one byte
+				// The general decoder is slowest at repeating one byte, and we at starting on more.
+				inRuns += (length - min(distance-1, 1)*wordSize) / min(distance, 2)
 			}
 			at += length
 		}

@@ -254,7 +254,7 @@ func withCopies(r *rand.Rand, size int) []byte {
 }
 
 func TestFramesWithoutRunsAreSoonLeftToTheLibrary(t *testing.T) {
-	const size, rounds = 256 << 10, 300
+	const size, rounds = 256 << 10, 600
 	r, credit := rand.New(rand.NewPCG(9, 9)), new(atomic.Int64)
 	taken := func(data []byte) (n int) {
 		frame, dst := must(EncodeZstd(nil, data, 3, false)), make([]byte, len(data))
@@ -265,7 +265,7 @@ func TestFramesWithoutRunsAreSoonLeftToTheLibrary(t *testing.T) {
 		}
 		return n
 	}
-	if copies, runs := taken(withCopies(r, size)), taken(withLongRuns(r, size)); copies == 0 || copies > rounds/20 || runs < rounds/2 {
+	if copies, runs := taken(withCopies(r, size)), taken(withLongRuns(r, size)); copies == 0 || copies > rounds/100 || runs < rounds/2 {
 		t.Errorf("of %d each, it decoded %d frames of copies and then %d of runs", rounds, copies, runs)
 	}
 }
