@@ -153,19 +153,15 @@ func (h *computedHandle) Read(ctx context.Context, p []byte, off int64, route Ro
 		return 0, nil
 	}
 	h.source.asked.add(off, n)
-	plain, ok := content.(*view.Plain)
-	if !ok {
-		return h.node.fs.served(int(n), content.ReadAt(ctx, &h.source, p[:n], off))
-	}
-	header := int64(len(plain.Header))
 	// A program that wants less of a selection maps it, or asks for little at a time.
-	if route == Direct && off <= header+pageSize && n > largeBlockSize && !h.promised.Swap(true) {
+	plain, ok := content.(*view.Plain)
+	if ok && route == Direct && off <= int64(len(plain.Header))+pageSize && n > largeBlockSize && !h.promised.Swap(true) {
 		h.source.promise(ctx, plain.Array)
 	}
-	if off < header {
-		return h.node.fs.served(int(n), plain.ReadAt(ctx, &h.source, p[:n], off))
+	if array, at := view.Verbatim(content, off, n); array != nil {
+		return h.node.fs.served(int(n), h.source.lend(ctx, array, p[:n], at, loan))
 	}
-	return h.node.fs.served(int(n), h.source.lend(ctx, plain.Array, p[:n], off-header, loan))
+	return h.node.fs.served(int(n), content.ReadAt(ctx, &h.source, p[:n], off))
 }
 
 func (h *computedHandle) Write(context.Context, []byte, int64, Route) error {
