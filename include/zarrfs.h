@@ -18,7 +18,8 @@ enum zarrfs_operation {
     ZARRFS_READ_GPU = 3,  /* place the boxes in the GPU buffer */
     ZARRFS_WRITE_GPU = 4, /* write the boxes from the GPU buffer */
     ZARRFS_WRITE = 5,     /* write part of the boxes from the payload */
-    ZARRFS_LIST = 6       /* keep the boxes for a later request */
+    ZARRFS_LIST = 6,      /* keep the boxes for a later request */
+    ZARRFS_READ = 7       /* read the boxes into the payload */
 };
 
 /* Little-endian, with no padding. Zero it first. */

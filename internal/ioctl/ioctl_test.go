@@ -77,7 +77,7 @@ func TestMalformedRequestsAreRefused(t *testing.T) {
 	}{
 		"later version":   {0, 2, syscall.EPROTO},
 		"no operation":    {4, 0, syscall.EINVAL},
-		"new operation":   {4, 7, syscall.EINVAL},
+		"new operation":   {4, 8, syscall.EINVAL},
 		"huge rank":       {8, 1<<32 - 1, syscall.EINVAL},
 		"too many boxes":  {12, 493, syscall.EINVAL},
 		"negative offset": {20, 1 << 31, syscall.EINVAL},

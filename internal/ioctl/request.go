@@ -47,6 +47,7 @@ const (
 	WriteGPU
 	Write
 	List
+	Read
 )
 
 // header is the start of a request, as it lies in memory.
@@ -122,7 +123,7 @@ func (h header) check() error {
 	// A box of rank zero takes no room, but is counted like one of rank one.
 	boxSize := 16 * max(int64(h.Rank), 1)
 	switch {
-	case h.Operation < Describe || h.Operation > List:
+	case h.Operation < Describe || h.Operation > Read:
 		return fmt.Errorf("there is no operation %d", h.Operation)
 	case h.Reserved != [12]byte{}:
 		return errors.New("the reserved bytes are not zero")
@@ -157,10 +158,22 @@ func (r Request) Bytes() []byte {
 	return data
 }
 
-// SetLength puts the size of a new selection in a reply.
+// SetLength puts the size of what was asked for in a reply.
 func SetLength(reply []byte, length int64) {
 	binary.LittleEndian.PutUint64(reply[lengthAt:], uint64(length))
 }
+
+// Payload returns the part of a reply that takes so many packed bytes, or a refusal.
+func Payload(reply []byte, length int64) ([]byte, error) {
+	if length > payloadBytes {
+		return nil, Refuse(syscall.EINVAL, "the boxes have %d bytes, and a reply holds %d", length, payloadBytes)
+	}
+	SetLength(reply, length)
+	return reply[payloadAt:][:length], nil
+}
+
+// Writes reports whether the operation changes the array.
+func (op Operation) Writes() bool { return op == Write || op == WriteGPU }
 
 // SetReason puts as much of a failure's reason in a reply as fits.
 func SetReason(reply []byte, reason string) {

@@ -150,6 +150,18 @@ func TestIoctlWritesAreStoredAtClose(t *testing.T) {
 	d.want("a", data)
 }
 
+func TestIoctlReadsFewBytesIntoItsReply(t *testing.T) {
+	d := newDisk(t)
+	data := d.addSmallArray("a")
+	f := d.mount().open("a.npy", os.O_RDONLY)
+	defer f.close()
+	want, reply := bytes.Join(rowsOf(data, someRectangles), nil), make([]byte, ioctl.Size)
+	_, err := f.Ioctl(ioctl.Command, ioctl.Request{Operation: ioctl.Read, Boxes: someRectangles}.Bytes(), reply)
+	must(t, err)
+	wantBytes(t, "the payload", reply[512:][:binary.LittleEndian.Uint64(reply[24:])], want)
+	f.wantRefusal(ioctl.Request{Operation: ioctl.Read, Boxes: slices.Repeat(someRectangles, 50)}, syscall.EINVAL, "a reply holds")
+}
+
 func TestIoctlRefusalsSayWhyAndMoveNothing(t *testing.T) {
 	d, g := newDisk(t), new(gputest.GPU)
 	data := d.addSmallArray("a")
@@ -180,7 +192,7 @@ func TestIoctlRefusalsSayWhyAndMoveNothing(t *testing.T) {
 	f.request(ioctl.Request{Operation: ioctl.Select, Boxes: inside})
 	for _, length := range []int64{end - 1, 0} {
 		must(t, f.Truncate(length))
-		for _, op := range []ioctl.Operation{ioctl.Select, ioctl.ReadGPU, ioctl.WriteGPU, ioctl.Write} {
+		for _, op := range []ioctl.Operation{ioctl.Select, ioctl.Read, ioctl.ReadGPU, ioctl.WriteGPU, ioctl.Write} {
 			f.wantRefusal(ioctl.Request{Operation: op, Boxes: inside, Buffer: good}, syscall.EINVAL, "truncated")
 		}
 	}

@@ -14,7 +14,7 @@ import (
 func (h *fileHandle) Ioctl(ctx context.Context, in, out []byte) error {
 	copy(out, in)
 	request, err := ioctl.Parse(in)
-	if request.Operation == ioctl.Write || request.Operation == ioctl.WriteGPU {
+	if request.Operation.Writes() {
 		ctx = context.WithoutCancel(ctx) // A write runs to its end.
 	}
 	if err == nil {
@@ -66,6 +66,12 @@ func (h *fileHandle) perform(ctx context.Context, request ioctl.Request, reply [
 	switch request.Operation {
 	case ioctl.Select:
 		return h.selectBoxes(ctx, r, boxes, reply)
+	case ioctl.Read:
+		p, err := ioctl.Payload(reply, boxes.Size())
+		if err == nil && len(p) > 0 {
+			_, err = h.file.fs.served(len(p), r.ReadBoxes(ctx, p, boxes.Boxes()...))
+		}
+		return err
 	case ioctl.ReadGPU:
 		if boxes.Size() == 0 {
 			return nil
@@ -89,9 +95,9 @@ func (h *fileHandle) perform(ctx context.Context, request ioctl.Request, reply [
 func (h *fileHandle) admit(request ioctl.Request, boxes *ioctl.Packed, v *arrays.Version) error {
 	op := request.Operation
 	switch {
-	case op != ioctl.Select && op != ioctl.ReadGPU && h.writer == nil:
+	case op.Writes() && h.writer == nil:
 		return ioctl.Refuse(syscall.EBADF, "the file is not open for writing")
-	case op != ioctl.Select && op != ioctl.ReadGPU && h.writer.Refused():
+	case op.Writes() && h.writer.Refused():
 		return ioctl.Refuse(syscall.EINVAL, "an earlier write to this open file was refused")
 	case (op == ioctl.ReadGPU || op == ioctl.WriteGPU) && request.Buffer.Length != boxes.Size():
 		return ioctl.Refuse(syscall.EINVAL, "the boxes have %d bytes, but the buffer's length is %d", boxes.Size(), request.Buffer.Length)

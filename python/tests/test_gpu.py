@@ -95,7 +95,7 @@ def test_random_boxes_equal_numpy_and_never_reach_the_host(reads, torch, cupy, n
             assert_same(torch.from_dlpack(result).cpu().numpy(), want, key)
             assert_same(cupy.from_dlpack(result).get(), want, key)
             assert_same(cupy.asarray(result).get(), want, key)
-        shape = (11,) * model.ndim
+        shape = tuple(min(11, length) for length in model.shape)
         origins = rng.integers(np.subtract(model.shape, shape) + 1, size=(700, model.ndim))
         assert_same(array.read_boxes(origins, shape).get(), crops(model, origins, shape))
     after = reads.status()
@@ -122,8 +122,8 @@ def test_index_arrays_and_padding_equal_numpy(writes, monkeypatch, uploaded):
 
 @workloads
 def test_read_into_leaves_its_neighbours_alone(reads, torch, cupy, name):
-    want = reads.models[name][3:20, 5:60]
-    origin, start = (3, 5, 0)[: want.ndim], 3 * want.itemsize
+    want = reads.models[name][3:20, 1:60]
+    origin, start = (3, 1, 0, 0)[: want.ndim], 3 * want.itemsize
     expected = np.full(want.nbytes + 4096, 0xAB, "u1")
     blocks = torch.from_numpy(expected).cuda(), cupy.asarray(expected), cupy.asarray(expected)
     expected[start : start + want.nbytes] = np.frombuffer(want.tobytes(), "u1")
@@ -247,7 +247,7 @@ def test_callers_killed_in_a_request_harm_nobody(reads):
     assert reads.status()["gpu"]["state"] == "ready"
 
 
-@workloads
+@pytest.mark.parametrize("name", [name for name in WORKLOADS if name != "arco"])  # has 4 steps
 def test_zarr_python_reads_what_a_tensor_wrote(reads, writes, torch, cupy, name):
     (path, store), source = writes, np.array(reads.models[name][:130, :20])
     data = Dataset(store, WORKLOADS[name].scaled(SCALE))

@@ -139,7 +139,7 @@ def test_chunks_without_a_selected_element_are_never_read(mount, tmp_path):
         assert status["errors"] == []
         decoded = status["bytes_decoded_cpu"] + status["bytes_decoded_gpu"]
         assert decoded == len(rows) * len(columns) * 4 * 4 * 4
-        with pytest.raises(OSError, match="zarrfs status") as raised:
+        with pytest.raises(OSError, match='chunk "a/c/') as raised:
             array[0, 0]
         assert raised.value.errno == errno.EIO
         assert array[57, 5] == model[57, 5]

@@ -150,7 +150,7 @@ def selections(monkeypatch):
     seen, request = [], _protocol.Handle._request
 
     def note(handle, operation, rows, *rest):
-        if operation == _protocol._SELECT:
+        if operation in (_protocol._SELECT, _protocol._READ):
             seen.append(rows)
         return request(handle, operation, rows, *rest)
 

@@ -28,9 +28,9 @@ from zarrfs._view import Shape, View
 Result = TypeVar("Result")
 Target = TypeVar("Target")
 
-# A delivery by the daemon's GPU worker took over 5 ms on an H100, however small. Up to this size,
-# reading to the host and copying up costs under 1 ms more than the read.
-_UPLOADED = 4 << 20
+# A delivery by the daemon's GPU worker took over 5 ms on an H100, however small, and over 10 ms for
+# zstd chunks of 1 MiB. Up to this size, it is quicker to read to the host and copy up.
+_UPLOADED = 8 << 20
 
 
 class Array(Generic[Result]):

@@ -19,7 +19,7 @@ from zarrfs import _threads
 from zarrfs._view import Integers, Shape, c_strides
 
 _VERSION = 1
-_DESCRIBE, _SELECT, READ_GPU, WRITE_GPU, _WRITE, _LIST = range(1, 7)
+_DESCRIBE, _SELECT, READ_GPU, WRITE_GPU, _WRITE, _LIST, _READ = range(1, 8)
 MAX_BOXES = 1 << 16
 _HEADER = struct.Struct("<IIIIqq16s64s12xI384x")
 _REASON, _PAYLOAD, _PAYLOAD_BYTES = 128, 512, 1968 * 8
@@ -27,7 +27,7 @@ _SIZE = _PAYLOAD + _PAYLOAD_BYTES
 _COMMAND = 3 << 30 | _SIZE << 16 | ord("Z") << 8 | 0xA0
 _SELECTION = 1 << 62
 _LARGEST_CALL = 1 << 30  # Linux moves under 2 GiB in one read or write
-# A thread's share of a large read. It is a huge page, which two threads would both fault in.
+# A thread's share of a large transfer. It is a huge page, which two threads would both fault in.
 _SEGMENT = 2 << 20
 
 # fcntl.ioctl would hold the GIL for a request of this size.
@@ -112,12 +112,19 @@ class Handle:
 
     def read(self, batch: list[Boxes], address: int, *, threaded: bool) -> None:
         """Pack boxes into host memory."""
+        if sum(boxes.nbytes for boxes in batch) <= _PAYLOAD_BYTES:
+            (rows,) = _batches(batch)
+            payload = ctypes.addressof(self._buffer) + _PAYLOAD
+            ctypes.memmove(address, payload, self._request(_READ, rows))
+            return
         for rows in _batches(batch):
             size = self._request(_SELECT, rows)
-            if threaded and size > _SEGMENT:
+            if threaded and size > _SEGMENT // 2:
                 # In order, the segments are one scan to the daemon.
-                read = functools.partial(self._read_segment, address, size)
-                _threads.each(read, range(0, size, _SEGMENT), _threads.for_reading())
+                threads = _threads.count()
+                step = _SEGMENT if size >= threads * _SEGMENT // 2 else _SEGMENT // 4
+                read = functools.partial(self._read_segment, address, size, step)
+                _threads.each(read, range(0, size, step), threads)
             else:
                 self._read_selection(address, 0, size)
             address += size
@@ -146,13 +153,24 @@ class Handle:
         # A plain write would lengthen a truncated file, where a request is refused.
         self._request(_SELECT, boxes.rows())
         strides = c_strides(self.shape, boxes.itemsize)
-        for origin in boxes.origins.tolist():
-            base = self.description["offset"] + _dot(origin, strides)
-            for index in np.ndindex(*boxes.shape[:outer]):
-                offset, done = base + _dot(index, strides), 0
-                while done < run:
-                    done += os.pwrite(self._fd, _memory(address + done, run - done), offset + done)
-                address += run
+        starts = (
+            self.description["offset"] + _dot(origin, strides) + _dot(index, strides)
+            for origin in boxes.origins.tolist()
+            for index in np.ndindex(*boxes.shape[:outer])
+        )
+        segments = (
+            (address + number * run + done, min(_SEGMENT, run - done), start + done)
+            for number, start in enumerate(starts)
+            for done in range(0, run, _SEGMENT)
+        )
+        # Boxes may overlap, and then the last one counts.
+        threaded = len(boxes.origins) == 1 and boxes.nbytes > _SEGMENT
+        _threads.each(self._write_segment, segments, _threads.count() if threaded else 1)
+
+    def _write_segment(self, segment: tuple[int, int, int]) -> None:
+        (address, size, offset), done = segment, 0
+        while done < size:
+            done += os.pwrite(self._fd, _memory(address + done, size - done), offset + done)
 
     def _write_in_requests(self, boxes: Boxes, address: int) -> None:
         rows = boxes.rows()
@@ -161,8 +179,8 @@ class Handle:
             data = ctypes.string_at(address + offset, min(room, boxes.nbytes - offset))
             self._send(_WRITE, rows, 0, Exported(b"", b"", offset), len(data), data)
 
-    def _read_segment(self, address: int, size: int, start: int) -> None:
-        self._read_selection(address, start, min(start + _SEGMENT, size))
+    def _read_segment(self, address: int, size: int, step: int, start: int) -> None:
+        self._read_selection(address, start, min(start + step, size))
 
     def _read_selection(self, address: int, start: int, stop: int) -> None:
         while start < stop:

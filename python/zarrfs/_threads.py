@@ -11,11 +11,11 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 # The kernel copies one thread's replies in turn. On 16 cores, 8 threads filled a new array at
-# 8 GB/s and 16 at 11, but the daemon needs cores too.
-_MOST = 12
+# 8 GB/s and 16 at 11.
+_MOST = 16
 
 
-def for_reading() -> int:
+def count() -> int:
     return min(_MOST, 2 * len(os.sched_getaffinity(0)))
 
 

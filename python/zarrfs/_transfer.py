@@ -75,7 +75,7 @@ class Transfer(NamedTuple):
         return _GPU_TILE if self.device else _HOST_TILE
 
     def _move_all(self, batches: Iterable[list[Part]]) -> None:
-        threads = 1 if self.device or self.writes else _threads.for_reading()
+        threads = 1 if self.device or self.writes else _threads.count()
         _threads.each(self._move, filter(None, batches), threads)
 
     def _move(self, parts: list[Part]) -> None:
