@@ -31,7 +31,10 @@ func (b Budget) Take(ctx context.Context, n int64) (int64, error) {
 	return n, nil
 }
 
-// Give ends a Take.
+// Try takes n if that needs no wait.
+func (b Budget) Try(n int64) bool { return b.sem.TryAcquire(n) }
+
+// Give ends a Take or a Try.
 func (b Budget) Give(n int64) {
 	if n > 0 {
 		b.sem.Release(n)

@@ -63,9 +63,12 @@ func (h *handle) route(hasOwner bool) vfs.Route {
 }
 
 func (s *server) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
-	h, r := s.handles.get(in.Fh), new(reply)
+	h, r := s.handles.get(in.Fh), &reply{from: s.replies}
 	h.noteOpened()
 	status := s.serve(cancel, &in.InHeader, "read", h.Path(), func(ctx context.Context) (err error) {
+		if buf, err = r.prepare(ctx, buf); err != nil {
+			return err
+		}
 		r.size, err = h.Read(ctx, buf, int64(in.Offset), h.route(in.ReadFlags&fuse.READ_LOCKOWNER != 0), &r.loan)
 		return err
 	})
@@ -74,6 +77,7 @@ func (s *server) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse
 		r.Done()
 		return nil, status // go-fuse would let any result hide the error
 	case r.size == 0:
+		r.Done()
 		return fuse.ReadResultData(nil), fuse.OK
 	}
 	r.parts = r.loan.Slices(buf[:r.size])

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
 	"github.com/zarrfs/zarrfs/internal/vfs"
@@ -259,4 +260,27 @@ func TestParallelReaders(t *testing.T) {
 		})
 	}
 	readers.Wait()
+}
+
+func TestReadsBeyondTheirBudgetWaitTheirTurn(t *testing.T) {
+	d := newDisk(t)
+	data := d.addSmallArray("a")
+	r := d.mount()
+	size := int64(len(data))
+	r.server.replies = mem.NewBudget(size)
+	f := r.open("a.raw", os.O_RDONLY)
+	defer f.close()
+	var readers sync.WaitGroup
+	r.server.replies.Try(1)
+	for range 8 {
+		readers.Go(func() { wantBytes(t, "a read that waited", f.read(0, size), data) })
+	}
+	for r.server.replies.Try(1) { // which fails once a read waits
+		r.server.replies.Give(1)
+	}
+	r.server.replies.Give(1)
+	readers.Wait()
+	if _, err := f.ReadAt(make([]byte, 1), size); !errors.Is(err, io.EOF) || !r.server.replies.Try(size) {
+		t.Errorf("a read at the end gave %v, or some room was not given back", err)
+	}
 }

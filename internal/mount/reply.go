@@ -1,26 +1,47 @@
 package mount
 
 import (
+	"context"
+
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/chain/buffers"
+	"github.com/zarrfs/zarrfs/internal/mem"
 )
+
+// maxReplies is the bytes of all reads that are served at once. The kernel sends one for each
+// thread that reads, and more would only take memory and evict each other's chunks.
+const maxReplies = 64 << 20
 
 // reply is a fuse.ReadResult that the kernel copies straight from the cache.
 type reply struct {
+	from  mem.Budget
+	held  int64
+	buf   *buffers.Buffer // nil unless it waited
 	loan  arrayio.Loan
 	parts [][]byte
 	size  int
 }
 
+// prepare waits for room, and returns the buffer to read into. go-fuse gives every request one.
+// Those of requests that wait are left untouched, and so take no memory.
+func (r *reply) prepare(ctx context.Context, given []byte) (_ []byte, err error) {
+	if r.held = int64(len(given)); r.from.Try(r.held) {
+		return given, nil
+	}
+	if r.held, err = r.from.Take(ctx, r.held); err != nil {
+		return nil, err
+	}
+	r.buf = buffers.Get(len(given))
+	return r.buf.Bytes, nil
+}
+
 // Slices makes go-fuse send the parts in one writev.
 func (r *reply) Slices() ([][]byte, fuse.Status) { return r.parts, fuse.OK }
 
-// Bytes takes the read's own buffer, where the parts that are not lent already lie.
+// Bytes is what go-fuse would use without Slices. Parts may lie in dest already.
 func (r *reply) Bytes(dest []byte) ([]byte, fuse.Status) {
-	if len(r.parts) == 1 {
-		return r.parts[0], fuse.OK
-	}
 	dest = dest[:0]
 	for _, part := range r.parts {
 		dest = append(dest, part...)
@@ -29,4 +50,9 @@ func (r *reply) Bytes(dest []byte) ([]byte, fuse.Status) {
 }
 
 func (r *reply) Size() int { return r.size }
-func (r *reply) Done()     { r.loan.Release() }
+
+func (r *reply) Done() {
+	r.loan.Release()
+	r.buf.Release()
+	r.from.Give(r.held)
+}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/vfs"
 )
 
@@ -34,6 +35,7 @@ type server struct {
 	mapsDirectIO bool
 	mountPoint   string
 
+	replies  mem.Budget
 	inodes   inodeTable
 	fleeting pruner
 	handles  numbered[*handle]
@@ -43,7 +45,7 @@ type server struct {
 func newServer(fs *vfs.FS, io IOMode) *server {
 	s := &server{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
-		fs:            fs, io: io, isDying: isDying, mapsDirectIO: true,
+		fs:            fs, io: io, isDying: isDying, mapsDirectIO: true, replies: mem.NewBudget(maxReplies),
 	}
 	root := fs.Root()
 	s.inodes.remember(root, root.Attr().ID) // It gets the first number, which is the kernel's for it.
