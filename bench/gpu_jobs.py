@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.jobs import Assign, Job, open_array
+from bench.jobs import Assign, Job
 from bench.parts import Batch, Part, Parts
 from bench.peers import Peer
 from bench.workloads import Dataset, Values, WrongBytesError
@@ -26,7 +26,7 @@ class ToGPU(Job):
         return super().prepare(scratch)
 
     def with_files(self, directory: Path) -> Any:
-        with open_array(directory, device="cuda") as array:
+        with self.opened(directory, device="cuda") as array:
             return _finished(self._cupy.from_dlpack(array[...]))
 
     def with_peer(self, peer: Peer) -> Any:
@@ -50,7 +50,7 @@ class Crops(ToGPU):
         self.nbytes = batches * 256 * int(np.prod(self._shape)) * data.tile.itemsize
 
     def with_files(self, directory: Path) -> Any:
-        with open_array(directory, device="cuda") as array:
+        with self.opened(directory, device="cuda") as array:
             batches = (array.read_boxes(origins, self._shape) for origins in self._batches)
             return _finished([self._cupy.from_dlpack(batch) for batch in batches])
 
@@ -77,7 +77,7 @@ class PartsToGPU(Parts):
     way = "into GPU memory"
 
     def with_files(self, directory: Path) -> Any:
-        with open_array(directory, device="cuda") as array:
+        with self.opened(directory, device="cuda") as array:
             return [array[key] for key in self.keys]
 
     def prepare(self, scratch: Path) -> Path:
@@ -100,7 +100,7 @@ class BatchToGPU(Batch):
         return super().prepare(scratch)
 
     def with_files(self, directory: Path) -> Any:
-        with open_array(directory, device="cuda") as array:
+        with self.opened(directory, device="cuda") as array:
             return _finished(self._cupy.from_dlpack(array[self.rows]))
 
     def with_peer(self, peer: Peer) -> Any:
@@ -122,7 +122,7 @@ class Epoch(Parts):
         self._torch.zeros(1, device="cuda")
 
     def with_files(self, directory: Path) -> Any:
-        with open_array(directory, device="cuda") as array:
+        with self.opened(directory, device="cuda") as array:
 
             def fetch(keys: Sequence[Any]) -> Any:
                 shape = [s.stop - s.start for s in keys[0]]
@@ -153,7 +153,7 @@ class AssignFromGPU(Assign):
         return super().prepare(scratch)
 
     def with_files(self, directory: Path) -> Any:
-        with open_array(directory, mode="r+", device="cuda") as array:
+        with self.opened(directory, mode="r+", device="cuda") as array:
             array[...] = self._on_gpu
 
     def with_peer(self, peer: Peer) -> Any:

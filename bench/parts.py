@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.jobs import Job, open_array
+from bench.jobs import Job
 from bench.mapper import total
 from bench.peers import Peer
 from bench.workloads import Dataset, Shape, Values, WrongBytesError
@@ -63,7 +63,7 @@ class Parts(Job):
         self.nbytes = part.count * int(shape.prod()) * data.tile.itemsize
 
     def with_files(self, directory: Path) -> Any:
-        with open_array(directory) as array:
+        with self.opened(directory) as array:
             return [array[key] for key in self.keys]
 
     def with_peer(self, peer: Peer) -> Any:
@@ -113,7 +113,7 @@ class Batch(Parts):
         return [key[0].start for key in self.keys]
 
     def with_files(self, directory: Path) -> Any:
-        with open_array(directory) as array:
+        with self.opened(directory) as array:
             return array[self.rows]
 
     def with_peer(self, peer: Peer) -> Any:
@@ -163,6 +163,16 @@ class Tiled(Parts):
     def with_files(self, directory: Path) -> Any:
         with importlib.import_module("h5py").File(directory / "array.tiled.nc") as file:
             return [file["array"][key] for key in self.keys]
+
+
+class Xarray(Parts):
+    """xarray on the same."""
+
+    way = "tiled.nc, xarray"
+
+    def with_files(self, directory: Path) -> Any:
+        with importlib.import_module("xarray").open_dataset(directory / "array.tiled.nc") as file:
+            return [file["array"][key].to_numpy() for key in self.keys]
 
 
 class Mapping(Parts):

@@ -18,6 +18,7 @@ from bench.workloads import Dataset, Shape, WrongBytesError
 WINDOW_TOOLS = {
     "gdal_translate": "-q -of ENVI -srcwin {x} {y} {width} {height} {image} {out}",
     "vips": "crop {image} {out} {x} {y} {width} {height}",
+    "openslide-write-png": "{image} {x} {y} 0 {width} {height} {out}",  # takes no floats
 }
 MEAN_TOOLS = {"cdo": "-s timmean", "ncra": "-O"}
 
@@ -30,24 +31,34 @@ def _run(command: list[str]) -> int:
 
 
 class Window(Parts):
-    """One window of the tiled TIFF."""
+    """One window of the tiled TIFF of a plane."""
 
     def __init__(self, data: Dataset, tool: str) -> None:
         """Choose the window."""
         self.way, self.peak_bytes = tool, 0
-        super().__init__(data, Part("", "window", 1, lambda _, c: (2 * c[0], 2 * c[1])))
+        super().__init__(data, Part("", "window", 1, lambda s, _: (*[1] * len(s[2:]), 1024, 1024)))
 
     def prepare(self, scratch: Path) -> Path:
         self._out = scratch / "window.raw"
         return super().prepare(scratch)
 
     def with_files(self, directory: Path) -> Any:
-        ((y, x),) = self.keys
+        ((*plane, y, x),) = self.keys
+        name = "array@" + ",".join(str(s.start) for s in plane) if plane else "array"
         values = {"x": x.start, "y": y.start, "width": x.stop - x.start, "height": y.stop - y.start}
-        values |= {"image": directory / "array.tif", "out": self._out}
+        values |= {"image": directory / f"{name}.tif", "out": self._out}
         words = [word.format(**values) for word in WINDOW_TOOLS[self.way].split()]
         self.peak_bytes = _run([self.way, *words])
-        return [np.fromfile(self._out, self.data.tile.dtype)]
+        return self._out.read_bytes()
+
+    def check(self, result: Any, store: Path, mount: Path | None, *, thorough: bool) -> None:
+        if "png" not in self.way:
+            window = np.frombuffer(result, self.data.tile.dtype)
+            super().check([window], store, mount, thorough=thorough)
+            return
+        red = importlib.import_module("imagecodecs").png_decode(result)[..., 0]
+        if not np.array_equal(red, self.data.tile[self.keys[0]].reshape(red.shape) >> 8):
+            raise WrongBytesError(f"{self.name} does not show the high bytes")
 
 
 class Mean(Job):

@@ -123,13 +123,17 @@ def _selections(run: Runner) -> Lines:
 
 def _tiled(run: Runner) -> Lines:
     """Parts and means of the tiled views, by those tools that are installed."""
-    for data, part in _each(run, *PARTS[:-2]) if importlib.util.find_spec("h5py") else ():
-        job = parts.Tiled(data, part)
-        yield waste(run, job, job.touched(), 1.5)
-    for data in run.each("slide"):
-        for window in (tools.Window(data, t) for t in tools.WINDOW_TOOLS if shutil.which(t)):
-            yield waste(run, window, window.touched(), 1.5)
-            yield Line(window.name, "the tool's MB", window.peak_bytes / 1e6, 200, at_most=True)
+    for way, module in (parts.Tiled, "h5py"), (parts.Xarray, "netCDF4"):
+        for data, part in _each(run, *PARTS[:-2]) if importlib.util.find_spec(module) else ():
+            job = way(data, part)
+            yield waste(run, job, job.touched(), 1.5)
+    for data in run.each(*LAYOUTS[:-1]):
+        for tool in filter(shutil.which, tools.WINDOW_TOOLS):
+            if "png" not in tool or data.workload.dtype == "uint16":
+                window = tools.Window(data, tool)
+                yield waste(run, window, window.touched(), 1.5)
+                peak = window.peak_bytes / 1e6
+                yield Line(window.name, "the tool's MB", peak, 200, at_most=True)
     for data in run.each("era", "arco"):
         for mean in (tools.Mean(data, tool) for tool in tools.MEAN_TOOLS if shutil.which(tool)):
             yield waste(run, mean, data.nbytes, 1.5)
