@@ -87,12 +87,13 @@ linters:
             - {pkg: github.com/zarrfs/zarrfs/internal/verify, desc: a higher layer}
             - {pkg: github.com/zarrfs/zarrfs/internal/budget, desc: a higher layer}
         layer-chunks:
-          files: ["${base-path}/internal/**", "!${base-path}/internal/{mount,daemon,vfs,errkind,arrays,view,copier,verify,budget,writeback,arrayio}/**", "!$test"]
+          files: ["${base-path}/internal/**", "!${base-path}/internal/{mount,daemon,vfs,errkind,arrays,view,copier,verify,budget,writeback,arrayio,encode}/**", "!$test"]
           deny:
             - {pkg: github.com/zarrfs/zarrfs/internal/writeback, desc: a higher layer}
             - {pkg: github.com/zarrfs/zarrfs/internal/arrayio, desc: a higher layer}
+            - {pkg: github.com/zarrfs/zarrfs/internal/encode, desc: a higher layer}
         layer-sources:
-          files: ["${base-path}/internal/**", "!${base-path}/internal/{mount,daemon,vfs,errkind,arrays,view,copier,verify,budget,writeback,arrayio,catalog,meaning,selection,separator,offload,ioctl}/**", "!$test"]
+          files: ["${base-path}/internal/**", "!${base-path}/internal/{mount,daemon,vfs,errkind,arrays,view,copier,verify,budget,writeback,arrayio,encode,objects,catalog,meaning,selection,separator,offload,ioctl}/**", "!$test"]
           deny:
             - {pkg: github.com/zarrfs/zarrfs/internal/catalog, desc: a higher layer}
             - {pkg: github.com/zarrfs/zarrfs/internal/meaning, desc: a higher layer}
@@ -100,8 +101,9 @@ linters:
             - {pkg: github.com/zarrfs/zarrfs/internal/separator, desc: a higher layer}
             - {pkg: github.com/zarrfs/zarrfs/internal/offload, desc: a higher layer}
             - {pkg: github.com/zarrfs/zarrfs/internal/ioctl, desc: a higher layer}
+            - {pkg: github.com/zarrfs/zarrfs/internal/objects, desc: a higher layer}
         layer-formats:
-          files: ["${base-path}/internal/**", "!${base-path}/internal/{mount,daemon,vfs,errkind,arrays,view,copier,verify,budget,writeback,arrayio,catalog,meaning,selection,separator,offload,ioctl,metadata,chain,mem,store}/**", "!$test"]
+          files: ["${base-path}/internal/**", "!${base-path}/internal/{mount,daemon,vfs,errkind,arrays,view,copier,verify,budget,writeback,arrayio,encode,objects,catalog,meaning,selection,separator,offload,ioctl,metadata,chain,mem,store}/**", "!$test"]
           deny:
             - {pkg: github.com/zarrfs/zarrfs/internal/metadata, desc: a higher layer}
             - {pkg: github.com/zarrfs/zarrfs/internal/chain, desc: a higher layer}

@@ -82,7 +82,7 @@ func Open(ctx context.Context, cfg Config) (*Device, error) {
 	if err != nil || cfg.Optional {
 		return (*Device)(e), err
 	}
-	if err := e.AwaitGPU(ctx); err != nil {
+	if err := e.GPU().Wait(ctx); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	return (*Device)(e), nil
@@ -101,7 +101,7 @@ type State struct {
 
 // State never waits.
 func (d *Device) State() State {
-	s := (*arrayio.Engine)(d).GPUStatus()
+	s := (*arrayio.Engine)(d).GPU().Status()
 	return State{Ready: s.State == offload.Ready, Name: s.Device, Reason: s.Reason}
 }
 

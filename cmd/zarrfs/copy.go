@@ -124,6 +124,9 @@ func (o *copyOptions) copy(ctx context.Context, from, to, what string) error {
 	if err := target.check(ctx, mode); err != nil {
 		return err
 	}
+	if o.device == arrayio.Auto && !copier.RepaysGPU(ctx, source, o.request.Path) {
+		o.device = arrayio.CPU
+	}
 	c, err := o.openCache(ctx, cache.Config{Budget: max(copier.EngineBytes(b.Cache), min(b.Cache, 1<<20)), Log: log})
 	if err != nil {
 		return err

@@ -165,7 +165,7 @@ func (o *readOptions) openStore(ctx context.Context, location string, log *slog.
 	add(o.AllowLossy, zarr.AllowLossy())
 	add(o.TransposedShards != "", zarr.WithTransposedShards(string(o.TransposedShards)))
 	s, err := zarr.Open(ctx, location, options...)
-	if why := (*arrayio.Engine)(c).MissingGPU(); err == nil && why != nil {
+	if why := (*arrayio.Engine)(c).GPU().Missing(); err == nil && why != nil {
 		log.Warn("using the CPU", "reason", why)
 	}
 	return s, withCode(exitStore, err)

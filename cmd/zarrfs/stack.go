@@ -98,7 +98,7 @@ func (s *stack) Status() daemon.Status {
 		CacheBytes:  layers.Engine.CacheBytes(),
 		CacheBudget: layers.Engine.Config().CacheBytes,
 		Goroutines:  int64(runtime.NumGoroutine()),
-		GPU:         layers.Engine.GPUStatus(),
+		GPU:         layers.Engine.GPU().Status(),
 		Errors:      layers.Stats.Errors(),
 		Advice:      layers.Stats.Advice(),
 		// In JSON these are lists, never null.

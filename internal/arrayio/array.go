@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
+	"github.com/zarrfs/zarrfs/internal/encode"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/separator"
@@ -16,6 +17,8 @@ import (
 // Callers keep one for each array, because cached chunks belong to it.
 type Array struct {
 	*fetch.Source
+	Encoder *encode.Array
+
 	engine *Engine
 	slabs  grid.Slabs
 	queue  *queue
@@ -23,6 +26,7 @@ type Array struct {
 	grain        atomic.Int64 // see findGrain
 	grainTried   atomic.Bool
 	wide, narrow *Array // see widen; at most one is set
+	form         uint64 // wideID, or zero
 
 	ranges  ranges
 	spills  spills
@@ -39,6 +43,7 @@ func (e *Engine) open(s store.Store, path string, meta *metadata.Array) *Array {
 	if a.Remote {
 		a.queue = e.remote
 	}
+	a.Encoder = &encode.Array{Encoder: e.encoder, Path: path, Codec: meta.Codec, ChunkBytes: a.slabs.ChunkBytes}
 	a.grain.Store(a.findGrain())
 	a.wide = a.widen()
 	return a
@@ -67,12 +72,4 @@ func (a *Array) needed(chunk, since int64) int64 {
 func (a *Array) geometry(chunk int64) (shape []int64, size int64) {
 	shape = a.Meta.Chunks.Bounds(chunk).Shape
 	return shape, grid.Volume(shape) * a.Meta.Type.Size
-}
-
-// EncodeWidth returns how many concurrent Encode calls keep the device busy.
-func (a *Array) EncodeWidth() int { return a.engine.encoder.Width(a.Meta.Codec, a.slabs.ChunkBytes) }
-
-// Encode appends the stored form of a decoded chunk to dst, using the CPU or the GPU.
-func (a *Array) Encode(dst, chunk []byte, shape []int64) ([]byte, error) {
-	return a.engine.encoder.Chunk(a.engine.ctx, a.Path, a.Meta.Codec, dst, chunk, shape)
 }

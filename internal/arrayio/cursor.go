@@ -10,7 +10,6 @@ import (
 	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/arrayio/route"
 	"github.com/zarrfs/zarrfs/internal/grid"
-	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/prefetch"
 )
 
@@ -41,6 +40,7 @@ type cursor struct {
 	scanned *scanned
 	spills  map[int64]*spill // by slab; nil where none could be had
 	next    gathered
+	moved   chan struct{} // closed once the window is where the last plan put it
 }
 
 // way says how the pieces of one read are cached and decoded.
@@ -120,16 +120,15 @@ func (s *cursor) advance(parts []grid.Part, read prefetch.Read, encoded bool) wa
 	if plan.Passes > 1 && plan.Scanning {
 		s.reader.array.advised.Do(func() { s.advise(plan) })
 	}
-	s.forget(plan.Passed)
-	s.queue(plan.Ahead, encoded)
-	return way{a, plan.Height, a.facts().Wish(s.share.Scans, 0)}
+	s.moveWindow(plan, encoded)
+	return way{a, plan.Height, s.facts().Wish(s.share.Scans, 0)}
 }
 
 // room gathers the facts that a plan depends on.
 func (s *cursor) room(encoded bool) prefetch.Room {
 	a, e := s.array, s.array.engine
 	room := prefetch.Room{
-		Share: s.share, Cores: int64(e.cores), Remote: a.Remote, Far: a.facts().Offloads(s.share.Scans),
+		Share: s.share, Cores: int64(e.cores), Remote: a.Remote, Far: s.facts().Offloads(s.share.Scans),
 		Grain: a.grain.Load(), Passes: a.affordablePasses(), Limit: math.MaxInt64,
 	}
 	if s.use.File == nil {
@@ -141,21 +140,31 @@ func (s *cursor) room(encoded bool) prefetch.Room {
 	if encoded { // and so small, and whole
 		room.Grain, room.Slab = 0, math.MaxInt64
 	}
-	if a.queue.crowded() {
+	if _, later := a.queue.backlog(); later >= maxLater {
 		room.Window = 0
 	}
-	if s.scanned != nil {
+	// The LRU would push out everything else to keep what a scan of a larger array has
+	// passed, and still lose it before the next. It would also touch and pin all of the
+	// cache, which costs about as much as decoding.
+	first, kept := s.scanned != nil, e.cfg.CacheBytes
+	if first {
 		start, end := s.scan.Range()
-		var alone bool
-		if alone, room.Limit = s.reader.array.ranges.update(s.scanned, start, end); s.scan.Promised {
-			room.Limit = math.MaxInt64
-		}
-		// The LRU would push out everything else to keep what a scan of a larger array has
-		// passed, and still lose it before the next. It would also touch and pin all of the
-		// cache, which costs about as much as decoding.
-		room.Sheds = alone && !a.Remote && a.slabs.Size > e.cfg.CacheBytes
+		first, room.Limit = s.reader.array.ranges.update(s.scanned, start, end)
 	}
+	if s.scan.Promised {
+		first, kept, room.Limit = first || s.scanned == nil, e.room.passing, math.MaxInt64
+	}
+	room.Sheds = first && !a.Remote && s.file.Size > kept
 	return room
+}
+
+// facts leaves to the CPU a promised read that it ends sooner than the GPU could help.
+func (s *cursor) facts() route.Facts {
+	f := s.array.facts()
+	if s.scan.Promised && f.Brief(s.file.Touched) {
+		f.Usable = false
+	}
+	return f
 }
 
 func (a *Array) affordablePasses() int64 {
@@ -164,7 +173,7 @@ func (a *Array) affordablePasses() int64 {
 		return math.MaxInt64
 	case a.Remote:
 		return 1
-	case a.engine.gpuReady() && a.Meta.Codec.Plannable():
+	case a.engine.gpu.Ready() && a.Meta.Codec.Plannable():
 		return maxPasses
 	}
 	return min(max(minPasses, int64(a.engine.cores)/2), maxPasses)
@@ -221,8 +230,9 @@ func (s *cursor) updateSpills(plan prefetch.Plan, parts []grid.Part) {
 func (s *cursor) dropSpills(before int64) {
 	for slab, sp := range s.spills {
 		if slab < before {
-			s.array.spills.release(sp)
-			delete(s.spills, slab)
+			if delete(s.spills, slab); sp != nil {
+				s.array.spills.release(sp)
+			}
 			if s.spills[before] == nil {
 				delete(s.spills, before) // there may be room for it now
 			}
@@ -240,33 +250,32 @@ func (s *cursor) advise(plan prefetch.Plan) {
 		"array", s.array.Path, "bands", plan.Passes, "avoid_with", fmt.Sprintf("--cache %dM", grid.CeilDiv(2*need, 1<<20)))
 }
 
-func (s *cursor) forget(cells []grid.Cell) {
-	if len(cells) == 0 {
+// moveWindow gives up what a scan has passed, and starts the loads ahead of it. Those wait
+// behind urgent ones, and a reader that gets there first takes a load over.
+func (s *cursor) moveWindow(plan prefetch.Plan, encoded bool) {
+	if len(plan.Passed)+len(plan.Ahead) == 0 {
 		return
 	}
-	keys := make([]mem.Key, len(cells))
-	for i, c := range cells {
-		keys[i] = s.array.keyOf(c.Chunk, c.Rows)
-	}
-	s.array.engine.cache.Forget(keys)
-}
-
-// queue starts a window's loads. They wait behind urgent ones, and a reader that gets
-// there first takes a load over.
-func (s *cursor) queue(cells []grid.Cell, encoded bool) {
-	if len(cells) == 0 {
-		return
-	}
-	a, b := s.array, new(batch)
-	for _, c := range cells {
-		key := a.keyOf(c.Chunk, c.Rows)
-		key.Encoded = encoded
-		b.add(grid.Piece{}, key, a.needed(c.Chunk, s.reader.since.Load()))
-	}
+	a, since, facts, scans := s.array, s.reader.since.Load(), s.facts(), s.share.Scans
 	_, end := s.scan.Range()
-	cellBytes := s.file.CellBytes(cells[0].Rows.Hi - cells[0].Rows.Lo)
-	s.reader.loadAhead(a, b, &s.closed, func(i int) route.Wish {
-		return a.facts().Wish(s.share.Scans, max(cells[i].Off-end, int64(i)*cellBytes))
+	before, moved := s.moved, make(chan struct{})
+	s.moved = moved
+	// Listing small chunks takes longer than serving them, so the reader does not wait for it.
+	a.engine.loads.Go(func() {
+		defer close(moved)
+		if before != nil {
+			<-before
+		}
+		for _, c := range plan.Passed {
+			a.engine.cache.Forget(a.keyOf(c.Chunk, c.Rows, false))
+		}
+		var b batch
+		for _, c := range plan.Ahead {
+			b.add(grid.Piece{}, a.keyOf(c.Chunk, c.Rows, encoded), a.needed(c.Chunk, since))
+		}
+		s.reader.loadAhead(a, &b, &s.closed, func(i int) route.Wish {
+			return facts.Wish(scans, max(plan.Ahead[i].Off-end, int64(i)*a.slabs.CellBytes(plan.Height)))
+		})
 	})
 }
 

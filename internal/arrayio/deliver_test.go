@@ -72,16 +72,14 @@ func TestADeliveryFetchesAgainOnlyWhatChanged(t *testing.T) {
 	deliverTo(t, fake, 0, f, reopen(t, first.array), wholeSquare)
 }
 
-func TestDeliveriesFromALocalStoreLeaveMostOfTheCache(t *testing.T) {
+func TestADeliveryKeepsOnlyTheLocalChunksThatItTookPartOf(t *testing.T) {
+	const rows = 64
 	fake := new(gputest.GPU)
-	l := layout{dtype: "uint8", shape: []int64{2048, 2048}, chunks: []int64{64, 2048}, shards: []int64{1024, 2048}}
-	all := []grid.Box{{Origin: []int64{0, 0}, Shape: l.shape}}
-	f := newFixture(t, l, nil)
-	// The first holds all 4 MiB, each chunk in little more than its stored size.
-	for cache, most := range map[int64]int64{64 << 20: 7 << 19, 3 << 20: 1 << 20} {
+	f := newFixture(t, layout{dtype: "uint8", shape: []int64{2048, 2048}, chunks: []int64{rows, 2048}, shards: []int64{1024, 2048}}, nil)
+	for _, cache := range []int64{64 << 20, 3 << 20} {
 		e := newEngine(t, Config{Device: GPU, GPU: fake.Config(), CacheBytes: cache})
-		deliverTo(t, fake, 0, f, f.open(t, e), all)
-		if e.loads.Wait(); e.CacheBytes() > most || e.CacheBytes() < most/2 || e.cfg.Stats.BytesUploaded.Load() > 0 {
+		deliverTo(t, fake, 0, f, f.open(t, e), []grid.Box{{Origin: []int64{0, 0}, Shape: []int64{2047, 2048}}})
+		if e.loads.Wait(); e.CacheBytes() != withSlack(rows*2048) || e.cfg.Stats.BytesUploaded.Load() > 0 {
 			t.Errorf("%d bytes of %d are cached, and %d went through the host", e.CacheBytes(), cache, e.cfg.Stats.BytesUploaded.Load())
 		}
 	}
@@ -98,7 +96,7 @@ func TestADeliverySurvivesTheGPUsFaults(t *testing.T) {
 		}}
 		f, e := newFixture(t, square, nil), newEngine(t, Config{Device: GPU, GPU: fake.Config()})
 		deliverTo(t, fake, 0, f, f.open(t, e), wholeSquare)
-		if status := e.GPUStatus(); status.Fallbacks == 0 || (status.Restarts > 0) != (fault == gputest.Crash) {
+		if status := e.gpu.Status(); status.Fallbacks == 0 || (status.Restarts > 0) != (fault == gputest.Crash) {
 			t.Errorf("fault %d left no trace: %+v", fault, status)
 		}
 	}

@@ -1,8 +1,8 @@
 // Package arrayio reads arrays through a cache of decoded chunks.
 //
 // Package prefetch plans each read, and a cursor carries the plan out. A load gets its
-// chunk from package fetch, and decodes it where package route says. Packages deliver and
-// encode share the cache's memory and the GPU.
+// chunk from package fetch, and decodes it where package route says. Package deliver, and
+// the write path's encode, share the cache's memory and the GPU.
 //
 // Only the CPU declares a chunk corrupt. Whatever the GPU refuses, doubts or
 // dies on is fetched again and decoded on the CPU.
@@ -21,9 +21,9 @@ import (
 	"sync/atomic"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio/deliver"
-	"github.com/zarrfs/zarrfs/internal/arrayio/encode"
 	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/cores"
+	"github.com/zarrfs/zarrfs/internal/encode"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/offload"
 	"github.com/zarrfs/zarrfs/internal/stats"
@@ -55,6 +55,7 @@ type Config struct {
 
 // Engine is the cache and the decoders that all arrays of one or more stores share.
 type Engine struct {
+	gpu     *offload.Client
 	cfg     Config
 	cores   int
 	room    room
@@ -63,12 +64,8 @@ type Engine struct {
 	encoder *encode.Encoder
 	courier *deliver.Courier
 	shares  shares
-	encoded encodedList
 	users   atomic.Int64 // its maker, and each Hold
 	closed  atomic.Bool
-
-	gpu        *offload.Client // nil if there is none
-	gpuMissing error
 
 	// ctx is for shared work, which must outlive the request that asked for it.
 	ctx    context.Context
@@ -95,34 +92,37 @@ func NewEngine(cfg Config) (*Engine, error) {
 		cfg:      cfg,
 		cores:    cores,
 		room:     room,
-		local:    &queue{limit: max(cores, 8), calm: max(cores/2, 1)}, // a "local" directory may be on a network
-		remote:   &queue{limit: remoteRequests, calm: remoteRequests},
+		local:    &queue{limit: max(cores, 8)}, // a "local" directory may be on a network
+		remote:   &queue{limit: remoteRequests},
 		decoders: make(chan struct{}, cores),
 		wanted:   mem.NewBudget(room.slabs),
 		transit:  mem.NewBudget(room.transit),
 	}
-	if cfg.Device == GPU || cfg.Device == Auto {
-		e.gpuMissing = e.startGPU()
-	}
-	if e.gpuMissing != nil && cfg.Device == GPU {
-		return nil, e.gpuMissing
-	}
-	if e.cache == nil {
-		arena, err := mem.NewArena(cfg.CacheBytes, false)
-		if err != nil {
-			return nil, err
-		}
-		e.cache = mem.New[content](arena)
+	if err := e.makeCache(); err != nil {
+		return nil, err
 	}
 	e.users.Store(1)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.fetcher = fetch.New(e.ctx, &e.loads, e.cache, room.transit/4, cfg.Stats)
 	e.courier = deliver.New(e.gpu, e.cache, cfg.Stats, cores, room.deliver, room.staging)
-	e.encoder = &encode.Encoder{Cores: cores, Buffers: e.cache, Transit: e.transit, Stats: cfg.Stats, Log: cfg.Log}
-	if cfg.Device == GPU {
-		e.encoder.GPU = e.gpu
+	e.encoder = &encode.Encoder{
+		Context: e.ctx, GPU: e.gpu, Forced: cfg.Device == GPU, Cores: int64(cores),
+		Buffers: e.cache, Transit: e.transit, Stats: cfg.Stats, Log: cfg.Log,
 	}
 	return e, nil
+}
+
+// makeCache shares the cache with a GPU's worker, if one is wanted and can be had.
+func (e *Engine) makeCache() error {
+	var missing error
+	if e.cfg.Device == GPU || e.cfg.Device == Auto {
+		if missing = e.startGPU(); missing == nil || e.cfg.Device == GPU {
+			return missing
+		}
+	}
+	arena, err := mem.NewArena(e.cfg.CacheBytes, false)
+	e.gpu, e.cache = offload.Absent(missing), mem.New[content](arena)
+	return err
 }
 
 func (e *Engine) startGPU() error {
@@ -130,20 +130,17 @@ func (e *Engine) startGPU() error {
 	if err != nil {
 		return err
 	}
-	shared := mem.New[content](arena)
+	e.cache = mem.New[content](arena)
 	// The GPU can write anywhere in the pinned arena, so a fault taints all of it.
-	client, err := offload.Start(e.cfg.GPU, arena, e.cfg.Log, shared.Purge)
-	if err == nil && e.cfg.Device == GPU {
-		if err = client.Wait(context.Background()); err != nil {
-			client.Close()
+	if e.gpu, err = offload.Start(e.cfg.GPU, arena, e.cfg.Log, e.cache.Purge); err == nil && e.cfg.Device == GPU {
+		if err = e.gpu.Wait(context.Background()); err != nil {
+			e.gpu.Close()
 		}
 	}
 	if err != nil {
-		_ = shared.Close() // unused, and the GPU's error is the one that matters
-		return err
+		_ = e.cache.Close() // unused, and the GPU's error is the one that matters
 	}
-	e.gpu, e.cache = client, shared
-	return nil
+	return err
 }
 
 // Hold keeps the engine working until Release, even if it is closed meanwhile.
@@ -170,9 +167,7 @@ func (e *Engine) Release() error {
 		return nil
 	}
 	e.cancel()
-	if e.gpu != nil {
-		e.gpu.Close()
-	}
+	e.gpu.Close()
 	e.loads.Wait()
 	return e.cache.Close()
 }
@@ -180,29 +175,8 @@ func (e *Engine) Release() error {
 // Config returns what the engine was set up with.
 func (e *Engine) Config() Config { return e.cfg }
 
-// MissingGPU returns why no worker could even be started, if one was wanted.
-func (e *Engine) MissingGPU() error { return e.gpuMissing }
-
-// AwaitGPU returns once the GPU is ready, or with the reason why it will not be.
-func (e *Engine) AwaitGPU(ctx context.Context) error {
-	if err := e.needGPU(); err != nil {
-		return err
-	}
-	return e.gpu.Wait(ctx)
-}
+// GPU is never nil, but may be absent.
+func (e *Engine) GPU() *offload.Client { return e.gpu }
 
 // CacheBytes returns how much of the cache is in use.
 func (e *Engine) CacheBytes() int64 { return e.cache.Used() }
-
-// GPUStatus says whether the GPU is in use, and if not, why.
-func (e *Engine) GPUStatus() offload.Status {
-	switch {
-	case e.gpu != nil:
-		return e.gpu.Status()
-	case e.gpuMissing != nil:
-		return offload.Status{State: offload.Unavailable, Reason: e.gpuMissing.Error()}
-	}
-	return offload.Status{State: offload.Off}
-}
-
-func (e *Engine) gpuReady() bool { return e.gpu != nil && e.gpu.Ready() }

@@ -90,7 +90,7 @@ func TestAPanicInTheStoreFailsOnlyTheRead(t *testing.T) {
 func TestAPanicInAReadKeepsNothing(t *testing.T) {
 	f, e := newFixture(t, square, nil), newEngine(t, Config{})
 	r, whole := f.open(t, e), grid.Box{Origin: []int64{0, 0}, Shape: square.shape}
-	if panics.Run(func() error { return r.ReadBox(t.Context(), nil, whole) }) == nil {
+	if panics.Run(func() error { return r.ReadBoxes(t.Context(), nil, whole) }) == nil {
 		t.Fatal("filled a buffer that has no room")
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
@@ -113,7 +113,7 @@ func TestStarvedReadAheadPinsNoChunks(t *testing.T) {
 		case <-done:
 			busy = false
 		default:
-			if q.backlog() > 0 {
+			if urgent, _ := q.backlog(); urgent > 0 {
 				q.pop()()
 			}
 		}

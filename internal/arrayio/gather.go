@@ -2,7 +2,7 @@ package arrayio
 
 import (
 	"context"
-	"sync"
+	"slices"
 	"sync/atomic"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
@@ -16,13 +16,10 @@ const maxBatch = 256
 
 // batch is pieces that are still to be served, in parallel slices.
 type batch struct {
-	pieces  []grid.Piece
-	keys    []mem.Key
-	needs   []int64
-	entries []*entry
+	pieces []grid.Piece
+	keys   []mem.Key
+	needs  []int64
 }
-
-var batches = sync.Pool{New: func() any { return &[2]batch{{entries: make([]*entry, maxBatch)}, {entries: make([]*entry, maxBatch)}} }}
 
 func (b *batch) add(piece grid.Piece, key mem.Key, need int64) {
 	b.pieces, b.keys, b.needs = append(b.pieces, piece), append(b.keys, key), append(b.needs, need)
@@ -33,60 +30,39 @@ func (b *batch) keep(n int) { b.pieces, b.keys, b.needs = b.pieces[:n], b.keys[:
 // gather serves parts into p, or through the loan. A batch holds its chunks until the
 // last has been copied, and the next one is loaded meanwhile.
 func (r *Reader) gather(ctx context.Context, p []byte, parts []grid.Part, in way, loan *Loan) error {
-	a := in.array
-	pair, _ := batches.Get().(*[2]batch)
-	defer batches.Put(pair)
-	this, next := &pair[0], &pair[1]
-	this.keep(0)
-	next.keep(0)
+	a, since, ended := in.array, r.since.Load(), new(atomic.Bool)
+	defer ended.Store(true)
 	cellBytes := a.slabs.CellBytes(in.height)
 	most := int(min(maxBatch, max(1, a.engine.room.batch/cellBytes)))
-	v := visitor{Reader: r, way: in, use: func(piece grid.Piece, e *entry) { a.handOver(p, piece, e, loan) }}
-	var ended *atomic.Bool
-	v.missed = func() {
-		if len(next.keys) == 0 {
-			return
-		}
-		if ended == nil {
-			ended = new(atomic.Bool)
-		}
-		r.loadAhead(a, next, ended, func(i int) route.Wish { return a.facts().Wish(1, int64(most+i)*cellBytes) })
+	var this, next batch
+	step := func() error {
+		this, next = next, this
+		return r.visit(ctx, &next, in, func(piece grid.Piece, e *entry) { a.handOver(p, piece, e, loan) }, func() {
+			r.loadAhead(a, &this, ended, func(i int) route.Wish { return a.facts().Wish(1, int64(most+i)*cellBytes) })
+		})
 	}
-	defer func() {
-		if ended != nil {
-			ended.Store(true)
-		}
-	}()
-	since := r.since.Load()
 	for piece, rows := range a.slabs.Pieces(parts, in.height) {
-		if next.add(piece, a.keyOf(piece.Chunk, rows), a.needed(piece.Chunk, since)); len(next.pieces) == most {
-			if err := v.visit(ctx, this); err != nil {
+		if next.add(piece, a.keyOf(piece.Chunk, rows, false), a.needed(piece.Chunk, since)); len(next.pieces) == most {
+			if err := step(); err != nil {
 				return err
 			}
-			this, next = next, this
 		}
 	}
-	if err := v.visit(ctx, this); err != nil {
+	if err := step(); err != nil {
 		return err
 	}
-	this, next = next, this
-	return v.visit(ctx, this)
+	return step()
 }
 
-func (a *Array) keyOf(chunk int64, of grid.Rows) mem.Key {
-	key := mem.Key{Array: a.ID, Chunk: chunk, Lo: of.Lo, Hi: of.Hi}
-	if a.narrow != nil {
-		key.Array |= wideID
-	}
-	return key
+func (a *Array) keyOf(chunk int64, of grid.Rows, encoded bool) mem.Key {
+	return mem.Key{Array: a.ID | a.form, Chunk: chunk, Lo: of.Lo, Hi: of.Hi, Encoded: encoded}
 }
 
 // loadAhead queues the loads that a batch will need, until abandoned is set.
 func (r *Reader) loadAhead(a *Array, b *batch, abandoned *atomic.Bool, routeOf func(i int) route.Wish) {
-	c, entries := a.engine.cache, make([]*entry, len(b.keys))
-	c.Acquire(b.keys, entries, func(i int, c *content) bool { return c.Checked < b.needs[i] })
+	c := a.engine.cache
 	var loads []*load
-	for i, e := range entries {
+	for i, e := range c.Acquire(b.keys, func(i int, c *content) bool { return c.Checked < b.needs[i] }) {
 		if !e.Claimed() {
 			loads = append(loads, r.newLoad(e, b.needs[i], routeOf(i), abandoned))
 		}
@@ -99,106 +75,73 @@ func (r *Reader) newLoad(e *entry, need int64, to route.Wish, abandoned *atomic.
 	return &load{Fetch: fetch.Fetch{Chunk: e.Key.Chunk}, entry: e, need: need, route: to, abandoned: abandoned, by: &r.decoded}
 }
 
-// visitor calls use with each piece of a batch and its loaded entry.
-type visitor struct {
-	*Reader
-	way    way
-	use    func(grid.Piece, *entry)
-	missed func() // is called before a batch is waited for; may be nil
-}
-
-// visit empties the batch. A load that was already under way may prove too old for
-// this reader, and its piece then takes a second round.
-func (v *visitor) visit(ctx context.Context, b *batch) error {
-	for len(b.pieces) > 0 {
-		if err := v.visitOnce(ctx, b); err != nil {
-			return err
-		}
+// visit empties a batch, calling use with each piece and its loaded entry, and missed before
+// it waits. It gives back what it holds even after a panic, which the mount survives.
+func (r *Reader) visit(ctx context.Context, b *batch, in way, use func(grid.Piece, *entry), missed func()) error {
+	if len(b.pieces) == 0 {
+		return nil
 	}
-	return nil
-}
-
-// visitOnce gives back what it holds even after a panic, which the mount survives.
-func (v *visitor) visitOnce(ctx context.Context, b *batch) error {
-	a := v.way.array
-	c, entries := a.engine.cache, b.entries[:len(b.keys)]
-	c.Acquire(b.keys, entries, func(i int, c *content) bool { return c.staleFor(b.needs[i]) })
+	e := in.array.engine
+	entries, held, again := e.cache.Acquire(b.keys, func(i int, c *content) bool { return c.staleFor(b.needs[i]) }), int64(0), 0
 	defer func() {
-		for _, e := range entries {
-			if e != nil {
-				c.Release(e)
-			}
+		for _, entry := range entries {
+			e.cache.Release(entry)
 		}
-		clear(entries)
+		e.wanted.Give(held)
 	}()
-	held, err := v.demand(ctx, b)
+	held, err := r.demand(ctx, b, entries, in)
 	if err != nil {
 		return err
 	}
-	defer a.engine.wanted.Give(held)
-	again := 0
-	for i, e := range entries {
-		if err := a.await(ctx, e); err != nil {
+	if slices.ContainsFunc(entries, func(e *entry) bool { return !e.Ready() }) {
+		missed()
+	}
+	for i, entry := range entries {
+		switch err := entry.Wait(ctx); {
+		case err != nil:
 			return err
-		}
-		switch {
-		case e.Value.Checked < b.needs[i]:
+		case entry.Value.Checked < b.needs[i]: // a load that was under way, and too old for this reader
 			b.pieces[again], b.keys[again], b.needs[again] = b.pieces[i], b.keys[i], b.needs[i]
 			again++
-		case e.Value.err != nil:
-			return e.Value.err
+		case entry.Value.err != nil:
+			return entry.Value.err
 		default:
-			v.used(e.Value.Stamp)
-			v.use(b.pieces[i], e)
+			r.used(entry.Value.Stamp)
+			use(b.pieces[i], entry)
 		}
-		entries[i] = nil
-		c.Release(e)
+		entries = entries[1:]
+		e.cache.Release(entry)
 	}
+	e.wanted.Give(held)
+	held = 0
 	b.keep(again)
-	return nil
+	return r.visit(ctx, b, in, use, missed)
 }
 
 // demand starts loading the entries that nobody is loading, and returns what it
 // took of the engine's wanted budget.
-func (v *visitor) demand(ctx context.Context, b *batch) (held int64, err error) {
-	a, entries := v.way.array, b.entries[:len(b.keys)]
-	var unclaimed int64
-	ready := true
+func (r *Reader) demand(ctx context.Context, b *batch, entries []*entry, in way) (held int64, err error) {
+	a, unclaimed := in.array, int64(0)
 	for _, entry := range entries {
-		if ready = ready && entry.Ready(); !entry.Claimed() {
+		if !entry.Claimed() {
 			unclaimed++
 		}
 	}
-	if unclaimed > 0 {
-		if held, err = a.engine.wanted.Take(ctx, unclaimed*a.slabs.CellBytes(v.way.height)); err != nil {
-			return 0, err
-		}
-		var loads []*load
-		for i, entry := range entries {
-			if entry.Claim() {
-				a.engine.cache.Retain(entry)
-				loads = append(loads, v.newLoad(entry, b.needs[i], v.way.route, nil))
-			}
-		}
-		a.start(loads, true)
+	if unclaimed == 0 {
+		return 0, nil
 	}
-	if !ready && v.missed != nil {
-		v.missed()
+	if held, err = a.engine.wanted.Take(ctx, unclaimed*a.slabs.CellBytes(in.height)); err != nil {
+		return 0, err
 	}
+	var loads []*load
+	for i, entry := range entries {
+		if entry.Claim() {
+			a.engine.cache.Retain(entry)
+			loads = append(loads, r.newLoad(entry, b.needs[i], in.route, nil))
+		}
+	}
+	a.start(loads, true)
 	return held, nil
-}
-
-func (a *Array) await(ctx context.Context, e *entry) error {
-	if e.Ready() {
-		return nil
-	}
-	a.queue.hurry()
-	select {
-	case <-e.Done():
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // handOver lends a piece, or copies it into p.

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
+	"github.com/zarrfs/zarrfs/internal/encode"
 	"github.com/zarrfs/zarrfs/internal/offload"
 	"github.com/zarrfs/zarrfs/internal/offload/cuda"
 	"github.com/zarrfs/zarrfs/internal/offload/gputest"
@@ -43,7 +45,7 @@ func TestTheGPUDecodesEveryFormat(t *testing.T) {
 			}
 			size += f.meta.Size()
 		}
-		status := e.GPUStatus()
+		status := e.gpu.Status()
 		if onGPU := e.cfg.Stats.BytesDecodedGPU.Load(); onGPU != size {
 			t.Errorf("%d of %d bytes on the GPU: %+v", onGPU, size, status)
 		}
@@ -65,7 +67,7 @@ func TestChunksOfAnySizeCrossTheBus(t *testing.T) {
 			cfg.CacheBytes = c.cache
 			f, e := newFixture(t, l, nil), newEngine(t, cfg)
 			f.scanAll(t, f.open(t, e))
-			if status := e.GPUStatus(); status.Fallbacks > 0 || e.cfg.Stats.BytesDecodedGPU.Load() < f.meta.Size() {
+			if status := e.gpu.Status(); status.Fallbacks > 0 || e.cfg.Stats.BytesDecodedGPU.Load() < f.meta.Size() {
 				t.Errorf("%+v: %d bytes on the GPU: %+v", c, e.cfg.Stats.BytesDecodedGPU.Load(), status)
 			}
 		}
@@ -90,8 +92,8 @@ func TestChunksThatWaitForALaneShareABatch(t *testing.T) {
 	}}
 	e := newEngine(t, Config{Device: GPU, GPU: fake.Config()})
 	requests.Store(e.remote)
-	if f.scanAll(t, f.open(t, e)); e.GPUStatus().Batches > wire.Lanes+1 || e.cfg.Stats.BytesDecodedCPU.Load() > 0 {
-		t.Errorf("%d chunks: %+v", f.meta.Chunks.Len(), e.GPUStatus())
+	if f.scanAll(t, f.open(t, e)); e.gpu.Status().Batches > wire.Lanes+1 || e.cfg.Stats.BytesDecodedCPU.Load() > 0 {
+		t.Errorf("%d chunks: %+v", f.meta.Chunks.Len(), e.gpu.Status())
 	}
 }
 
@@ -137,8 +139,8 @@ func TestDamageStaysInItsChunk(t *testing.T) {
 				mustNotice := truncate || name == "zstd" || name == "gzip" || name == "zlib"
 				checkAroundDamage(t, f, f.open(t, e), bad, mustNotice)
 				f.damage(t, bad, func([]byte) []byte { return sound })
-				t.Logf("%s: %+v", name, e.GPUStatus())
-				if e.gpu != nil && e.gpu.Wait(t.Context()) != nil {
+				t.Logf("%s: %+v", name, e.gpu.Status())
+				if cfg.Device == GPU && e.gpu.Wait(t.Context()) != nil {
 					e = newEngine(t, cfg) // the damage killed too many workers
 				}
 			}
@@ -191,7 +193,7 @@ func TestEveryMisbehaviourFallsBackToTheCPU(t *testing.T) {
 			f, e := newFixture(t, rowsOf(c.codec), nil), newEngine(t, Config{Device: GPU, GPU: cfg})
 			f.scanAll(t, f.open(t, e))
 			wantRecovery(t, f, e, c.restarts)
-			if status := e.GPUStatus(); status.Fallbacks == 0 || status.Reason == "" {
+			if status := e.gpu.Status(); status.Fallbacks == 0 || status.Reason == "" {
 				t.Errorf("the fallback is not reported: %+v", status)
 			}
 		})
@@ -203,7 +205,7 @@ func TestAHungBatchFallsBackToTheCPU(t *testing.T) {
 	cfg.Deadline = 100 * time.Millisecond
 	f, e := newFixture(t, square, nil), newEngine(t, Config{Device: GPU, GPU: cfg})
 	f.scan(t, f.open(t, e), 0, 2)
-	if status := e.GPUStatus(); status.Fallbacks == 0 || !strings.Contains(status.Reason, "deadline") {
+	if status := e.gpu.Status(); status.Fallbacks == 0 || !strings.Contains(status.Reason, "deadline") {
 		t.Errorf("status %+v", status)
 	}
 }
@@ -214,7 +216,7 @@ func wantRecovery(t *testing.T, f *fixture, e *Engine, restarts int64) {
 	e.loads.Wait()
 	before := e.cfg.Stats.BytesDecodedCPU.Load()
 	f.scanAll(t, f.open(t, e))
-	if status := e.GPUStatus(); status.Restarts != restarts || e.cfg.Stats.BytesDecodedCPU.Load() != before {
+	if status := e.gpu.Status(); status.Restarts != restarts || e.cfg.Stats.BytesDecodedCPU.Load() != before {
 		t.Errorf("the GPU is not back in use after %d restarts: %+v", restarts, status)
 	}
 }
@@ -222,17 +224,17 @@ func wantRecovery(t *testing.T, f *fixture, e *Engine, restarts int64) {
 func TestAWorkerKilledMidBatch(t *testing.T) {
 	onGPUs(t, func(t *testing.T, cfg Config) {
 		f, e := newFixture(t, tiles, nil), newEngine(t, cfg)
-		pid := e.GPUStatus().WorkerPID
+		pid := e.gpu.Status().WorkerPID
 		var killer sync.WaitGroup
 		killer.Go(func() {
-			for e.GPUStatus().Batches < 3 {
+			for e.gpu.Status().Batches < 3 {
 				time.Sleep(100 * time.Microsecond)
 			}
 			if err := syscall.Kill(pid, syscall.SIGKILL); err != nil {
 				t.Error(err)
 			}
 		})
-		for e.GPUStatus().Restarts == 0 && !t.Failed() {
+		for e.gpu.Status().Restarts == 0 && !t.Failed() {
 			r := f.open(t, e)
 			f.scanAll(t, r)
 			r.Close()
@@ -245,11 +247,11 @@ func TestAWorkerKilledMidBatch(t *testing.T) {
 func TestRepeatedDeathsLeaveTheCPUInCharge(t *testing.T) {
 	crashing := &gputest.GPU{Fault: func(cuda.Batch) gputest.Fault { return gputest.Crash }}
 	f, e := newFixture(t, square, nil), newEngine(t, Config{Device: GPU, GPU: crashing.Config()})
-	for e.gpu.Wait(t.Context()) == nil && e.GPUStatus().Restarts < 10 {
+	for e.gpu.Wait(t.Context()) == nil && e.gpu.Status().Restarts < 10 {
 		f.scanAll(t, f.open(t, e))
 	}
 	f.scanAll(t, f.open(t, e))
-	if status := e.GPUStatus(); status.State != offload.Unavailable || !strings.Contains(status.Reason, "launch failure") {
+	if status := e.gpu.Status(); status.State != offload.Unavailable || !strings.Contains(status.Reason, "launch failure") {
 		t.Errorf("status %+v", status)
 	}
 }
@@ -258,8 +260,8 @@ func TestAFullGPUIsUsedAgainOnceItHasRoom(t *testing.T) {
 	fake := new(gputest.GPU)
 	fake.Full.Store(true)
 	f, e := newFixture(t, square, nil), newEngine(t, Config{Device: GPU, GPU: fake.Config()})
-	if f.scanAll(t, f.open(t, e)); !strings.Contains(e.GPUStatus().Reason, "out of memory") {
-		t.Errorf("status %+v", e.GPUStatus())
+	if f.scanAll(t, f.open(t, e)); !strings.Contains(e.gpu.Status().Reason, "out of memory") {
+		t.Errorf("status %+v", e.gpu.Status())
 	}
 	fake.Full.Store(false)
 	wantRecovery(t, f, e, 0)
@@ -273,7 +275,7 @@ func TestBatchesStayWithinTheMemoryBudget(t *testing.T) {
 			f := newFixture(t, l, nil)
 			f.scanAll(t, f.open(t, e))
 		}
-		if status := e.GPUStatus(); status.MemoryBytes > cfg.GPU.Memory || e.cfg.Stats.BytesDecodedCPU.Load() != 4<<20 {
+		if status := e.gpu.Status(); status.MemoryBytes > cfg.GPU.Memory || e.cfg.Stats.BytesDecodedCPU.Load() != 4<<20 {
 			t.Errorf("%d bytes on the CPU, want only the large chunk: %+v", e.cfg.Stats.BytesDecodedCPU.Load(), status)
 		}
 	})
@@ -286,8 +288,8 @@ func TestAMissingLibraryIsNamed(t *testing.T) {
 		t.Errorf("%q does not say how to get nvCOMP", err)
 	}
 	f, e := newFixture(t, square, nil), newEngine(t, Config{Device: Auto})
-	if f.scanAll(t, f.open(t, e)); e.GPUStatus().State != offload.Unavailable {
-		t.Errorf("status %+v", e.GPUStatus())
+	if f.scanAll(t, f.open(t, e)); e.gpu.Status().State != offload.Unavailable {
+		t.Errorf("status %+v", e.gpu.Status())
 	}
 }
 
@@ -300,7 +302,7 @@ func encodeRows(t *testing.T, f *fixture, e *Engine) {
 	for i := range 16 {
 		all.Go(func() {
 			row, back := f.whole[i*size:][:size], make([]byte, size)
-			encoded, err := a.Encode(nil, row, shape)
+			encoded, err := a.Encoder.Chunk(nil, row, shape)
 			if err == nil {
 				err = f.meta.Codec.Decode(back, encoded, shape)
 			}
@@ -318,10 +320,36 @@ func TestTheGPUEncodes(t *testing.T) {
 		for _, name := range []string{"zstd", "zstd without checksum", "lz4", "blosc lz4", "blosc zstd"} {
 			encodeRows(t, newFixture(t, rowsOf(gpuCodecs[name]), nil), e)
 			if onCPU := e.cfg.Stats.BytesEncodedCPU.Swap(0); onCPU > 0 {
-				t.Errorf("%s: %d bytes were encoded on the CPU: %+v", name, onCPU, e.GPUStatus())
+				t.Errorf("%s: %d bytes were encoded on the CPU: %+v", name, onCPU, e.gpu.Status())
 			}
 		}
 	})
+}
+
+func TestTheGPUHelpsBusyCoresWithSlowChunksThatItMakesAsSmall(t *testing.T) {
+	defer func(old time.Duration) { encode.SlowByte = old }(encode.SlowByte)
+	for _, c := range []struct {
+		slowByte time.Duration
+		codec    string
+		helps    bool
+	}{{0, zstdBare, true}, {time.Second, zstdBare, false}, {0, `{"name":"zstd","configuration":{"level":19,"checksum":false}}`, false}} {
+		encode.SlowByte = c.slowByte
+		f, e := newFixture(t, rowsOf(c.codec), nil), newEngine(t, Config{Device: Auto, GPU: new(gputest.GPU).Config()})
+		storetest.Must(t, e.gpu.Wait(t.Context()))
+		e.encoder.Cores = 0 // and so none is ever free
+		a, shape := f.open(t, e).array, f.meta.Chunks.Largest()
+		var text []byte
+		for n := 0; len(text) < int(a.slabs.ChunkBytes); n++ {
+			text = strconv.AppendInt(text, int64(n*n%9973), 10)
+		}
+		for range 2 {
+			_, err := a.Encoder.Chunk(nil, text[:a.slabs.ChunkBytes], shape)
+			storetest.Must(t, err)
+		}
+		if helped := e.cfg.Stats.BytesEncodedGPU.Load() > 0; helped != c.helps || a.Encoder.Width() > 0 != c.helps {
+			t.Errorf("%+v: helped is %v, with a width of %d", c, helped, a.Encoder.Width())
+		}
+	}
 }
 
 func TestAWrongEncodingIsNeverReturned(t *testing.T) {

@@ -37,6 +37,18 @@ func (a *Array) findGrain() int64 {
 	return 0
 }
 
+// thinGrain returns the height of bands that hold little but a part, or zero. They are for
+// a lone plane: a scan would decode the blocks at their ends twice.
+func (a *Array) thinGrain(p grid.Part) int64 {
+	s := &a.slabs
+	block := a.Meta.Codec.UsualBlock(s.ChunkBytes)
+	height := max(s.Cover(p).Height, block/s.CellBytes(1))
+	if a.Remote || block == 0 || 4*height > s.Height {
+		return 0
+	}
+	return height
+}
+
 // tryGrain loads one cell ahead of an array's first read of many. If the blocks are not as
 // expected, each of those would decode its whole chunk.
 func (r *Reader) tryGrain(ctx context.Context, parts []grid.Part, size int) {

@@ -101,9 +101,8 @@ func (a *Array) fetchLoads(loads []*load) {
 		if a.wantsExcerpt(l) && a.fetchExcerpt(l) {
 			continue
 		}
-		l.buf = a.engine.cache.Alloc(a.roomFor(l))
+		l.buf = a.engine.cache.Alloc(withSlack(l.size))
 		l.Into, fetches, need = l.buf.Bytes, append(fetches, &l.Fetch), max(need, l.need)
-		l.Borrows = !l.entry.Key.Encoded && !a.engine.gpuReady() // the GPU needs a buffer for each chunk
 	}
 	if len(fetches) > 0 {
 		a.Fetch(a.engine.ctx, need, fetches...)
@@ -175,22 +174,16 @@ func (a *Array) reuse(l *load) bool {
 }
 
 func (a *Array) publishFromCPU(l *load) {
-	if err := panics.Run(func() error { return a.decodeOnCPU(l) }); err != nil && l.excerpt {
+	e, encoded := a.engine, l.buf
+	e.decoders <- struct{}{}
+	l.buf = e.cache.Alloc(withSlack(l.size))
+	err := panics.Run(func() error { return a.decode(l.buf.Bytes[:l.size:l.size], l.Data, l.shape) })
+	<-e.decoders
+	if e.cache.Free(encoded); err != nil && l.excerpt {
 		a.retryOnCPU(l)
 	} else {
 		a.publish(l, err)
 	}
-}
-
-func (a *Array) decodeOnCPU(l *load) error {
-	e := a.engine
-	e.decoders <- struct{}{}
-	defer func() { <-e.decoders }()
-	if l.Lender == nil { // the encoded bytes are in l.buf
-		defer e.cache.Free(l.buf)
-		l.buf = e.cache.Alloc(withSlack(l.size))
-	}
-	return a.decode(l.buf.Bytes[:l.size:l.size], l.Data, l.shape)
 }
 
 func (a *Array) decode(dst, stored []byte, shape []int64) error {
@@ -212,7 +205,6 @@ func (a *Array) publish(l *load, err error) {
 		if buf, l.buf = l.buf, nil; startsAt(l.Data, buf.Bytes) {
 			c.length = int64(len(l.Data))
 		}
-		a.keepEncoded(l.entry.Key, int64(len(buf.Bytes)))
 	case l.size-l.keep <= l.keep/4 && l.spill == nil: // a copy would save little
 		buf, l.buf, c.skip = l.buf, nil, l.first
 	default:
@@ -233,7 +225,6 @@ func (a *Array) finish(l *load, c content, buf *mem.Buffer) {
 func (a *Array) end(l *load) {
 	e := a.engine
 	e.cache.Free(l.buf)
-	e.cache.Free(l.Lender)
 	e.cache.Release(l.entry)
 	e.transit.Give(l.transit)
 	e.loads.Done()

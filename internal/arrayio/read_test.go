@@ -56,7 +56,7 @@ func TestRandomArraysMatchTheModel(t *testing.T) {
 				box := f.randomBox(rng)
 				want := f.slice(box)
 				got := make([]byte, len(want))
-				if err := r.ReadBox(t.Context(), got, box); err != nil || !bytes.Equal(got, want) {
+				if err := r.ReadBoxes(t.Context(), got, box); err != nil || !bytes.Equal(got, want) {
 					t.Errorf("box %v is wrong: %v", box, err)
 				}
 			}
@@ -65,7 +65,7 @@ func TestRandomArraysMatchTheModel(t *testing.T) {
 			}
 			r.Close()
 		}
-		if status := e.GPUStatus(); cfg.Device == GPU && (status.Fallbacks > 0 || status.Batches == 0) {
+		if status := e.gpu.Status(); cfg.Device == GPU && (status.Fallbacks > 0 || status.Batches == 0) {
 			t.Errorf("sound chunks did not all stay on the GPU: %+v", status)
 		}
 	})

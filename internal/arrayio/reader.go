@@ -3,7 +3,6 @@ package arrayio
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"sync"
@@ -54,9 +53,6 @@ func (r *Reader) Decoded() int64 { return r.decoded.Load() }
 
 func (r *Reader) used(s fetch.Stamp) { fetch.Raise(&r.arrived, int64(s.Arrived)) }
 
-// needed returns how recently a chunk must have been current.
-func (r *Reader) needed(chunk int64) int64 { return r.array.needed(chunk, r.since.Load()) }
-
 // Close ends the reader's read-ahead.
 func (r *Reader) Close() {
 	r.mu.Lock()
@@ -77,9 +73,6 @@ func (r *Reader) ReadAt(ctx context.Context, p []byte, off int64) error {
 // instead of into p. The caller releases the loan, also after an error.
 func (r *Reader) Lend(ctx context.Context, p []byte, off int64, region grid.Region, loan *Loan) error {
 	a := r.array
-	if size := grid.Volume(region.Shape) * a.Meta.Type.Size; off < 0 || int64(len(p)) > size-off {
-		return fmt.Errorf("%d bytes at %d are outside the %d of array %q", len(p), off, size, a.Path)
-	}
 	parts := region.Parts(a.Meta.Type.Size, off, int64(len(p)))
 	r.tryGrain(ctx, parts, len(p))
 	var early gathered
@@ -94,20 +87,10 @@ func (r *Reader) Lend(ctx context.Context, p []byte, off int64, region grid.Regi
 	return r.gatherOrNarrow(ctx, p, parts, in, loan)
 }
 
-// ReadBox fills p with a box in C order. A run of boxes is planned like one of ranges.
-func (r *Reader) ReadBox(ctx context.Context, p []byte, box grid.Box) error {
-	return r.ReadBoxes(ctx, p, box)
-}
-
-// ReadBoxes fills p with boxes, each in C order and one after another. Their chunks
-// are decoded side by side.
+// ReadBoxes fills p with boxes inside the array, each in C order and one after another. Their
+// chunks are decoded side by side. A run of single boxes is planned like one of ranges.
 func (r *Reader) ReadBoxes(ctx context.Context, p []byte, boxes ...grid.Box) error {
 	a := r.array
-	for _, box := range boxes {
-		if err := a.Meta.Chunks.Check(box); err != nil {
-			return err
-		}
-	}
 	parts := grid.Parts(a.Meta.Type.Size, boxes...)
 	r.tryGrain(ctx, parts, len(p))
 	in := way{array: a, height: a.grain.Load()}
@@ -121,6 +104,7 @@ func (r *Reader) ReadBoxes(ctx context.Context, p []byte, boxes ...grid.Box) err
 // planned as a scan of that region, and so never leaves it.
 func (r *Reader) ReadWithin(ctx context.Context, p []byte, block, region grid.Region) error {
 	parts := block.Parts(r.array.Meta.Type.Size, 0, int64(len(p)))
+	r.tryGrain(ctx, parts, len(p))
 	return r.gatherOrNarrow(ctx, p, parts, r.plan(region, parts, false, nil), nil)
 }
 
@@ -129,7 +113,7 @@ func (r *Reader) ReadWithin(ctx context.Context, p []byte, block, region grid.Re
 func (r *Reader) Promise(region grid.Region) {
 	size := r.array.Meta.Type.Size
 	parts := region.Parts(size, 0, grid.Volume(region.Shape)*size)
-	r.plan(r.array.slabs.Region, parts, false, func(_ *cursor, in way) {
+	r.plan(r.array.slabs.Region, parts, false, func(run *cursor, in way) {
 		r.cursors = slices.DeleteFunc(r.cursors, func(s *cursor) bool {
 			if s.scan.Promised {
 				s.close()
@@ -140,6 +124,8 @@ func (r *Reader) Promise(region grid.Region) {
 		// A run of boxes may have bands, which the next box shares. The array's own can end.
 		if s.scan.Promised = true; in.height != r.array.findGrain() {
 			s.grain = in.height
+		} else if in.height == 0 && !run.scan.Scanning() {
+			s.grain = r.array.thinGrain(parts[0])
 		}
 	})
 }
@@ -177,7 +163,7 @@ func (r *Reader) gatherOrNarrow(ctx context.Context, p []byte, parts []grid.Part
 // cache. Other errors are a *fetch.ChunkError.
 func (r *Reader) Stored(ctx context.Context, chunk int64) ([]byte, error) {
 	a, f := r.array, fetch.Fetch{Chunk: chunk}
-	a.Fetch(ctx, r.needed(chunk), &f)
+	a.Fetch(ctx, a.needed(chunk, r.since.Load()), &f)
 	r.used(f.Stamp)
 	switch {
 	case f.Err != nil:

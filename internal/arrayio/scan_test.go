@@ -3,9 +3,7 @@ package arrayio
 import (
 	"bytes"
 	"errors"
-	"sync"
 	"testing"
-	"time"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 )
@@ -83,35 +81,6 @@ func TestAScanThatStepsBackFindsItsChunks(t *testing.T) {
 	if e.loads.Wait(); decoded(e) > size {
 		t.Errorf("decoded %d bytes to read %d", decoded(e), size)
 	}
-}
-
-func TestReadAheadGetsMoreGoroutinesWhileReadersWait(t *testing.T) {
-	q := &queue{limit: 3, calm: 1}
-	var tasks sync.WaitGroup
-	release := make(chan struct{})
-	push := func(urgent bool) {
-		tasks.Add(1)
-		q.push(func() { <-release; tasks.Done() }, urgent)
-	}
-	want := func(n int, when string) {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		if q.running != n {
-			t.Errorf("%s, %d goroutines run, want %d", when, q.running, n)
-		}
-	}
-	for range 5 {
-		push(false)
-	}
-	want(1, "at first")
-	time.Sleep(hurryEvery)
-	q.hurry()
-	want(2, "after a wait")
-	push(true)
-	push(true)
-	want(3, "with urgent tasks")
-	close(release)
-	tasks.Wait()
 }
 
 func TestAScanReusesEachSlabsMemoryForTheNext(t *testing.T) {

@@ -70,9 +70,6 @@ func (s *spills) find(slab int64) *spill {
 }
 
 func (s *spills) release(sp *spill) {
-	if sp == nil {
-		return
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if sp.cursors--; sp.cursors == 0 {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/resize"
 	"github.com/zarrfs/zarrfs/internal/writeback"
 )
 
@@ -15,7 +16,7 @@ import (
 type access struct {
 	now     *Version
 	unsaved *writeback.Array // nil if nothing was ever written
-	grid.Reshape
+	resize.Reshape
 }
 
 // use runs an operation, and again if the unsaved bytes have moved under it.
@@ -42,7 +43,7 @@ func (v *Version) access(writes bool) (access, error) {
 		if writes && a.unsaved == nil && a.ended == nil {
 			a.unsaved, a.unsavedAs = a.current.openUnsaved(), a.current
 		}
-		at := access{a.current, a.unsaved, grid.Reshape{
+		at := access{a.current, a.unsaved, resize.Reshape{
 			From: v.Meta.Shape, To: a.current.Meta.Shape, Kept: v.keptShape(), ItemSize: v.Meta.Type.Size,
 		}}
 		ended, followed := a.ended, a.unsaved == nil || a.unsavedAs == a.current
@@ -73,7 +74,7 @@ func (at access) checkRange(off, n int64) error {
 		return nil
 	}
 	for m := range at.Moves(off, n) {
-		if m.To == grid.Outside {
+		if m.To == resize.Outside {
 			return errCutOff
 		}
 	}
@@ -113,7 +114,7 @@ func (at access) hull(off, n int64) (to, length int64) {
 		return 0, at.now.Meta.Size()
 	}
 	for m := range at.Moves(off, n) {
-		if m.To == grid.Outside {
+		if m.To == resize.Outside {
 			continue
 		}
 		if length == 0 {

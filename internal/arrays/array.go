@@ -12,8 +12,8 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
-	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/resize"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/writeback"
 )
@@ -131,7 +131,7 @@ type unreadableError struct{ error }
 // reshape needs a.mu. The unsaved bytes follow when they are next needed.
 func (a *Array) reshape(meta *metadata.Array) {
 	old := a.current
-	if !slices.Equal(grid.Smaller(old.Meta.Shape, meta.Shape), old.Meta.Shape) {
+	if !slices.Equal(resize.Smaller(old.Meta.Shape, meta.Shape), old.Meta.Shape) {
 		a.cuts = append(a.cuts, meta.Shape)
 	}
 	a.current = &Version{
@@ -142,7 +142,7 @@ func (a *Array) reshape(meta *metadata.Array) {
 // keptShape needs Array.mu.
 func (v *Version) keptShape() []int64 {
 	for ; v.nextCut < len(v.cuts); v.nextCut++ {
-		v.kept = grid.Smaller(v.kept, v.cuts[v.nextCut])
+		v.kept = resize.Smaller(v.kept, v.cuts[v.nextCut])
 	}
 	return v.kept
 }
@@ -159,7 +159,7 @@ func (a *Array) under(meta *metadata.Array) (*Version, error) {
 	case slices.Equal(now.Meta.Shape, meta.Shape):
 		return now, nil
 	default:
-		return &Version{Array: a, Meta: meta, number: now.number, kept: grid.Smaller(meta.Shape, now.Meta.Shape), nextCut: len(a.cuts)}, nil
+		return &Version{Array: a, Meta: meta, number: now.number, kept: resize.Smaller(meta.Shape, now.Meta.Shape), nextCut: len(a.cuts)}, nil
 	}
 }
 

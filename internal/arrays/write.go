@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/resize"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/writeback"
 )
@@ -56,7 +57,7 @@ func (v *Version) WriteChanges(p, old []byte, off int64) error {
 	return v.write(func(at access) (cutOff error) {
 		for m := range at.Moves(off, int64(len(p))) {
 			now, was := p[m.From-off:][:m.N], old[m.From-off:][:m.N]
-			if m.To != grid.Outside {
+			if m.To != resize.Outside {
 				if err := at.unsaved.WriteChanges(now, was, m.To); err != nil {
 					return err
 				}

@@ -124,7 +124,7 @@ func (s source) ReadAt(ctx context.Context, _ *catalog.Node, p []byte, off int64
 }
 
 func (s source) ReadBox(ctx context.Context, _ *catalog.Node, p []byte, box grid.Box) error {
-	return s.reader.ReadBox(ctx, p, box)
+	return s.reader.ReadBoxes(ctx, p, box)
 }
 
 func (s source) Stored(ctx context.Context, _ *catalog.Node, chunk int64) ([]byte, error) {

@@ -76,7 +76,7 @@ func (t *transfer) gather(l loaded, box grid.Box) ([]byte, *mem.Buffer) {
 	}
 	for n, part := range l.parts.touching(inside) {
 		if !l.blank[n] {
-			shared(box, part, t.itemSize).Gather(buf.Bytes, t.bytesOf(l, part))
+			part.Within(box, t.itemSize).Gather(buf.Bytes, t.bytesOf(l, part))
 		}
 	}
 	return buf.Bytes, buf
@@ -129,7 +129,7 @@ func (t *transfer) copyChunk(out *output, l loaded, chunk int64) error {
 
 // encode returns nil for a chunk that need not be stored. The caller frees the buffer.
 func (t *transfer) encode(l loaded, chunk int64) (encoded []byte, buf *mem.Buffer, err error) {
-	give := t.take(t.encoders, t.encoders.size/int64(t.encoder.EncodeWidth()))
+	give := t.take(t.encoders, t.encoders.size/int64(t.encoder.Width()))
 	if give == nil {
 		return nil, nil, context.Cause(t.ctx)
 	}
@@ -143,7 +143,7 @@ func (t *transfer) encode(l loaded, chunk int64) (encoded []byte, buf *mem.Buffe
 	}
 	size := int64(len(decoded))
 	buf = t.arena.Alloc(size + size/64 + 1024) // A longer result goes to the heap.
-	if encoded, err = t.encoder.Encode(buf.Bytes[:0], decoded, box.Shape); err != nil {
+	if encoded, err = t.encoder.Chunk(buf.Bytes[:0], decoded, box.Shape); err != nil {
 		return nil, buf, fmt.Errorf("%s: encoding the chunk at %v: %w", t.label, box.Origin, err)
 	}
 	return encoded, buf, nil

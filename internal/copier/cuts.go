@@ -105,23 +105,6 @@ func packedAt(box, cell grid.Box) (at int64) {
 	return at
 }
 
-// shared returns the piece that gathers what two boxes share, each of them in C order.
-func shared(to, from grid.Box, itemSize int64) grid.Piece {
-	both, p := to.Intersect(from), grid.Piece{Run: itemSize}
-	toStride, fromStride := itemSize, itemSize
-	for i, count := range slices.Backward(both.Shape) {
-		p.BufOff += (both.Origin[i] - to.Origin[i]) * toStride
-		p.ChunkOff += (both.Origin[i] - from.Origin[i]) * fromStride
-		if len(p.Dims) == 0 && toStride == p.Run && fromStride == p.Run {
-			p.Run *= count
-		} else if count > 1 {
-			p.Dims = append(p.Dims, grid.Dim{Count: count, ChunkStride: fromStride, BufStride: toStride})
-		}
-		toStride, fromStride = toStride*to.Shape[i], fromStride*from.Shape[i]
-	}
-	return p
-}
-
 func sameBox(a, b grid.Box) bool {
 	return slices.Equal(a.Origin, b.Origin) && slices.Equal(a.Shape, b.Shape)
 }

@@ -12,9 +12,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/objects"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/zipstore"
 )
@@ -209,14 +209,14 @@ func (d *destination) requireNoNode(ctx context.Context, path string) error {
 
 // stored returns the objects of an array that an earlier run has stored.
 func (d *destination) stored(ctx context.Context, a *array) ([]int64, error) {
-	objects, err := fetch.ListObjects(ctx, d.store, a.path, a.Array, math.MaxInt64)
+	stored, err := objects.List(ctx, d.store, a.path, a.Array, math.MaxInt64)
 	if !d.store.Traits().Remote && !d.isArchive() {
-		for _, object := range objects {
+		for _, object := range stored {
 			// A killed writer may have left its lock file. This takes that away, and fails.
 			_ = d.store.Delete(ctx, store.Join(a.path, a.Array.Key(object)), store.Absent)
 		}
 	}
-	return objects, err
+	return stored, err
 }
 
 func (d *destination) isArchive() bool {

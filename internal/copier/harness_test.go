@@ -12,11 +12,11 @@ import (
 	"testing"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
-	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/objects"
 	"github.com/zarrfs/zarrfs/internal/stats"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/memstore"
@@ -95,7 +95,7 @@ func write(t *testing.T, s store.Store, path string, shape []int64, how metadata
 func readBack(t *testing.T, s store.Store, path string) (meta *metadata.Array, model []uint16, blank int) {
 	meta = must(catalog.New(s, nil).Lookup(t.Context(), path)).Array
 	model = slices.Repeat([]uint16{uint16(meta.Fill[0]) | uint16(meta.Fill[1])<<8}, int(grid.Volume(meta.Shape)))
-	stored := must(fetch.ListObjects(t.Context(), s, path, meta, math.MaxInt64))
+	stored := must(objects.List(t.Context(), s, path, meta, math.MaxInt64))
 	for chunk := range meta.Chunks.Len() {
 		object, slot := meta.Locate(chunk)
 		if _, found := slices.BinarySearch(stored, object); !found {
@@ -160,7 +160,7 @@ func (r *rig) copy(mode Mode) error {
 	engine := must(arrayio.NewEngine(cfg))
 	defer engine.Close()
 	if cfg.Device != arrayio.CPU {
-		if err := engine.AwaitGPU(r.t.Context()); err != nil {
+		if err := engine.GPU().Wait(r.t.Context()); err != nil {
 			return err
 		}
 	}

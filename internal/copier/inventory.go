@@ -15,6 +15,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/objects"
 	"github.com/zarrfs/zarrfs/internal/separator"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
@@ -58,7 +59,7 @@ func takeInventory(ctx context.Context, s store.Store, w window, asking *limiter
 		return v, nil
 	}
 	limit := min(w.count(v.meta.Objects), grid.MaxProduct/namesPerRequest)*namesPerRequest + 1024
-	listed, err := fetch.ListObjects(ctx, s, n.Path, n.Array, limit)
+	listed, err := objects.List(ctx, s, n.Path, n.Array, limit)
 	candidates := slices.Values(listed)
 	if errors.Is(err, store.ErrNoListing) || errors.Is(err, store.ErrTooLarge) {
 		candidates = func(yield func(int64) bool) {
@@ -164,7 +165,7 @@ func (v *inventory) search(r grid.Region, axis int, base, many int64) bool {
 
 // ask makes a request for an object, unless that was absent.
 func (v *inventory) ask(key string, request func() (store.Info, error)) error {
-	number, ok := fetch.ObjectAt(v.meta, strings.TrimPrefix(key, store.DirPrefix(v.path)))
+	number, ok := objects.At(v.meta, strings.TrimPrefix(key, store.DirPrefix(v.path)))
 	was, stored := v.find(number)
 	if !ok || !stored {
 		return store.ErrNotFound

@@ -6,6 +6,7 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/resize"
 )
 
 const (
@@ -108,7 +109,7 @@ func divide(sizes, units []int64) []int64 {
 
 // bytes returns the size of the largest box of a shape that lies inside the copy.
 func (p problem) bytes(shape []int64) int64 {
-	return min(grid.Volume(grid.Smaller(shape, p.shape)), grid.MaxProduct/p.itemSize) * p.itemSize
+	return min(grid.Volume(resize.Smaller(shape, p.shape)), grid.MaxProduct/p.itemSize) * p.itemSize
 }
 
 // grow returns the shape within a limit, or else of one unit, that has the original decoded

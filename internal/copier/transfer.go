@@ -12,8 +12,10 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
+	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/cores"
+	"github.com/zarrfs/zarrfs/internal/encode"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/scratch"
@@ -28,12 +30,26 @@ const (
 	nearAhead, farAhead = 16 << 20, 1 << 30
 	// maxEngineBytes is enough for those reads. Hardly a chunk is wanted again.
 	maxEngineBytes = 2 << 30
+	// gpuRepaid is what a core copies in about the second that CUDA takes to start and end.
+	gpuRepaid = 256 << 20
 	// valueBytes is a guess at the memory of a variable-length element.
 	valueBytes = 128
 )
 
 // EngineBytes returns the part of a copy's memory that its engine's cache should have.
 func EngineBytes(memory int64) int64 { return min(memory/4, maxEngineBytes) }
+
+// RepaysGPU reports whether what lies at a path may take long enough to start a GPU for.
+func RepaysGPU(ctx context.Context, source *catalog.Catalog, path string) bool {
+	left := int64(cores.Count()) * gpuRepaid
+	_ = source.Walk(ctx, path, func(n *catalog.Node) error { // Prepare meets any error again.
+		if n.Array != nil && left > 0 {
+			left -= n.Array.Size()
+		}
+		return nil
+	})
+	return left <= 0
+}
 
 // mover moves chunks, for all the arrays of a copy. One goroutine hands the work out, and
 // takes its limiters' shares in the order in which they are declared.
@@ -58,7 +74,7 @@ func newMover(ctx context.Context, from, to store.Store, r Resources) (*mover, e
 		return nil, err
 	}
 	ahead := n * nearAhead
-	if from.Traits().Remote || to.Traits().Remote || r.Engine.Config().Device != arrayio.CPU && r.Engine.MissingGPU() == nil {
+	if from.Traits().Remote || to.Traits().Remote || r.Engine.Config().Device != arrayio.CPU && r.Engine.GPU().Missing() == nil {
 		ahead = max(ahead, farAhead)
 	}
 	tasks := max(requests, 4*n)
@@ -88,7 +104,7 @@ type transfer struct {
 	itemSize int64
 	done     []int64 // the copy's objects that were stored before, in order
 	reader   *arrayio.Reader
-	encoder  *arrayio.Array
+	encoder  *encode.Array
 	// compressors are for variable-length elements that must be encoded.
 	compressors func() (*chain.Chain, error)
 }
@@ -153,7 +169,7 @@ func (t *transfer) wants(box grid.Box) bool {
 func (t *transfer) run() {
 	t.reader = t.Engine.Open(t.from, t.from.path, t.from.meta).NewReader()
 	t.reader.Early = true
-	t.encoder = t.Engine.Open(t.to, t.path, t.Array)
+	t.encoder = t.Engine.Open(t.to, t.path, t.Array).Encoder
 	var tiles sync.WaitGroup
 	for span := range t.spans() {
 		switch {

@@ -36,7 +36,7 @@ func (t *transfer) copyValues(out *output, block grid.Box) error {
 	t.eachChunk(block, func(chunk int64) error {
 		box := t.Array.Chunks.Bounds(chunk)
 		own := slices.Repeat([][]byte{t.Array.Fill}, int(grid.Volume(box.Shape)))
-		gatherValues(shared(box, block, 1), own, values)
+		gatherValues(block.Within(box, 1), own, values)
 		if !t.Array.FillIsNull && !slices.ContainsFunc(own, func(v []byte) bool { return !bytes.Equal(v, t.Array.Fill) }) {
 			return nil
 		}

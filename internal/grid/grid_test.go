@@ -124,13 +124,7 @@ func TestBoxesMatchTheModel(t *testing.T) {
 		for p := range m.Pieces(m.itemSize, box) {
 			p.Gather(gathered, m.chunks[p.Chunk])
 			p.FromElement(m.itemSize).Gather(filled, m.whole[:m.itemSize])
-			limit := 1 + rng.Int64N(40)
-			for part := range box.Intersect(m.Bounds(p.Chunk)).Split(m.itemSize, limit) {
-				if size := Volume(part.Shape) * m.itemSize; size > max(limit, m.itemSize) {
-					t.Fatalf("round %d: a part of %d bytes exceeds %d", round, size, limit)
-				}
-				part.Within(box, m.itemSize).Gather(placed, m.slice(part))
-			}
+			m.Bounds(p.Chunk).Within(box, m.itemSize).Gather(placed, m.chunks[p.Chunk])
 		}
 		if !bytes.Equal(gathered, want) || !bytes.Equal(placed, want) {
 			t.Fatalf("round %d: box %v of %v differs", round, box, m.Shape())

@@ -25,6 +25,7 @@ type Slabs struct {
 	Chunks     int64 // that the file has in each slab
 	ChunkBytes int64 // of the largest chunk
 	Bytes      int64 // of the largest slab, decoded
+	Touched    int64 // of all its chunks, decoded
 	Run        int64 // the most bytes that lie together both in a chunk and in the file
 }
 
@@ -65,10 +66,8 @@ func (s Slabs) Of(r Region) Slabs {
 			break
 		}
 	}
-	var err error
-	if s.Bytes, err = Product(s.Chunks, s.ChunkBytes); err != nil {
-		s.Bytes = MaxProduct
-	}
+	most := MaxProduct / s.ChunkBytes
+	s.Bytes, s.Touched = min(s.Chunks, most)*s.ChunkBytes, min(s.chunks(r, 0), most)*s.ChunkBytes
 	return s
 }
 

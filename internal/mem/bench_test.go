@@ -19,13 +19,12 @@ func BenchmarkAcquire(b *testing.B) {
 			}
 			c, rng := New[int](arena), rand.New(rand.NewPCG(1, 1))
 			defer c.Close()
-			wanted, entries := make([]Key, batch), make([]*Entry[int], batch)
+			wanted := make([]Key, batch)
 			for b.Loop() {
 				for i := range wanted {
 					wanted[i].Chunk = rng.Int64N(keys)
 				}
-				c.Acquire(wanted, entries, func(int, *int) bool { return false })
-				for _, e := range entries {
+				for _, e := range c.Acquire(wanted, func(int, *int) bool { return false }) {
 					if e.Claim() {
 						c.Finish(e, 0, c.Alloc(size))
 					}

@@ -64,9 +64,9 @@ func (c *Cache[V]) TryAlloc(size int64) *Buffer {
 }
 
 func (c *Cache[V]) take(size int64) (off int64, ok bool) {
-	now := c.churn.Add(size)
+	c.churn.Add(size)
 	c.space.Lock()
-	off, ok = c.takeFree(size, now)
+	off, ok = c.arena.take(size)
 	c.space.Unlock()
 	if ok {
 		return off, true
@@ -75,21 +75,10 @@ func (c *Cache[V]) take(size int64) (off int64, ok bool) {
 	defer c.mu.Unlock()
 	c.space.Lock()
 	defer c.space.Unlock()
-	if off, ok = c.takeFree(size, now); ok {
+	if off, ok = c.arena.take(size); ok {
 		return off, true
 	}
-	if !c.evict(size) {
-		c.spares.release(c.arena, c.Churn())
-	}
-	return c.arena.take(size)
-}
-
-// takeFree needs c.space.
-func (c *Cache[V]) takeFree(size, now int64) (off int64, ok bool) {
-	if off, ok = c.spares.take(size, now); ok {
-		return off, true
-	}
-	c.spares.release(c.arena, now-c.arena.Size()/8)
+	c.evict(size)
 	return c.arena.take(size)
 }
 
@@ -110,9 +99,7 @@ func (c *Cache[V]) Free(b *Buffer) {
 	if c.drop(b) {
 		c.space.Lock()
 		defer c.space.Unlock()
-		if !c.spares.keep(b.at, c.Churn()) {
-			c.arena.give(b.at)
-		}
+		c.arena.give(b.at)
 	}
 }
 

@@ -10,6 +10,7 @@
 package mem
 
 import (
+	"context"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -56,16 +57,25 @@ func (e *Entry[V]) Claimed() bool { return e.claimed.Load() }
 // Ready reports whether Finish has been called.
 func (e *Entry[V]) Ready() bool { return e.ready.Load() }
 
-// Done is closed by Finish.
-func (e *Entry[V]) Done() <-chan struct{} { return e.done }
+// Wait returns once Finish has been called, or with the context's error.
+func (e *Entry[V]) Wait(ctx context.Context) error {
+	if e.Ready() {
+		return nil
+	}
+	select {
+	case <-e.done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
 
 // Cache is safe for concurrent use.
 type Cache[V any] struct {
 	arena *Arena
 	churn atomic.Int64
 
-	space  sync.Mutex // guards the arena's free list too
-	spares spares
+	space sync.Mutex // guards the arena's free list
 
 	mu    sync.RWMutex
 	lru   *lru.Cache[Key, *Entry[V]]
@@ -81,15 +91,16 @@ func New[V any](arena *Arena) *Cache[V] {
 	return &Cache[V]{arena: arena, lru: lru.New[Key, *Entry[V]](0, MaxEntries)}
 }
 
-// Acquire sets entries[i] to the entry of keys[i], adding an unclaimed one where
+// Acquire returns the entry of each key, adding an unclaimed one where
 // there is none. The caller releases each.
 //
 // A finished entry for which stale(i, value) holds is replaced by an unclaimed
 // one that starts with the same Value and Buffer, so that its loader can keep
 // them if they prove current. stale runs under the cache's lock.
-func (c *Cache[V]) Acquire(keys []Key, entries []*Entry[V], stale func(int, *V) bool) {
+func (c *Cache[V]) Acquire(keys []Key, stale func(int, *V) bool) []*Entry[V] {
+	entries := make([]*Entry[V], len(keys))
 	if c.acquireFresh(keys, entries, stale) {
-		return
+		return entries
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -104,6 +115,7 @@ func (c *Cache[V]) Acquire(keys []Key, entries []*Entry[V], stale func(int, *V) 
 		e.refs.Add(1)
 		entries[i], e.touched = e, c.clock()
 	}
+	return entries
 }
 
 // acquireFresh takes the entries that are near enough to the newest to stay where
@@ -117,7 +129,7 @@ func (c *Cache[V]) acquireFresh(keys []Key, entries []*Entry[V], stale func(int,
 			e.refs.Add(1)
 			entries[i] = e
 		} else {
-			entries[i], all = nil, false
+			all = false
 		}
 	}
 	return all
@@ -222,26 +234,23 @@ func (c *Cache[V]) letGo(e *Entry[V]) int64 {
 }
 
 // evict needs both locks. It removes the oldest idle entries until a span of the given size is free.
-func (c *Cache[V]) evict(size int64) bool {
+func (c *Cache[V]) evict(size int64) {
 	for range c.lru.Len() {
 		key, e, _ := c.lru.Oldest()
 		if e.refs.Load() > 1 || e == c.oversize {
 			c.lru.Get(key)
 		} else if c.unlist(e) >= size {
-			return true
+			return
 		}
 	}
-	return false
 }
 
-// Forget unlists the keys that it has, so that their memory is the next to be used.
-func (c *Cache[V]) Forget(keys []Key) {
+// Forget unlists a key, so that its memory is the next to be used.
+func (c *Cache[V]) Forget(key Key) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, key := range keys {
-		if e, found := c.lru.Peek(key); found {
-			c.remove(e)
-		}
+	if e, found := c.lru.Peek(key); found {
+		c.remove(e)
 	}
 }
 
@@ -257,7 +266,7 @@ func (c *Cache[V]) Purge() {
 func (c *Cache[V]) Used() int64 {
 	c.space.Lock()
 	defer c.space.Unlock()
-	return c.arena.used - c.spares.bytes
+	return c.arena.used
 }
 
 // Churn returns the total of all allocations: a clock by which entries age.

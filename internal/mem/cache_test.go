@@ -2,6 +2,7 @@ package mem
 
 import (
 	"bytes"
+	"context"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -26,9 +27,7 @@ func newCache(t *testing.T, size int64, shared bool) *Cache[int] {
 }
 
 func acquire(c *Cache[int], chunk int64, stale bool) *Entry[int] {
-	var e [1]*Entry[int]
-	c.Acquire([]Key{{Chunk: chunk}}, e[:], func(int, *int) bool { return stale })
-	return e[0]
+	return c.Acquire([]Key{{Chunk: chunk}}, func(int, *int) bool { return stale })[0]
 }
 
 // get returns a chunk whose bytes all equal its number, and whether it was loaded.
@@ -40,7 +39,7 @@ func get(c *Cache[int], chunk, size int64) (*Entry[int], bool) {
 		copy(buf.Bytes, bytes.Repeat([]byte{byte(chunk)}, int(size)))
 		c.Finish(e, int(chunk), buf)
 	}
-	<-e.Done()
+	_ = e.Wait(context.Background()) // which never ends
 	return e, loaded
 }
 
@@ -164,7 +163,9 @@ func TestForgottenMemoryIsUsedNext(t *testing.T) {
 	c := newCache(t, 64*size, false)
 	loads(c, size, 1, 2)
 	held, _ := get(c, 2, size)
-	c.Forget([]Key{{Chunk: 1}, {Chunk: 2}, {Chunk: 9}})
+	for _, chunk := range []int64{1, 2, 9} {
+		c.Forget(Key{Chunk: chunk})
+	}
 	next, _ := get(c, 3, size)
 	if off, _ := next.Buffer.Offset(); off != 0 || held.Buffer.Bytes[0] != 2 {
 		t.Errorf("the next buffer is at %d, and the held one has %d", off, held.Buffer.Bytes[0])

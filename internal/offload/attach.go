@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/zarrfs/zarrfs/internal/offload/wire"
 )
@@ -44,16 +45,31 @@ func (c *Client) Attach(ctx context.Context, f Foreign) (*Attachment, error) {
 	return a, nil
 }
 
-// Place decodes and verifies the job's chunk in the worker's own memory, and
-// only then copies the job's Places into the buffer. It only reads job.Buffer.
-func (a *Attachment) Place(job Job) error { return a.do(wire.Decode, job, 0) }
+// Place decodes and verifies each job's chunk in the worker's own memory, and only then
+// copies its Places into the buffer. It only reads the jobs' Buffers, and returns an error
+// or nil for each.
+func (a *Attachment) Place(jobs ...Job) []error {
+	var placing sync.WaitGroup
+	errs, tasks := make([]error, len(jobs)), make([]*task, len(jobs))
+	for i, job := range jobs {
+		tasks[i] = newTask(wire.Decode, job)
+		tasks[i].job.Target, tasks[i].done = a.id, func(_ []int64, err error) {
+			errs[i] = err
+			placing.Done()
+		}
+	}
+	placing.Add(len(tasks))
+	for _, t := range tasks {
+		a.session.submit(t)
+	}
+	placing.Wait()
+	return errs
+}
 
 // Download copies job.Length bytes at off in the buffer to job.Buffer.
-func (a *Attachment) Download(job Job, off int64) error { return a.do(wire.Download, job, off) }
-
-func (a *Attachment) do(op wire.Op, job Job, at int64) error {
-	t := newTask(op, job)
-	t.job.Target, t.job.At = a.id, at
+func (a *Attachment) Download(job Job, off int64) error {
+	t := newTask(wire.Download, job)
+	t.job.Target, t.job.At = a.id, off
 	_, err := a.session.do(t)
 	return err
 }

@@ -28,27 +28,20 @@ const (
 var maxBatchJobs = 4096
 
 type task struct {
-	op      wire.Op
-	apart   bool
-	job     wire.Job
-	buffers []*mem.Buffer
-	done    func(sizes []int64, err error)
+	op     wire.Op
+	apart  bool
+	job    wire.Job
+	buffer *mem.Buffer
+	done   func(sizes []int64, err error)
 }
 
 func newTask(op wire.Op, job Job) *task {
-	t := &task{op: op, apart: job.Apart}
-	t.job = wire.Job{Offset: t.use(job.Buffer), Length: job.Length, Room: int64(len(job.Buffer.Bytes)), Plan: job.Plan, Places: job.Places}
-	return t
-}
-
-// use notes that the GPU will touch a buffer, and returns its place in the arena.
-func (t *task) use(buf *mem.Buffer) int64 {
-	offset, inArena := buf.Offset()
+	offset, inArena := job.Buffer.Offset()
 	if !inArena {
 		panic("gpu: a job's buffer is outside the arena")
 	}
-	t.buffers = append(t.buffers, buf)
-	return offset
+	sent := wire.Job{Offset: offset, Length: job.Length, Room: int64(len(job.Buffer.Bytes)), Plan: job.Plan, Places: job.Places}
+	return &task{op: op, apart: job.Apart, job: sent, buffer: job.Buffer}
 }
 
 func (t *task) bytes() int64 { return max(t.job.Length, t.job.Plan.Size) }
@@ -174,11 +167,8 @@ func (s *session) runBatch(d *device, lane *socket, batch []*task) {
 			longest = max(longest, stream.SrcLen, stream.DstLen)
 		}
 		// Whole segments are pinned, and pinned pages cannot become huge ones.
-		for _, buf := range t.buffers {
-			offset, _ := buf.Offset()
-			first, last := offset/wire.Segment, (offset+int64(len(buf.Bytes)))/wire.Segment
-			d.arena.Prepare(first*wire.Segment, (last+1-first)*wire.Segment)
-		}
+		first, last := t.job.Offset/wire.Segment, (t.job.Offset+t.job.Room)/wire.Segment
+		d.arena.Prepare(first*wire.Segment, (last+1-first)*wire.Segment)
 	}
 	reply, err := s.call(lane, request, d.cfg.Deadline+time.Duration(longest/slowestStream)*time.Second)
 	lost := errors.Is(err, ErrWorkerLost)
@@ -188,10 +178,8 @@ func (s *session) runBatch(d *device, lane *socket, batch []*task) {
 		if i < len(reply.Sizes) {
 			sizes = reply.Sizes[i]
 		}
-		for _, buf := range t.buffers {
-			if lost && s.end.stuck {
-				buf.Abandon()
-			}
+		if lost && s.end.stuck {
+			t.buffer.Abandon()
 		}
 		t.done(sizes, err)
 	}

@@ -84,6 +84,7 @@ type Client struct {
 	arena   *mem.Arena
 	log     *slog.Logger
 	onFault func()
+	missing error
 
 	ctx         context.Context
 	cancel      context.CancelFunc
@@ -118,6 +119,19 @@ func Start(cfg Config, arena *mem.Arena, log *slog.Logger, onFault func()) (*Cli
 	return c, nil
 }
 
+// Absent returns a Client with no GPU, whose jobs all fail. why is nil if none was wanted.
+func Absent(why error) *Client {
+	c := &Client{cancel: func() {}, missing: why}
+	c.main = &device{Client: c, status: Status{State: Off}, why: fmt.Errorf("%w: the store is mounted with --device cpu", ErrUnavailable)}
+	if why != nil {
+		c.main.status, c.main.why = Status{State: Unavailable, Reason: why.Error()}, why
+	}
+	return c
+}
+
+// Missing returns why no worker could even be started, if one was wanted.
+func (c *Client) Missing() error { return c.missing }
+
 // Close ends the workers. Unfinished jobs fail.
 func (c *Client) Close() {
 	c.cancel()
@@ -146,12 +160,11 @@ func (c *Client) Status() Status {
 	return c.main.status
 }
 
-// Decode copies length bytes from skip in the job's decoded chunk to an arena
-// buffer, which may be the job's own. It calls done exactly once. done must not
-// block, and may be called before Decode returns.
-func (c *Client) Decode(job Job, out *mem.Buffer, skip, length int64, done func(error)) {
+// Decode replaces the job's input with its decoded chunk, for which the buffer has room. It
+// calls done exactly once. done must not block, and may be called before Decode returns.
+func (c *Client) Decode(job Job, done func(error)) {
+	_ = job.Buffer.Bytes[:job.Plan.Size]
 	t := newTask(wire.Decode, job)
-	t.job.Output = wire.Output{Skip: skip, Length: int64(len(out.Bytes[:length])), Offset: t.use(out)}
 	t.done = func(_ []int64, err error) { done(err) }
 	c.main.current.Load().submit(t)
 }

@@ -121,7 +121,7 @@ func (r *rig) onGPU(t *testing.T, chunk object) ([]byte, error) {
 	done := make(chan error, 1)
 	r.jobs.Add(1)
 	job := offload.Job{Buffer: buf, Length: int64(copy(buf.Bytes, chunk.stored)), Plan: plan}
-	r.client.Decode(job, buf, 0, chunk.size, func(err error) { done <- err })
+	r.client.Decode(job, func(err error) { done <- err })
 	err := <-done
 	return bytes.Clone(buf.Bytes[:chunk.size]), err
 }

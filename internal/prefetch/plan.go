@@ -61,7 +61,7 @@ func Next(s Scan, file *grid.Slabs, r Read, room Room) (Scan, Plan) {
 	}
 
 	height = cmp.Or(s.height, file.Height)
-	p := Plan{Height: s.height, Passes: min(grid.CeilDiv(tallest, height), file.RowsIn(tallest)), Scanning: s.scanning()}
+	p := Plan{Height: s.height, Passes: min(grid.CeilDiv(tallest, height), file.RowsIn(tallest)), Scanning: s.Scanning()}
 	// A plane looks like a scan, but ends with its row.
 	p.Spill = p.Scanning && p.Passes > room.Passes && (s.trusted(room) || s.bytes/file.RowBytes >= max(2, file.RowsIn(height)/2))
 	p.Holds.Band, _ = file.BandAt(r.first, room.Grain)

@@ -113,6 +113,16 @@ func TestStridedAndRandomReadsAreNeverReadAhead(t *testing.T) {
 	}
 }
 
+func TestWindowsThatOverlapInTheFileAreNoScan(t *testing.T) {
+	r := newReader(t, "slide")
+	for _, y := range []int64{5000, 4500} {
+		r.read(grid.Parts(r.item, grid.Box{Origin: []int64{y, y}, Shape: []int64{1024, 1024}}))
+	}
+	if r.scan.reads != 2 || r.last.Scanning {
+		t.Errorf("%d reads are a scan: %v", r.scan.reads, r.last.Scanning)
+	}
+}
+
 func TestARunThatEndsWastesAnEighthAtMost(t *testing.T) {
 	rng := rand.New(rand.NewPCG(2, 2))
 	for name := range layouts {

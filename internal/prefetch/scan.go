@@ -39,6 +39,7 @@ type Scan struct {
 
 	start, end int64 // of all its reads, in the file
 	latest     int64 // where the last one began
+	furthest   int64 // where any did
 	bytes      int64
 	reads      int64
 	large      bool // some request was a program's own
@@ -89,7 +90,7 @@ func NewRead(file *grid.Slabs, parts []grid.Part) Read {
 func (s Scan) Claim(r Read) int64 {
 	reach := min(max(s.bytes, minReach), maxReach)
 	switch {
-	case s.Promised || r.first == s.end && s.scanning():
+	case s.Promised || r.first == s.end && s.Scanning():
 		return grid.MaxProduct
 	case r.end >= s.latest-reach && r.first <= s.end+reach:
 		return s.bytes
@@ -115,7 +116,7 @@ func (s Scan) after(file *grid.Slabs, r Read) Scan {
 		s.start, s.latest, s.row.n, s.slab = r.first, r.first, -1, -1
 	}
 	s.large, s.disordered = s.large || r.bytes > faultBytes, s.disordered || r.first < s.latest
-	s.start, s.end, s.latest = min(s.start, r.first), max(s.end, r.end), r.first
+	s.start, s.end, s.latest, s.furthest = min(s.start, r.first), max(s.end, r.end), r.first, max(s.furthest, r.first)
 	// Reading the same bytes again and again is not progress.
 	s.bytes = min(s.bytes+r.bytes, s.end-s.start)
 	for _, c := range r.covers {
@@ -128,18 +129,18 @@ func (s Scan) after(file *grid.Slabs, r Read) Scan {
 	return s
 }
 
-// scanning reports whether there is evidence of a scan. Gaps count only up to the
-// latest read's first byte, since a tile leaves some behind that the next ones fill.
-func (s Scan) scanning() bool {
+// Scanning reports whether there is evidence of a scan. Gaps count only up to the
+// furthest read's first byte, since a tile leaves some behind that the next ones fill.
+func (s Scan) Scanning() bool {
 	long := s.bytes > scanAfter || s.start == 0 && s.bytes > headerBytes
-	return s.Promised || long && s.reads > 1 && s.latest-s.start-s.bytes <= s.bytes/slack
+	return s.Promised || long && s.reads > 1 && s.furthest-s.start-s.bytes <= s.bytes/slack
 }
 
 // meant reports whether the scan is more than page faults that happen to lie in a row.
-func (s Scan) meant() bool { return s.scanning() && (s.Promised || s.large || s.start == 0) }
+func (s Scan) meant() bool { return s.Scanning() && (s.Promised || s.large || s.start == 0) }
 
 // trusted reports whether waiting for more evidence would cost more than being wrong.
 // With a remote store, each step of growth costs a round trip.
 func (s Scan) trusted(room Room) bool {
-	return s.Promised || s.meant() && room.Remote || s.scanning() && s.bytes >= trustAfter/max(1, room.Readers)
+	return s.Promised || s.meant() && room.Remote || s.Scanning() && s.bytes >= trustAfter/max(1, room.Readers)
 }

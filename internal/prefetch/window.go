@@ -1,6 +1,8 @@
 package prefetch
 
-import "github.com/zarrfs/zarrfs/internal/grid"
+import (
+	"github.com/zarrfs/zarrfs/internal/grid"
+)
 
 const (
 	// growth is how much more than it has done a trusted scan is expected to do.
@@ -32,11 +34,14 @@ func (s Scan) Rewound() Scan {
 	return s
 }
 
+// Queued returns the offset before which every byte's cell has been needed or read ahead.
+func (s Scan) Queued() int64 { return s.queued }
+
 // readAhead moves the window on. It is refilled a quarter at a time, which makes the
 // GPU's batches and lets remote requests be merged.
 func (s Scan) readAhead(file *grid.Slabs, r Read, room Room, passes int64) (_ Scan, cells []grid.Cell) {
 	s.window = s.advance(file, r, s.height)
-	if !s.scanning() {
+	if !s.Scanning() {
 		return s, nil
 	}
 	size, distance := s.earned/slack, s.bytes
@@ -116,7 +121,7 @@ func (s Scan) shed(file *grid.Slabs, room Room) (_ Scan, cells []grid.Cell) {
 	if s.disordered {
 		behind = min(behind, s.end-maxReach)
 	}
-	if s.bytes < nearWindow || behind <= max(s.passed, s.start) || !s.scanning() {
+	if s.bytes < nearWindow || behind <= max(s.passed, s.start) || !s.Scanning() {
 		return s, nil
 	}
 	behind, _ = file.BandAt(behind, s.height)

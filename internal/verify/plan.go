@@ -7,10 +7,10 @@ import (
 	"math"
 	"slices"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/objects"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
@@ -32,7 +32,7 @@ func newPlan(ctx context.Context, s store.Store, node *catalog.Node) (plan, erro
 	if p.all {
 		return p, nil
 	}
-	listed, err := fetch.ListObjects(ctx, s, node.Path, node.Array, math.MaxInt64)
+	listed, err := objects.List(ctx, s, node.Path, node.Array, math.MaxInt64)
 	if errors.Is(err, store.ErrNoListing) {
 		return plan{node: node, all: true}, nil
 	}

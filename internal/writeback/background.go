@@ -18,9 +18,9 @@ type task struct {
 // width returns how many objects are committed at once.
 func (a *Array) width() int {
 	if a.base.Store.Traits().Remote {
-		return a.base.EncodeWidth() + remotePuts
+		return a.base.Encoder.Width() + remotePuts
 	}
-	return a.base.EncodeWidth() + localPuts
+	return a.base.Encoder.Width() + localPuts
 }
 
 // enqueue needs c.mu. The budget bounds the queue, and workers end when it is empty.

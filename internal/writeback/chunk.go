@@ -151,7 +151,7 @@ func (c *chunk) evict() error {
 // bytes back from scratch.
 func (c *chunk) seal() (loaded bool, err error) {
 	a := c.array
-	a.encoders.enter(a.base.EncodeWidth())
+	a.encoders.enter(a.base.Encoder.Width())
 	defer a.encoders.leave()
 	c.mu.Lock()
 	defer c.mu.Unlock()

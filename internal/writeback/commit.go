@@ -194,7 +194,7 @@ func (a *Array) inParallel(n int, f func(i int) error) error {
 		return f(0)
 	}
 	var group errgroup.Group
-	group.SetLimit(max(a.base.EncodeWidth(), 1))
+	group.SetLimit(max(a.base.Encoder.Width(), 1))
 	for i := range n {
 		group.Go(func() error { return f(i) })
 	}

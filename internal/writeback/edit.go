@@ -96,7 +96,7 @@ func (a *Array) fillIsZero() bool {
 }
 
 func (a *Array) merge(e *edit, old []byte) (*blob, error) {
-	a.encoders.enter(a.base.EncodeWidth())
+	a.encoders.enter(a.base.Encoder.Width())
 	defer a.encoders.leave()
 	tight, buf, err := a.pool.arena.borrow(e.zeros.size)
 	if err != nil {

@@ -47,7 +47,7 @@ func (a *Array) encode(decoded []byte, f frame) (*blob, error) {
 	}
 	encoded, err := func() (_ []byte, err error) {
 		defer panics.Contain(&err)
-		return a.base.Encode(room[:0], decoded, f.stored)
+		return a.base.Encoder.Chunk(room[:0], decoded, f.stored)
 	}()
 	if err != nil {
 		a.pool.arena.put(buf)

@@ -44,7 +44,7 @@ func (f frame) overhangs() bool { return len(f.stored) > 0 && f.inside[0] < f.st
 
 // mergeAround is merge that keeps the padding of a stored chunk.
 func (a *Array) mergeAround(e *edit, old []byte) (*blob, error) {
-	a.encoders.enter(a.base.EncodeWidth())
+	a.encoders.enter(a.base.Encoder.Width())
 	defer a.encoders.leave()
 	size := a.bytesIn(e.frame.stored)
 	room, buf, err := a.pool.arena.borrow(size + e.zeros.size)

@@ -23,10 +23,10 @@ func (a *Array) ReadAt(ctx context.Context, r *arrayio.Reader, p []byte, off int
 	return a.overlay(p, a.tight().Range(a.item, off, n), span{off, off + n}, stored)
 }
 
-// ReadBox is r.ReadBox with unsaved bytes laid over the stored ones.
+// ReadBox is r.ReadBoxes of one box, with unsaved bytes laid over the stored ones.
 func (a *Array) ReadBox(ctx context.Context, r *arrayio.Reader, p []byte, box grid.Box) error {
 	if len(p) == 0 || a.Clean() {
-		return r.ReadBox(ctx, p, box)
+		return r.ReadBoxes(ctx, p, box)
 	}
 	if err := a.checkBox(p, box); err != nil {
 		return err
@@ -41,7 +41,7 @@ func (a *Array) ReadRegion(ctx context.Context, r *arrayio.Reader, p []byte, off
 	return a.overlay(p, pieces, span{0, a.size}, func() error { return r.Lend(ctx, p, off, region, nil) })
 }
 
-// ReadBoxes is the same for r.ReadBoxes.
+// ReadBoxes is the same for several.
 func (a *Array) ReadBoxes(ctx context.Context, r *arrayio.Reader, p []byte, boxes []grid.Box) error {
 	pieces := a.tight().Cut(a.item, grid.Parts(a.item, boxes...))
 	return a.overlay(p, pieces, span{0, a.size}, func() error { return r.ReadBoxes(ctx, p, boxes...) })

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/zarrfs/zarrfs/internal/grid"
+	"github.com/zarrfs/zarrfs/internal/resize"
 )
 
 // Sink takes unsaved bytes that cannot be stored, by their offsets in the array.
@@ -79,7 +80,7 @@ func (l *layout) lose(lost Sink, chunk int64, p []byte, off int64) {
 	for i, x := range box.Origin {
 		start += x * l.strides[i]
 	}
-	spread := grid.Reshape{From: box.Shape, To: l.meta.Shape, Kept: box.Shape, ItemSize: l.item}
+	spread := resize.Reshape{From: box.Shape, To: l.meta.Shape, Kept: box.Shape, ItemSize: l.item}
 	for m := range spread.Moves(off, int64(len(p))) {
 		lost.WriteAt(p[m.From-off:][:m.N], start+m.To)
 	}
@@ -97,7 +98,7 @@ type move struct {
 func (m move) keptOf(from, to grid.Grid, n int64) (shape []int64, next int64) {
 	shape = from.Clipped(n).Intersect(grid.Box{Origin: make([]int64, len(m.kept)), Shape: m.kept}).Shape
 	if grid.Volume(shape) == 0 {
-		return shape, grid.Outside
+		return shape, resize.Outside
 	}
 	return shape, to.Index(from.Coords(n))
 }
@@ -115,24 +116,24 @@ func (m move) zeros(zeros []*zeroed) error {
 	m.to.mu.Lock()
 	m.to.baselines, m.to.outcome = baselines, outcome{syncErr: past.syncErr, committed: past.committed, synced: past.synced}
 	for object, whole := range past.failed {
-		if next := m.object(object); next != grid.Outside {
+		if next := m.object(object); next != resize.Outside {
 			m.to.noteFailure(next, past.commitErr, whole)
 		}
 	}
 	m.to.mu.Unlock()
 
-	file := grid.Reshape{From: m.from.meta.Shape, To: m.to.meta.Shape, Kept: m.kept, ItemSize: m.from.item}
+	file := resize.Reshape{From: m.from.meta.Shape, To: m.to.meta.Shape, Kept: m.kept, ItemSize: m.from.item}
 	for _, z := range zeros {
 		saved := &set{size: m.to.meta.Objects.Len()} // Its parts are saved together.
 		for lo, hi := range z.saved.within(0, z.saved.size) {
 			for object := lo; object < hi; object++ {
-				if next := m.object(object); next != grid.Outside {
+				if next := m.object(object); next != resize.Outside {
 					saved.add(next, next+1)
 				}
 			}
 		}
 		for part := range file.Moves(z.lo, z.hi-z.lo) {
-			listed, err := part.To != grid.Outside, error(nil)
+			listed, err := part.To != resize.Outside, error(nil)
 			if listed {
 				listed, err = m.to.listZeros(&zeroed{span{part.To, part.To + part.N}, z.since, saved})
 			}
@@ -152,9 +153,9 @@ func (m move) zeros(zeros []*zeroed) error {
 func (m move) chunk(c *chunk) error {
 	from, to := m.from.meta.Chunks, m.to.meta.Chunks
 	kept, id := m.keptOf(from, to, c.id)
-	tight := grid.Reshape{From: from.Clipped(c.id).Shape, To: kept, Kept: kept, ItemSize: m.from.item}
+	tight := resize.Reshape{From: from.Clipped(c.id).Shape, To: kept, Kept: kept, ItemSize: m.from.item}
 	var next *chunk
-	if id != grid.Outside {
+	if id != resize.Outside {
 		var err error
 		if next, err = m.to.lockChunk(id); err != nil {
 			return err
@@ -173,7 +174,7 @@ func (m move) chunk(c *chunk) error {
 		for lo, hi := range valid.within(0, valid.size) {
 			for part := range tight.Moves(lo, hi-lo) {
 				p := old[part.From:][:part.N]
-				if part.To != grid.Outside {
+				if part.To != resize.Outside {
 					piece := grid.Piece{ChunkOff: part.To, Run: part.N}
 					err := next.write(piece, func(dst []byte, mark func(grid.Piece)) { piece.Scatter(dst, p); mark(piece) })
 					if err == nil {

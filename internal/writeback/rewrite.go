@@ -280,5 +280,5 @@ func (r *rewrite) announce(d *attempt, parts ...[]byte) {
 
 func (r *rewrite) encodeFill() (_ []byte, err error) {
 	defer panics.Contain(&err)
-	return r.base.Encode(nil, bytes.Repeat(r.meta.Fill, int(grid.Volume(r.frame.stored))), r.frame.stored)
+	return r.base.Encoder.Chunk(nil, bytes.Repeat(r.meta.Fill, int(grid.Volume(r.frame.stored))), r.frame.stored)
 }

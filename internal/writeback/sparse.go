@@ -3,7 +3,7 @@ package writeback
 import (
 	"context"
 
-	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
+	"github.com/zarrfs/zarrfs/internal/objects"
 )
 
 const (
@@ -38,7 +38,7 @@ func (a *Array) eachZeroed(ctx context.Context, zeros []*zeroed, yield func(obje
 	for _, z := range zeros {
 		reached += (z.hi - z.lo) / a.bytesIn(a.meta.Objects.Largest())
 	}
-	stored, err := fetch.ListObjects(ctx, a.base.Store, a.base.Path, a.meta, min(reached, 1<<40)*namesPerVisit)
+	stored, err := objects.List(ctx, a.base.Store, a.base.Path, a.meta, min(reached, 1<<40)*namesPerVisit)
 	if err != nil {
 		eachReached(yield)
 		return

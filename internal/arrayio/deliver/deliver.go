@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -26,8 +25,8 @@ const (
 	maxInFlight = 1 << 30
 	// maxParts bounds the bookkeeping of a delivery: larger ones go in rounds.
 	maxParts = 1 << 15
-	// maxPlacing bounds their goroutines, which mostly wait for batches.
-	maxPlacing = 2048
+	// maxPlacing bounds the plans of small chunks that are on their way.
+	maxPlacing = 1 << 14
 	// maxStaged is the most that passes through the host in one piece.
 	maxStaged = 16 << 20
 )
@@ -59,18 +58,18 @@ type Source struct {
 	Meta *metadata.Array
 	// OnGPU reports whether the GPU may decode a chunk from its stored form.
 	OnGPU func(chunk int64) bool
-	// Stored calls use with each of some chunks, unless it fails first.
-	Stored func(ctx context.Context, chunks []int64, use func(Stored)) error
+	// Stored returns some chunks as they are stored, which last until release. That is
+	// called even after an error, with those of which every element was wanted.
+	Stored func(ctx context.Context, chunks []int64) (_ []Stored, release func(usedUp []int64), _ error)
 	// Decoded fills p with a box that lies within one chunk.
 	Decoded func(ctx context.Context, p []byte, box grid.Box) error
 }
 
-// Stored is a chunk's stored form, which is valid until Release.
+// Stored is a chunk's stored form. Its job has no buffer if the GPU cannot take it.
 type Stored struct {
 	Chunk   int64
 	Missing bool
-	Job     func() (_ offload.Job, ok bool) // if the GPU can take it
-	Release func()
+	Job     offload.Job
 }
 
 // Boxes places boxes inside the array, each in C order and one after another.
@@ -92,7 +91,7 @@ type delivery struct {
 	*Courier
 	Source
 	boxes  []grid.Box
-	target func() (*offload.Attachment, error)
+	target *offload.Attachment
 }
 
 // part is one box's share of one chunk.
@@ -103,17 +102,10 @@ type part struct {
 }
 
 func (d *delivery) run(ctx context.Context, dst offload.Foreign) (err error) {
-	// Opening the buffer takes milliseconds, during which the first chunks are fetched.
-	d.target = sync.OnceValues(func() (*offload.Attachment, error) { return d.gpu.Attach(ctx, dst) })
-	go d.target() //nolint:errcheck // whoever calls it next gets the result
-	defer func() {
-		if target, failure := d.target(); failure == nil {
-			target.Close()
-		} else {
-			err = failure
-		}
-	}()
-
+	if d.target, err = d.gpu.Attach(ctx, dst); err != nil {
+		return err
+	}
+	defer d.target.Close()
 	byChunk, count, base := map[int64][]part{}, 0, int64(0)
 	for _, box := range d.boxes {
 		for piece := range d.Meta.Chunks.Pieces(d.Meta.Type.Size, box) {
@@ -153,26 +145,15 @@ func (d *delivery) round(ctx context.Context, byChunk map[int64][]part) error {
 }
 
 func (d *delivery) deliver(ctx context.Context, chunks []int64, byChunk map[int64][]part) error {
-	var placing errgroup.Group
-	defer placing.Wait() //nolint:errcheck // only a panic gets here with it running
-	spawn := func(place func() error) { placing.Go(func() error { return panics.Run(place) }) }
-	var onGPU []int64
+	onGPU := slices.DeleteFunc(slices.Clone(chunks), func(chunk int64) bool { return !d.OnGPU(chunk) })
+	placed, err := d.decodeAndPlace(ctx, onGPU, byChunk)
+	var rest errgroup.Group
 	for _, chunk := range chunks {
-		if d.OnGPU(chunk) {
-			onGPU = append(onGPU, chunk)
-		} else {
-			spawn(func() error { return d.throughHost(ctx, chunk, byChunk[chunk]) })
+		if err == nil && !placed[chunk] {
+			rest.Go(func() error { return panics.Run(func() error { return d.throughHost(ctx, chunk, byChunk[chunk]) }) })
 		}
 	}
-	err := d.Stored(ctx, onGPU, func(s Stored) {
-		spawn(func() error {
-			if done, err := d.decodeAndPlace(s, byChunk[s.Chunk]); done || err != nil {
-				return err
-			}
-			return d.throughHost(ctx, s.Chunk, byChunk[s.Chunk])
-		})
-	})
-	return cmp.Or(placing.Wait(), err)
+	return cmp.Or(rest.Wait(), err)
 }
 
 func (d *delivery) throughHost(ctx context.Context, chunk int64, parts []part) error {
@@ -184,53 +165,60 @@ func (d *delivery) throughHost(ctx context.Context, chunk int64, parts []part) e
 	}
 	bounds := d.Meta.Chunks.Bounds(chunk)
 	for _, p := range parts {
-		for box := range p.box.Intersect(bounds).Split(d.Meta.Type.Size, d.staged) {
-			if err := d.upload(ctx, box, p); err != nil {
-				return err
+		both, most := p.box.Intersect(bounds), max(1, d.staged/d.Meta.Type.Size)
+		for at, end := int64(0), grid.Volume(both.Shape); at < end; at += most {
+			for _, piece := range both.Region().Parts(1, at, min(most, end-at)) {
+				if err := d.upload(ctx, piece.Hull(), p); err != nil {
+					return err
+				}
 			}
 		}
 	}
 	return nil
 }
 
-// decodeAndPlace releases a chunk, and reports whether it was delivered without the
-// host decoding it.
-func (d *delivery) decodeAndPlace(s Stored, parts []part) (bool, error) {
-	defer s.Release()
-	var job offload.Job
-	var ok bool
-	size := grid.Volume(d.Meta.Chunks.Bounds(s.Chunk).Shape) * d.Meta.Type.Size
-	if !s.Missing {
-		job, ok = s.Job()
-	} else if fill := d.buffers.TryAlloc(d.Meta.Type.Size); fill != nil {
-		defer d.buffers.Free(fill)
-		job, ok, size = storedJob(fill, int64(copy(fill.Bytes, d.Meta.Fill))), true, 0
+// decodeAndPlace returns the chunks that it delivered without the host decoding them.
+func (d *delivery) decodeAndPlace(ctx context.Context, chunks []int64, byChunk map[int64][]part) (map[int64]bool, error) {
+	var usedUp []int64
+	stored, release, err := d.Stored(ctx, chunks)
+	defer func() { release(usedUp) }()
+	if err != nil {
+		return nil, err
 	}
-	target, err := d.target()
-	if err != nil || !ok {
-		return false, err
-	}
-	for _, p := range parts {
-		if s.Missing {
-			p.Piece = p.FromElement(d.Meta.Type.Size)
+	itemSize := d.Meta.Type.Size
+	fill := d.buffers.TryAlloc(itemSize)
+	defer d.buffers.Free(fill)
+	stored = slices.DeleteFunc(stored, func(s Stored) bool { return s.Job.Buffer == nil && (!s.Missing || fill == nil) })
+	jobs := make([]offload.Job, len(stored))
+	for i, s := range stored {
+		if jobs[i] = s.Job; s.Missing {
+			jobs[i] = storedJob(fill, int64(copy(fill.Bytes, d.Meta.Fill)))
 		}
-		job.Places = append(job.Places, p.Piece)
+		for _, p := range byChunk[s.Chunk] {
+			if p.Size() == grid.Volume(d.Meta.Chunks.Clipped(s.Chunk).Shape)*itemSize {
+				usedUp = append(usedUp, s.Chunk)
+			}
+			if s.Missing {
+				p.Piece = p.FromElement(itemSize)
+			}
+			jobs[i].Places = append(jobs[i].Places, p.Piece)
+		}
 	}
-	switch err = target.Place(job); {
-	case errors.Is(err, offload.ErrWorkerLost):
-		return false, err
-	case err == nil:
-		d.stats.BytesDecodedGPU.Add(size)
+	placed := make(map[int64]bool, len(jobs))
+	for i, err := range d.target.Place(jobs...) {
+		if errors.Is(err, offload.ErrWorkerLost) {
+			return nil, err
+		}
+		placed[stored[i].Chunk] = err == nil
+		if err == nil {
+			d.stats.BytesDecodedGPU.Add(stored[i].Job.Plan.Size)
+		}
 	}
-	return err == nil, nil
+	return placed, nil
 }
 
 // upload reads a box that lies within a part on the host, and places it.
 func (d *delivery) upload(ctx context.Context, box grid.Box, of part) error {
-	target, err := d.target()
-	if err != nil {
-		return err
-	}
 	itemSize := d.Meta.Type.Size
 	size := grid.Volume(box.Shape) * itemSize
 	buf := d.buffers.TryAlloc(size)
@@ -246,7 +234,7 @@ func (d *delivery) upload(ctx context.Context, box grid.Box, of part) error {
 	job := storedJob(buf, size)
 	job.Places, job.Apart = []grid.Piece{piece}, true
 	d.stats.BytesUploaded.Add(size)
-	return target.Place(job)
+	return d.target.Place(job)[0]
 }
 
 // storedJob is a job whose first size bytes need no decoding.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/grid"
-	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/panics"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
@@ -22,6 +21,8 @@ const (
 	// maxMerged is the longest range that serves several chunks. Beyond it a request
 	// costs little beside its bytes, and parallel ones are faster.
 	maxMerged = 8 << 20
+	// maxLocalSet makes the four system calls for a range cost little beside its decoding.
+	maxLocalSet = 256 << 10
 	// maxShardRetries is how often a shard may be replaced between reading its
 	// index and reading its chunks.
 	maxShardRetries = 32
@@ -68,10 +69,6 @@ func (a *Source) stampOf(info store.Info, checked int64) Stamp {
 type Fetch struct {
 	Chunk int64
 	Into  []byte // receives the data if it fits
-	// Borrows lets the data stay in the buffer of a merged request, which is then
-	// Lender. The fetch's owner frees that.
-	Borrows bool
-	Lender  *mem.Buffer
 
 	Stamp
 	Data    []byte
@@ -99,7 +96,7 @@ func (a *Source) Fetch(ctx context.Context, need int64, fetches ...*Fetch) {
 		if err = a.fetchFromShard(ctx, object, index, fetches); err == nil {
 			return
 		}
-		a.by.indexes.drop(indexKey{a.ID, object}, index)
+		a.dropIndex(object, index)
 	}
 	for _, f := range fetches {
 		f.Checked, f.Missing, f.Err = need, false, err
@@ -126,9 +123,8 @@ func (a *Source) EncodedLimit(chunk int64) int64 {
 func (a *Source) fetchFromShard(ctx context.Context, object int64, index *shardIndex, fetches []*Fetch) error {
 	stored := make([]*Fetch, 0, len(fetches))
 	for _, f := range fetches {
-		a.by.buffers.Free(f.Lender) // of an earlier attempt
 		_, slot := a.Meta.Locate(f.Chunk)
-		f.Stamp, f.extent, f.Data, f.Lender, f.Err = index.Stamp, index.extent(slot), nil, nil, nil
+		f.Stamp, f.extent, f.Data, f.Err = index.Stamp, index.extent(slot), nil, nil
 		f.Missing = f.extent == chain.Missing
 		switch {
 		case f.extent.Length > a.EncodedLimit(f.Chunk):
@@ -164,13 +160,10 @@ func neighbours(sorted []*Fetch) (n int, whole chain.Extent) {
 }
 
 func (a *Source) fetchRange(ctx context.Context, object int64, version store.Version, whole chain.Extent, fetches []*Fetch) error {
-	request := store.Request{Offset: whole.Offset, Length: whole.Length, If: version}
-	var merged *mem.Buffer
-	if len(fetches) == 1 {
-		request.Buffer = fetches[0].Into
-	} else {
+	request := store.Request{Offset: whole.Offset, Length: whole.Length, If: version, Buffer: fetches[0].Into}
+	if len(fetches) > 1 {
 		// A few sizes, so that the cache can reuse them.
-		merged = a.by.buffers.Alloc(1 << bits.Len64(uint64(whole.Length-1)))
+		merged := a.by.buffers.Alloc(1 << bits.Len64(uint64(whole.Length-1)))
 		defer a.by.buffers.Free(merged)
 		request.Buffer = merged.Bytes
 	}
@@ -181,11 +174,8 @@ func (a *Source) fetchRange(ctx context.Context, object int64, version store.Ver
 	a.by.stats.BytesFetched.Add(int64(len(data)))
 	for _, f := range fetches {
 		if f.Data, f.Err = data, err; err == nil && len(fetches) > 1 {
-			if f.Data = data[f.extent.Offset-whole.Offset:][:f.extent.Length]; f.Borrows {
-				f.Lender = merged.Retain()
-			} else {
-				f.Data = append(f.Into[:0], f.Data...)
-			}
+			f.Data = f.Into[:0]
+			f.Data = append(f.Data, data[f.extent.Offset-whole.Offset:][:f.extent.Length]...)
 		}
 	}
 	return nil
@@ -229,19 +219,22 @@ func (a *Source) Place(chunk, need int64) (Stamp, chain.Extent, error) {
 	return a.stampOf(info, now), chain.Extent{Length: info.Size}, err
 }
 
-// Groups divides items into the sets that are worth fetching together: small
-// neighbours in one shard of a remote store.
+// Groups divides items into the sets that are worth fetching together: small chunks of
+// one shard. One core decodes a local set, so that is short and lies in a row.
 func Groups[T any](a *Source, items []T, chunkOf func(T) int64) [][]T {
-	most := 1
-	if a.Remote && a.Meta.Sharding != nil {
-		most = int(max(1, a.by.merged/max(1, grid.Volume(a.Meta.Chunks.Largest())*a.Meta.Type.Size)))
+	most, room := 1, a.by.merged
+	if !a.Remote {
+		room = min(room, maxLocalSet)
+	}
+	if a.Meta.Sharding != nil {
+		most = int(max(1, room/max(1, grid.Volume(a.Meta.Chunks.Largest())*a.Meta.Type.Size)))
 	}
 	var sets [][]T
 	open := map[int64]int{} // from an object to its latest set
 	for i, item := range items {
 		if most > 1 {
 			object, _ := a.Meta.Locate(chunkOf(item))
-			if at, ok := open[object]; ok && len(sets[at]) < most {
+			if at, ok := open[object]; ok && len(sets[at]) < most && (a.Remote || chunkOf(items[i-1])+1 == chunkOf(item)) {
 				sets[at] = append(sets[at], item)
 				continue
 			}

@@ -4,19 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/chain"
-	"github.com/zarrfs/zarrfs/internal/lru"
-	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/panics"
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
 const (
 	maxIndexes    = 1 << 15
-	maxIndexSlots = 2 << 20 // 32 MiB of extents
+	maxIndexBytes = 32 << 20
 )
 
 // shardIndex is one version of a shard's index. Its fields are fixed once done
@@ -27,7 +24,6 @@ type shardIndex struct {
 	err     error
 	endedAt time.Time
 	done    chan struct{}
-	slots   int64 // charged to the cache
 }
 
 // staleFor lets a failure stand for a while, or each chunk of a damaged shard
@@ -55,55 +51,24 @@ type indexKey struct {
 	object int64
 }
 
-// indexCache keeps the indexes of recently read shards, with one load for each.
-type indexCache struct {
-	mu  sync.Mutex
-	lru *lru.Cache[indexKey, *shardIndex]
-
-	reading mem.Budget // of slots, because decoding an index takes three times its size
-}
-
-func newIndexCache() *indexCache {
-	return &indexCache{lru: lru.New[indexKey, *shardIndex](maxIndexSlots, maxIndexes), reading: mem.NewBudget(maxIndexSlots)}
-}
-
-// getOrAdd returns an index that is current as of need, or else lists fresh.
-func (c *indexCache) getOrAdd(key indexKey, need int64, fresh *shardIndex) *shardIndex {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if x, ok := c.lru.Get(key); ok && !x.staleFor(need) {
-		return x
-	}
-	c.lru.Add(key, fresh, fresh.slots)
-	return fresh
-}
-
-func (c *indexCache) drop(key indexKey, x *shardIndex) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if listed, _ := c.lru.Peek(key); listed == x {
-		c.lru.Remove(key)
-	}
-}
-
-// index returns a shard's index, current as of need.
+// index returns a shard's index, current as of need. There is one load for each.
 func (a *Source) index(ctx context.Context, object, need int64) (*shardIndex, error) {
-	e, key, counts := a.by, indexKey{a.ID, object}, a.Meta.ShardCounts(object)
-	fresh := &shardIndex{
-		Stamp: Stamp{Checked: a.Now()},
-		done:  make(chan struct{}),
-		slots: a.Meta.Sharding.IndexSize(counts) / 16,
-	}
-	x := e.indexes.getOrAdd(key, need, fresh)
-	if x == fresh {
+	f, key := a.by, indexKey{a.ID, object}
+	f.mu.Lock()
+	x, ok := f.indexes.Get(key)
+	if !ok || x.staleFor(need) {
+		counts := a.Meta.ShardCounts(object)
+		x = &shardIndex{Stamp: Stamp{Checked: a.Now()}, done: make(chan struct{})}
+		f.indexes.Add(key, x, a.Meta.Sharding.IndexSize(counts))
 		// Others may come to wait for it, so it must outlive ctx.
-		e.work.Go(func() {
+		f.work.Go(func() {
 			defer close(x.done)
 			if x.err = panics.Run(func() error { return a.readIndex(x, object, counts) }); x.err != nil {
 				x.err, x.endedAt = fmt.Errorf("index: %w", x.err), time.Now()
 			}
 		})
 	}
+	f.mu.Unlock()
 	select {
 	case <-x.done:
 		return x, x.err
@@ -112,9 +77,18 @@ func (a *Source) index(ctx context.Context, object, need int64) (*shardIndex, er
 	}
 }
 
+func (a *Source) dropIndex(object int64, x *shardIndex) {
+	f, key := a.by, indexKey{a.ID, object}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if listed, _ := f.indexes.Peek(key); listed == x {
+		f.indexes.Remove(key)
+	}
+}
+
 func (a *Source) readIndex(x *shardIndex, object int64, counts []int64) error {
-	sharding, reading := a.Meta.Sharding, a.by.indexes.reading
-	held, err := reading.Take(a.by.ctx, x.slots)
+	sharding, reading := a.Meta.Sharding, a.by.reading
+	held, err := reading.Take(a.by.ctx, sharding.IndexSize(counts))
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/zarrfs/zarrfs/internal/lru"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/stats"
@@ -26,14 +27,20 @@ type Fetcher struct {
 	buffers mem.Allocator
 	merged  int64 // the most that chunks which are fetched together may decode to
 	stats   *stats.Counters
-	indexes *indexCache
 	sources atomic.Uint64
+
+	mu      sync.Mutex // guards the indexes of recently read shards
+	indexes *lru.Cache[indexKey, *shardIndex]
+	reading mem.Budget // of those, because decoding one takes three times its size
 }
 
 // New returns a Fetcher that runs its own tasks in work, and that merges requests for at
 // most so many decoded bytes.
 func New(ctx context.Context, work *sync.WaitGroup, buffers mem.Allocator, merged int64, counters *stats.Counters) *Fetcher {
-	return &Fetcher{ctx: ctx, work: work, buffers: buffers, merged: min(merged, maxMerged), stats: counters, indexes: newIndexCache()}
+	return &Fetcher{
+		ctx: ctx, work: work, buffers: buffers, merged: min(merged, maxMerged), stats: counters,
+		indexes: lru.New[indexKey, *shardIndex](maxIndexBytes, maxIndexes), reading: mem.NewBudget(maxIndexBytes),
+	}
 }
 
 // Source is the stored form of one array, under one version of its metadata.

@@ -17,8 +17,6 @@ const (
 	// maxBacklog is how many bytes, for each core, can be waiting before the CPU takes
 	// longer than a batch.
 	maxBacklog = 16 << 20
-	// quickBytes is what a core decodes in about the least time of a batch.
-	quickBytes = 2 << 20
 )
 
 // longestStream is the most that the GPU is given in one stream. A stream is decoded
@@ -50,7 +48,7 @@ func (f Facts) Offloads(scans int64) bool {
 
 // Wish is for a load that is needed after so many other bytes.
 func (f Facts) Wish(scans, lead int64) Wish {
-	if lead >= farLead && f.Offloads(scans) || scans >= manyScans {
+	if f.Offloads(scans) && (lead >= farLead || scans >= manyScans) {
 		return GPUIfSuited
 	}
 	return CPUUnlessBusy
@@ -72,10 +70,5 @@ func (f Facts) Suits(plan chain.Plan) bool {
 	return f.Forced || compressed && short
 }
 
-// Quick returns how many chunks the cores decode before the GPU has begun a batch.
-func (f Facts) Quick(chunkBytes int64) int64 {
-	if f.Forced {
-		return 0
-	}
-	return min(f.Cores*quickBytes/chunkBytes, f.Cores)
-}
+// Brief reports whether the cores decode so many bytes before the first batches would end.
+func (f Facts) Brief(bytes int64) bool { return !f.Forced && bytes <= 2*maxBacklog*f.Cores }

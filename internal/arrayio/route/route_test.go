@@ -21,3 +21,10 @@ func TestOneReaderOfALightCodecIsLeftToManyCores(t *testing.T) {
 		}
 	}
 }
+
+func TestFewCoresLeaveLessToTheCPU(t *testing.T) {
+	const region = 224 << 20
+	if !(Facts{Cores: 16}).Brief(region) || (Facts{Cores: 4}).Brief(region) || (Facts{Cores: 16, Forced: true}).Brief(region) {
+		t.Error("a region is brief on 16 cores alone, unless the GPU is forced")
+	}
+}

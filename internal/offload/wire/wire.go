@@ -73,7 +73,7 @@ type Op uint8
 
 // The operations.
 const (
-	// Decode copies part of each job's decoded chunk to its Output or, if the job
+	// Decode replaces each job's input with its decoded chunk or, if the job
 	// has a Target, copies its Places there.
 	Decode Op = iota
 	// Compress replaces each job's input with its Plan's streams, compressed and
@@ -92,16 +92,9 @@ const (
 type Job struct {
 	Offset, Length, Room int64
 	Plan                 chain.Plan
-	Output               Output
 	Target               uint64
 	Places               []grid.Piece
 	At                   int64
-}
-
-// Output asks for Length bytes from Skip in a decoded chunk, at Offset in the
-// arena. They may overwrite the job's input.
-type Output struct {
-	Skip, Length, Offset int64
 }
 
 // Request is a batch, or a change of targets.

@@ -120,7 +120,7 @@ func (d *decoding) finish(plan chain.Plan, at cuda.Ptr) cuda.Ptr {
 
 func (d *decoding) deliver(job wire.Job, chunk cuda.Ptr) error {
 	if job.Target == 0 {
-		d.addDownload(job.Output.Offset, job.Output.Length, chunk.Add(job.Output.Skip))
+		d.addDownload(job.Offset, job.Plan.Size, chunk)
 		return nil
 	}
 	to := d.targets.get(job.Target)

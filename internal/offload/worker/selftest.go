@@ -40,7 +40,7 @@ func (w *worker) selfTest() (err error) {
 		if limits := w.compressor.Limits(); !limits.Allow(wire.Decode, plan) {
 			continue
 		}
-		job := wire.Job{Length: int64(copy(h.mem, encoded)), Plan: plan, Output: wire.Output{Length: size}}
+		job := wire.Job{Length: int64(copy(h.mem, encoded)), Plan: plan}
 		if err := l.decode([]wire.Job{job}); err != nil {
 			return fmt.Errorf("decoding %s: %w", spec.Name, err)
 		}

@@ -1,4 +1,5 @@
-package fetch
+// Package objects finds which of an array's chunks or shards a store has.
+package objects
 
 import (
 	"context"
@@ -10,9 +11,9 @@ import (
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
-// ListObjects returns the objects that a store has of the array at a path, in order. It
+// List returns the objects that a store has of the array at a path, in order. It
 // fails with store.ErrTooLarge once it has met more than maxNames names.
-func ListObjects(ctx context.Context, s store.Store, path string, meta *metadata.Array, maxNames int64) ([]int64, error) {
+func List(ctx context.Context, s store.Store, path string, meta *metadata.Array, maxNames int64) ([]int64, error) {
 	l := listing{store: s, path: path, meta: meta, namesLeft: maxNames}
 	err := l.add(ctx, "")
 	slices.Sort(l.objects)
@@ -59,8 +60,8 @@ func (l *listing) add(ctx context.Context, prefix string) error {
 	return nil
 }
 
-// ObjectAt is the reverse of the array's Key.
-func ObjectAt(meta *metadata.Array, key string) (object int64, ok bool) {
+// At is the reverse of the array's Key.
+func At(meta *metadata.Array, key string) (object int64, ok bool) {
 	object, ok = firstObjectAt(meta, key)
 	return object, ok && key == meta.Key(object)
 }

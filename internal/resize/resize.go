@@ -1,6 +1,11 @@
-package grid
+// Package resize says where the bytes of an array go when its shape changes.
+package resize
 
-import "iter"
+import (
+	"iter"
+
+	"github.com/zarrfs/zarrfs/internal/grid"
+)
 
 // Outside is the position of bytes that a new shape does not have.
 const Outside = -1
@@ -33,7 +38,7 @@ func (r Reshape) Moves(off, n int64) iter.Seq[Move] {
 		for axis > 0 && r.From[axis] == r.To[axis] && r.From[axis] <= r.Kept[axis] {
 			axis--
 		}
-		stride := Volume(r.From[axis+1:]) * r.ItemSize
+		stride := grid.Volume(r.From[axis+1:]) * r.ItemSize
 		rowSize, keptSize := r.From[axis]*stride, min(r.From[axis], r.Kept[axis])*stride
 		for end := off + n; off < end; {
 			within := off % rowSize
