@@ -116,7 +116,8 @@ class _FusedZarrPython(_ZarrPython):
 def _installed() -> dict[str, type[Peer]]:
     """No one version of Python has the newest of both libraries, so zarr-python may be absent."""
     peers: dict[str, type[Peer]] = {TENSORSTORE: _TensorStore}
-    if importlib.util.find_spec("zarr"):
+    # In the repository, the Go package of that name is a namespace with no origin.
+    if (found := importlib.util.find_spec("zarr")) and found.origin:
         peers |= {ZARR: _FusedZarrPython, ZARR_DEFAULT: _ZarrPython}
     return peers
 

@@ -266,14 +266,8 @@ func (s *cursor) moveWindow(plan prefetch.Plan, encoded bool) {
 		if before != nil {
 			<-before
 		}
-		for _, c := range plan.Passed {
-			a.engine.cache.Forget(a.keyOf(c.Chunk, c.Rows, false))
-		}
-		var b batch
-		for _, c := range plan.Ahead {
-			b.add(grid.Piece{}, a.keyOf(c.Chunk, c.Rows, encoded), a.needed(c.Chunk, since))
-		}
-		s.reader.loadAhead(a, &b, &s.closed, func(i int) route.Wish {
+		a.engine.cache.Forget(a.batchOf(plan.Passed, false, since).keys...)
+		s.reader.loadAhead(a, a.batchOf(plan.Ahead, encoded, since), &s.closed, func(i int) route.Wish {
 			return facts.Wish(scans, max(plan.Ahead[i].Off-end, int64(i)*a.slabs.CellBytes(plan.Height)))
 		})
 	})

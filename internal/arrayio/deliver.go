@@ -51,13 +51,9 @@ func (r *Reader) Deliver(ctx context.Context, dst offload.Foreign, boxes []grid.
 // holdStored caches chunks as they are stored, so that a job which comes back to them
 // pays only for the GPU's work. A local one that was used up makes room for the next at
 // once: the kernel caches it too, and pinning new memory takes longer than delivering.
-func (r *Reader) holdStored(ctx context.Context, chunks []int64) (stored []deliver.Stored, release func(usedUp []int64), err error) {
+func (r *Reader) holdStored(ctx context.Context, chunks []grid.Cell) (stored []deliver.Stored, release func(usedUp []grid.Cell), err error) {
 	a, c := r.array, r.array.engine.cache
-	var b batch
 	var held []*entry
-	for _, chunk := range chunks {
-		b.add(grid.Piece{Chunk: chunk}, a.keyOf(chunk, grid.Rows{}, true), a.needed(chunk, r.since.Load()))
-	}
 	hold := func(p grid.Piece, e *entry) {
 		c.Retain(e)
 		s := deliver.Stored{Chunk: p.Chunk, Missing: e.Buffer == nil}
@@ -67,13 +63,13 @@ func (r *Reader) holdStored(ctx context.Context, chunks []int64) (stored []deliv
 		}
 		stored = append(stored, s)
 	}
-	err = panics.Run(func() error { return r.visit(ctx, &b, way{array: a}, hold, func() {}) })
-	return stored, func(usedUp []int64) {
+	err = panics.Run(func() error { return r.visit(ctx, a.batchOf(chunks, true, r.since.Load()), way{array: a}, hold, func() {}) })
+	return stored, func(usedUp []grid.Cell) {
 		for _, e := range held {
 			c.Release(e)
 		}
-		for i := 0; i < len(usedUp) && !a.Remote; i++ {
-			c.Forget(a.keyOf(usedUp[i], grid.Rows{}, true))
+		if !a.Remote {
+			c.Forget(a.batchOf(usedUp, true, 0).keys...)
 		}
 	}, err
 }

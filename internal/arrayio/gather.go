@@ -25,7 +25,13 @@ func (b *batch) add(piece grid.Piece, key mem.Key, need int64) {
 	b.pieces, b.keys, b.needs = append(b.pieces, piece), append(b.keys, key), append(b.needs, need)
 }
 
-func (b *batch) keep(n int) { b.pieces, b.keys, b.needs = b.pieces[:n], b.keys[:n], b.needs[:n] }
+func (a *Array) batchOf(cells []grid.Cell, encoded bool, since int64) *batch {
+	b := new(batch)
+	for _, c := range cells {
+		b.add(grid.Piece{Chunk: c.Chunk}, a.keyOf(c.Chunk, c.Rows, encoded), a.needed(c.Chunk, since))
+	}
+	return b
+}
 
 // gather serves parts into p, or through the loan. A batch holds its chunks until the
 // last has been copied, and the next one is loaded meanwhile.
@@ -106,7 +112,7 @@ func (r *Reader) visit(ctx context.Context, b *batch, in way, use func(grid.Piec
 		case entry.Value.err != nil:
 			return entry.Value.err
 		default:
-			r.used(entry.Value.Stamp)
+			fetch.Raise(&r.arrived, int64(entry.Value.Arrived))
 			use(b.pieces[i], entry)
 		}
 		entries = entries[1:]
@@ -114,7 +120,7 @@ func (r *Reader) visit(ctx context.Context, b *batch, in way, use func(grid.Piec
 	}
 	e.wanted.Give(held)
 	held = 0
-	b.keep(again)
+	*b = batch{b.pieces[:again], b.keys[:again], b.needs[:again]}
 	return r.visit(ctx, b, in, use, missed)
 }
 

@@ -173,7 +173,9 @@ func (c *Cache[V]) keepOversize(e *Entry[V]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.oversize != nil && c.oversize != e {
-		c.remove(c.oversize)
+		c.space.Lock()
+		defer c.space.Unlock()
+		c.unlist(c.oversize)
 	}
 	c.oversize = e
 }
@@ -194,13 +196,6 @@ func (c *Cache[V]) Release(e *Entry[V]) {
 	if e.refs.Add(-1) == 0 {
 		c.Free(e.Buffer)
 	}
-}
-
-// remove needs c.mu.
-func (c *Cache[V]) remove(e *Entry[V]) {
-	c.space.Lock()
-	defer c.space.Unlock()
-	c.unlist(e)
 }
 
 // release needs c.mu. It lets go of entries that have left the LRU.
@@ -245,12 +240,17 @@ func (c *Cache[V]) evict(size int64) {
 	}
 }
 
-// Forget unlists a key, so that its memory is the next to be used.
-func (c *Cache[V]) Forget(key Key) {
+// Forget unlists the keys that it has, so that their memory is the next to be used. Taking
+// the locks for each would take longer than many cores need to decode a small chunk.
+func (c *Cache[V]) Forget(keys ...Key) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e, found := c.lru.Peek(key); found {
-		c.remove(e)
+	c.space.Lock()
+	defer c.space.Unlock()
+	for _, key := range keys {
+		if e, found := c.lru.Peek(key); found {
+			c.unlist(e)
+		}
 	}
 }
 

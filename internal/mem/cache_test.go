@@ -163,9 +163,7 @@ func TestForgottenMemoryIsUsedNext(t *testing.T) {
 	c := newCache(t, 64*size, false)
 	loads(c, size, 1, 2)
 	held, _ := get(c, 2, size)
-	for _, chunk := range []int64{1, 2, 9} {
-		c.Forget(Key{Chunk: chunk})
-	}
+	c.Forget(Key{Chunk: 1}, Key{Chunk: 2}, Key{Chunk: 9})
 	next, _ := get(c, 3, size)
 	if off, _ := next.Buffer.Offset(); off != 0 || held.Buffer.Bytes[0] != 2 {
 		t.Errorf("the next buffer is at %d, and the held one has %d", off, held.Buffer.Bytes[0])

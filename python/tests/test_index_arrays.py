@@ -35,7 +35,7 @@ def planning(request, monkeypatch):
     if request.param == "cut up":
         monkeypatch.setattr(_transfer, "_HOST_TILE", 8000)
         monkeypatch.setattr(_transfer, "_GATHERED", 3000)
-        monkeypatch.setattr(_transfer, "_CACHED", 3000)
+        monkeypatch.setattr(_transfer, "CACHED", 3000)
         monkeypatch.setattr(_plan, "_BOX_COST", 30)
 
 
@@ -174,8 +174,18 @@ def test_a_call_is_one_batch_that_decodes_each_needed_chunk_once(mount, tmp_path
         assert (mounted.status()["bytes_decoded_cpu"], len(selections)) == (decoded, name + 1)
 
 
+def test_samples_keep_their_order_though_a_few_repeat(mount, tmp_path, selections):
+    model = random_values(np.random.default_rng(25), (40, 6, 5), "u2")
+    write_array(tmp_path / "a", model, (1, 6, 5))
+    mounted, rows = mount(tmp_path, "--device", "cpu"), [31, 2, 17, 9, 2, 39, 0, 12]
+    with zarrfs.open(mounted.path / "a") as array:
+        assert_same(array[rows], model[rows])
+    assert [batch[:, 0].tolist() for batch in selections] == [rows]
+    assert mounted.status()["bytes_decoded_cpu"] == 7 * model[0].nbytes
+
+
 def test_rows_that_share_chunks_need_little_cache(mount, tmp_path, monkeypatch):
-    monkeypatch.setattr(_transfer, "_CACHED", 1 << 20)
+    monkeypatch.setattr(_transfer, "CACHED", 1 << 20)
     monkeypatch.setattr(_threads, "_MOST", 2)
     rng = np.random.default_rng(27)
     model = np.resize(np.arange(251, dtype="u1"), (64, 600, 800))

@@ -21,6 +21,8 @@ from zarrfs._view import Integers, Shape, View, c_strides
 
 # A box of its own for each index costs about as much as moving this many unwanted bytes. A guess.
 _BOX_COST = 64 << 10
+# How much of the mount's cache each thread counts on.
+CACHED = 16 << 20
 
 
 class Grid(NamedTuple):
@@ -78,8 +80,12 @@ class Cover:
         sizes = np.array([[grid.chunks[axis] if grid.is_regular else 1] for axis in axes])
         order, chunk = _group(coords // sizes)
         count = len(order)
-        if chunk[-1] == count - 1:  # In the caller's order, the boxes may need no copy.
-            return Cover(axes, coords, np.ones_like(coords), chunk, chunk, coords, in_view)
+        repeats = count - 1 - chunk[-1]
+        # A few samples that were drawn twice are found in the cache.
+        small = point_bytes is not None and count * point_bytes <= CACHED and sizes.prod() == 1
+        if repeats <= (count // 8 if small and grid.is_regular else 0):
+            each = np.arange(count)  # In the caller's order, the boxes may need no copy.
+            return Cover(axes, coords, np.ones_like(coords), each, each, coords, in_view)
         coords, in_view = coords[:, order], in_view[order]
         firsts = np.flatnonzero(np.diff(chunk, prepend=-1))
         corners = coords[:, firsts] // sizes * sizes

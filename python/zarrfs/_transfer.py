@@ -17,15 +17,13 @@ import numpy as np
 from zarrfs import _threads
 from zarrfs._cuda import CudaError, Device
 from zarrfs._indexing import Selection
-from zarrfs._plan import Grid, Part, Tile, clip
+from zarrfs._plan import CACHED, Grid, Part, Tile, clip
 from zarrfs._protocol import READ_GPU, WRITE_GPU, Boxes, Handle
 from zarrfs._view import Integers, View, c_strides
 
 # Host tiles are small so that several threads share a read. The GPU is quick only in large batches.
 _HOST_TILE = 8 << 20
 _GPU_TILE = 512 << 20
-# How much of the mount's cache each thread counts on.
-_CACHED = 16 << 20
 # numpy gathers into a copy of its own, which should stay in the processor's cache.
 _GATHERED = 1 << 20
 
@@ -50,7 +48,7 @@ class Transfer(NamedTuple):
                 return
         tile = Tile.of(selection, view, self.grid, writes=self.writes)
         if not (tile.is_simple and self._send_packed(tile.parts())):
-            cached = math.inf if self.device or self.writes else _CACHED
+            cached = math.inf if self.device or self.writes else CACHED
             tiles = tile.split(self.grid.chunks, self._tile_bytes, cached)
             self._move_all(each.parts() for each in tiles)
 

@@ -60,7 +60,7 @@ type Source struct {
 	OnGPU func(chunk int64) bool
 	// Stored returns some chunks as they are stored, which last until release. That is
 	// called even after an error, with those of which every element was wanted.
-	Stored func(ctx context.Context, chunks []int64) (_ []Stored, release func(usedUp []int64), _ error)
+	Stored func(ctx context.Context, chunks []grid.Cell) (_ []Stored, release func(usedUp []grid.Cell), _ error)
 	// Decoded fills p with a box that lies within one chunk.
 	Decoded func(ctx context.Context, p []byte, box grid.Box) error
 }
@@ -145,8 +145,7 @@ func (d *delivery) round(ctx context.Context, byChunk map[int64][]part) error {
 }
 
 func (d *delivery) deliver(ctx context.Context, chunks []int64, byChunk map[int64][]part) error {
-	onGPU := slices.DeleteFunc(slices.Clone(chunks), func(chunk int64) bool { return !d.OnGPU(chunk) })
-	placed, err := d.decodeAndPlace(ctx, onGPU, byChunk)
+	placed, err := d.decodeAndPlace(ctx, chunks, byChunk)
 	var rest errgroup.Group
 	for _, chunk := range chunks {
 		if err == nil && !placed[chunk] {
@@ -179,8 +178,13 @@ func (d *delivery) throughHost(ctx context.Context, chunk int64, parts []part) e
 
 // decodeAndPlace returns the chunks that it delivered without the host decoding them.
 func (d *delivery) decodeAndPlace(ctx context.Context, chunks []int64, byChunk map[int64][]part) (map[int64]bool, error) {
-	var usedUp []int64
-	stored, release, err := d.Stored(ctx, chunks)
+	var onGPU, usedUp []grid.Cell
+	for _, chunk := range chunks {
+		if d.OnGPU(chunk) {
+			onGPU = append(onGPU, grid.Cell{Chunk: chunk})
+		}
+	}
+	stored, release, err := d.Stored(ctx, onGPU)
 	defer func() { release(usedUp) }()
 	if err != nil {
 		return nil, err
@@ -196,7 +200,7 @@ func (d *delivery) decodeAndPlace(ctx context.Context, chunks []int64, byChunk m
 		}
 		for _, p := range byChunk[s.Chunk] {
 			if p.Size() == grid.Volume(d.Meta.Chunks.Clipped(s.Chunk).Shape)*itemSize {
-				usedUp = append(usedUp, s.Chunk)
+				usedUp = append(usedUp, grid.Cell{Chunk: s.Chunk})
 			}
 			if s.Missing {
 				p.Piece = p.FromElement(itemSize)
