@@ -63,7 +63,9 @@ func (r *Reader) holdStored(ctx context.Context, chunks []grid.Cell) (stored []d
 		}
 		stored = append(stored, s)
 	}
-	err = panics.Run(func() error { return r.visit(ctx, a.batchOf(chunks, true, r.since.Load()), way{array: a}, hold, func() {}) })
+	err = panics.Run(func() error {
+		return r.visit(ctx, a.batchOf(chunks, true, r.since.Load()), way{array: a}, hold, func() {})
+	})
 	return stored, func(usedUp []grid.Cell) {
 		for _, e := range held {
 			c.Release(e)

@@ -106,7 +106,7 @@ func NewEngine(cfg Config) (*Engine, error) {
 	e.fetcher = fetch.New(e.ctx, &e.loads, e.cache, room.transit/4, cfg.Stats)
 	e.courier = deliver.New(e.gpu, e.cache, cfg.Stats, cores, room.deliver, room.staging)
 	e.encoder = &encode.Encoder{
-		Context: e.ctx, GPU: e.gpu, Forced: cfg.Device == GPU, Cores: int64(cores),
+		Context: e.ctx, GPU: e.gpu, Forced: cfg.Device == GPU, Cores: cores,
 		Buffers: e.cache, Transit: e.transit, Stats: cfg.Stats, Log: cfg.Log,
 	}
 	return e, nil

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"math/rand/v2"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,7 +13,6 @@ import (
 	"time"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
-	"github.com/zarrfs/zarrfs/internal/encode"
 	"github.com/zarrfs/zarrfs/internal/offload"
 	"github.com/zarrfs/zarrfs/internal/offload/cuda"
 	"github.com/zarrfs/zarrfs/internal/offload/gputest"
@@ -324,32 +322,6 @@ func TestTheGPUEncodes(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestTheGPUHelpsBusyCoresWithSlowChunksThatItMakesAsSmall(t *testing.T) {
-	defer func(old time.Duration) { encode.SlowByte = old }(encode.SlowByte)
-	for _, c := range []struct {
-		slowByte time.Duration
-		codec    string
-		helps    bool
-	}{{0, zstdBare, true}, {time.Second, zstdBare, false}, {0, `{"name":"zstd","configuration":{"level":19,"checksum":false}}`, false}} {
-		encode.SlowByte = c.slowByte
-		f, e := newFixture(t, rowsOf(c.codec), nil), newEngine(t, Config{Device: Auto, GPU: new(gputest.GPU).Config()})
-		storetest.Must(t, e.gpu.Wait(t.Context()))
-		e.encoder.Cores = 0 // and so none is ever free
-		a, shape := f.open(t, e).array, f.meta.Chunks.Largest()
-		var text []byte
-		for n := 0; len(text) < int(a.slabs.ChunkBytes); n++ {
-			text = strconv.AppendInt(text, int64(n*n%9973), 10)
-		}
-		for range 2 {
-			_, err := a.Encoder.Chunk(nil, text[:a.slabs.ChunkBytes], shape)
-			storetest.Must(t, err)
-		}
-		if helped := e.cfg.Stats.BytesEncodedGPU.Load() > 0; helped != c.helps || a.Encoder.Width() > 0 != c.helps {
-			t.Errorf("%+v: helped is %v, with a width of %d", c, helped, a.Encoder.Width())
-		}
-	}
 }
 
 func TestAWrongEncodingIsNeverReturned(t *testing.T) {

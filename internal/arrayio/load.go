@@ -7,10 +7,15 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 	"github.com/zarrfs/zarrfs/internal/arrayio/route"
+	"github.com/zarrfs/zarrfs/internal/chain/buffers"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/panics"
 )
+
+// A chunk of up to maxInPlace keeps its buffer. Queueing for a second took 16 cores as long
+// as all else.
+const maxInPlace = 64 << 10
 
 // content describes a cache entry. With neither an error nor a buffer, the chunk
 // is missing.
@@ -174,9 +179,16 @@ func (a *Array) reuse(l *load) bool {
 }
 
 func (a *Array) publishFromCPU(l *load) {
-	e, encoded := a.engine, l.buf
+	e := a.engine
 	e.decoders <- struct{}{}
-	l.buf = e.cache.Alloc(withSlack(l.size))
+	var encoded *mem.Buffer
+	if l.size > maxInPlace {
+		encoded, l.buf = l.buf, e.cache.Alloc(withSlack(l.size))
+	} else {
+		aside := buffers.Get(len(l.Data))
+		defer aside.Release()
+		l.Data = aside.Bytes[:copy(aside.Bytes, l.Data)]
+	}
 	err := panics.Run(func() error { return a.decode(l.buf.Bytes[:l.size:l.size], l.Data, l.shape) })
 	<-e.decoders
 	if e.cache.Free(encoded); err != nil && l.excerpt {

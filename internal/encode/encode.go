@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync/atomic"
-	"time"
 
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/mem"
@@ -14,16 +12,8 @@ import (
 	"github.com/zarrfs/zarrfs/internal/stats"
 )
 
-const (
-	// gpuBytes in flight keep the GPU's encoder busy. With more, it would end after the cores.
-	gpuBytes = 128 << 20
-	// trialEvery is how many slow chunks pass before the sizes are compared again.
-	trialEvery = 64
-)
-
-// SlowByte is the time for each byte beyond which a core gains by leaving a chunk to the
-// GPU. It has still to copy the result and decode it again. Tests change it.
-var SlowByte = 8 * time.Nanosecond
+// gpuBytes is how much must be in flight to keep the GPU's encoder busy.
+const gpuBytes = 512 << 20
 
 var errNoRoom = errors.New("no room in the cache")
 
@@ -31,44 +21,40 @@ var errNoRoom = errors.New("no room in the cache")
 type Encoder struct {
 	Context context.Context // ends with the cache
 	GPU     *offload.Client
+	// Forced is the only way to the GPU. With its result verified on the CPU, it was not
+	// faster than 16 cores, alone or beside them.
 	Forced  bool
-	Cores   int64
+	Cores   int
 	Buffers mem.Allocator
 	Transit mem.Budget
 	Stats   *stats.Counters
 	Log     *slog.Logger
-
-	busy atomic.Int64 // cores
 }
 
-// Array encodes the chunks of one array. Unless the GPU is forced, it gets only those for
-// which no core is free, and only while a trial shows that it makes them as small.
+// Array encodes the chunks of one array.
 type Array struct {
 	*Encoder
 	Path       string
 	Codec      *chain.Chain
 	ChunkBytes int64
-
-	slow  atomic.Int64 // chunks
-	helps atomic.Bool
 }
 
-func (a *Array) hasGPU() bool {
+func (a *Array) usesGPU() bool {
 	_, offloadable := a.Codec.Offloadable()
-	return offloadable && a.GPU.Ready()
+	return offloadable && a.Forced && a.GPU.Ready()
 }
 
-// Width returns how many concurrent calls of Chunk keep the devices busy.
+// Width returns how many concurrent calls of Chunk keep the device busy.
 func (a *Array) Width() int {
-	if !a.Forced && !a.helps.Load() || !a.hasGPU() {
-		return int(a.Cores)
+	if !a.usesGPU() {
+		return a.Cores
 	}
-	return int(a.Cores + min(512, min(gpuBytes, a.Transit.Size())/a.ChunkBytes))
+	return max(a.Cores, int(min(512, min(gpuBytes, a.Transit.Size())/a.ChunkBytes)))
 }
 
 // Chunk appends the stored form of a decoded chunk to dst. Concurrent calls share GPU batches.
 func (a *Array) Chunk(dst, chunk []byte, shape []int64) ([]byte, error) {
-	if (a.Forced || a.helps.Load() && a.busy.Load() >= a.Cores) && a.hasGPU() {
+	if a.usesGPU() {
 		encoded, err := a.onGPU(a.Codec, dst, chunk, shape)
 		if err == nil {
 			a.Stats.BytesEncodedGPU.Add(int64(len(chunk)))
@@ -76,21 +62,8 @@ func (a *Array) Chunk(dst, chunk []byte, shape []int64) ([]byte, error) {
 		}
 		a.Log.Debug("encoding a chunk on the CPU instead", "array", a.Path, "reason", err)
 	}
-	encoded, slow, err := a.onCPU(dst, chunk, shape)
-	if err == nil && slow && !a.Forced && a.hasGPU() && a.slow.Add(1)%trialEvery == 1 {
-		trial, err := a.onGPU(a.Codec, nil, chunk, shape)
-		a.helps.Store(err == nil && len(trial) <= (len(encoded)-len(dst))*102/100)
-	}
-	return encoded, err
-}
-
-// onCPU also reports whether the chunk was slow, and had the last of the cores.
-func (a *Array) onCPU(dst, chunk []byte, shape []int64) (encoded []byte, slow bool, err error) {
-	last, began := a.busy.Add(1) >= a.Cores, time.Now()
-	defer a.busy.Add(-1)
 	a.Stats.BytesEncodedCPU.Add(int64(len(chunk)))
-	encoded, err = a.Codec.Encode(dst, chunk, shape)
-	return encoded, last && time.Since(began) >= SlowByte*time.Duration(len(chunk)), err
+	return a.Codec.Encode(dst, chunk, shape)
 }
 
 func (e *Encoder) onGPU(codec *chain.Chain, dst, chunk []byte, shape []int64) ([]byte, error) {

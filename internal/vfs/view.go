@@ -14,6 +14,9 @@ import (
 // jsonKind shows metadata only, so writes leave its time alone.
 const jsonKind = "json"
 
+// smallSelection is a size that nobody names to read only part of.
+const smallSelection = 8 << 20
+
 var errComputed = refuse(syscall.EACCES, "the file is computed; only .raw, .npy and .json files can be written")
 
 // computed is a view that has no writer.
@@ -153,9 +156,10 @@ func (h *computedHandle) Read(ctx context.Context, p []byte, off int64, route Ro
 		return 0, nil
 	}
 	h.source.asked.add(off, n)
-	// A program that wants less of a selection maps it, or asks for little at a time.
+	// A program that wants less of a large selection maps it, or asks for little at a time.
 	plain, ok := content.(*view.Plain)
-	if ok && route == Direct && off <= int64(len(plain.Header))+pageSize && n > largeBlockSize && !h.promised.Swap(true) {
+	wantsAll := n > largeBlockSize || n >= pageSize && content.Size() <= smallSelection
+	if ok && route == Direct && off <= int64(len(plain.Header))+pageSize && wantsAll && !h.promised.Swap(true) {
 		h.source.promise(ctx, plain.Array)
 	}
 	if array, at := view.Verbatim(content, off, n); array != nil {
