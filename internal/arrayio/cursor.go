@@ -30,12 +30,11 @@ type cursor struct {
 	grain  int64 // overrides the array's
 	closed atomic.Bool
 
-	lastRead  atomic.Int64 // by uptime
-	use       prefetch.Use // zero unless the shares know of it
-	share     prefetch.Share
-	sharedAt  time.Duration
-	changes   int64 // of the shares, then
-	touchedAt int64 // by the cache's churn
+	lastRead atomic.Int64 // by uptime
+	use      prefetch.Use // zero unless the shares know of it
+	share    prefetch.Share
+	sharedAt time.Duration
+	changes  int64 // of the shares, then
 
 	scanned *scanned
 	spills  map[int64]*spill // by slab; nil where none could be had
@@ -97,14 +96,10 @@ func (r *Reader) newCursor(file *grid.Slabs) *cursor {
 }
 
 func (s *cursor) advance(parts []grid.Part, read prefetch.Read, encoded bool) way {
-	a, e := s.array, s.array.engine
+	a := s.array
 	s.lastRead.Store(int64(fetch.Uptime()))
 	if a != s.reader.array {
 		read = prefetch.NewRead(s.file, parts)
-	}
-	// Unread entries age in the LRU while finished ones are fresh.
-	if churn := e.cache.Churn(); churn-s.touchedAt > e.room.aging {
-		s.scan, s.touchedAt = s.scan.Rewound(), churn
 	}
 	scan, plan := prefetch.Next(s.scan, s.file, read, s.room(encoded))
 	if plan.Neighbours > maxNeighbours && a.wide != nil && !encoded {

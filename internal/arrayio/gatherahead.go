@@ -53,9 +53,8 @@ func (s *cursor) dropGathered() {
 // startGathering leaves the entry without a buffer after any failure. The read then
 // meets that itself.
 func (s *cursor) startGathering(off, length int64, in way) gathered {
-	r, a := s.reader, s.array
-	parts := s.file.Region.Parts(a.Meta.Type.Size, off, length)
-	e, changes, since := a.engine, a.Changes(), r.since.Load()
+	r, a, e := s.reader, s.array, s.array.engine
+	parts, changes, since := s.file.Region.Parts(a.Meta.Type.Size, off, length), a.Changes(), r.since.Load()
 	// No chunk has a negative number, and nothing else this one.
 	key := mem.Key{Array: a.ID, Chunk: -a.Tick(), Lo: off, Hi: off + length}
 	into := e.cache.Acquire([]mem.Key{key}, nil)[0]

@@ -8,7 +8,6 @@ type room struct {
 	transit int64 // chunks that are being fetched, decoded or encoded
 	batch   int64 // the chunks that one read holds at once
 	lent    int64 // those that replies hold
-	aging   int64 // the turnover after which a window is touched again
 	passing int64 // the most of a promised read that is worth keeping beside the program's own copy
 	deliver int64 // chunks on their way to programs' GPU memory
 	staging int64 // their pieces that pass through the host
@@ -16,7 +15,7 @@ type room struct {
 
 func divide(cache int64) room {
 	return room{
-		slabs: cache / 2, windows: cache / 8, transit: cache / 4, batch: cache / 8, lent: cache / 8, aging: cache / 8,
+		slabs: cache / 2, windows: cache / 8, transit: cache / 4, batch: cache / 8, lent: cache / 8,
 		deliver: cache / 4, staging: cache / 8, passing: cache / 8,
 	}
 }

@@ -73,7 +73,7 @@ func (e *Entry[V]) Wait(ctx context.Context) error {
 // Cache is safe for concurrent use.
 type Cache[V any] struct {
 	arena *Arena
-	churn atomic.Int64
+	churn atomic.Int64 // the total of all allocations
 
 	space sync.Mutex // guards the arena's free list
 
@@ -137,7 +137,7 @@ func (c *Cache[V]) acquireFresh(keys []Key, entries []*Entry[V], stale func(int,
 
 // clock needs c.mu. It advances by the arena's size, or more, in the time that the
 // LRU takes to turn over, by bytes or by entries.
-func (c *Cache[V]) clock() int64 { return c.Churn() + c.added*(1+c.arena.Size()/MaxEntries) }
+func (c *Cache[V]) clock() int64 { return c.churn.Load() + c.added*(1+c.arena.Size()/MaxEntries) }
 
 func (c *Cache[V]) add(key Key, old *Entry[V]) *Entry[V] {
 	e := &Entry[V]{Key: key, done: make(chan struct{})}
@@ -268,9 +268,6 @@ func (c *Cache[V]) Used() int64 {
 	defer c.space.Unlock()
 	return c.arena.used
 }
-
-// Churn returns the total of all allocations: a clock by which entries age.
-func (c *Cache[V]) Churn() int64 { return c.churn.Load() }
 
 // Close unmaps the arena. If a buffer is still held it reports the leak and
 // leaves the memory mapped.

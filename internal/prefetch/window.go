@@ -28,12 +28,6 @@ type window struct {
 	earned         int64 // how many cells the scan has needed
 }
 
-// Rewound returns the scan that lists its whole window again at the next read.
-func (s Scan) Rewound() Scan {
-	s.queued, s.ahead = s.needed, 0
-	return s
-}
-
 // Queued returns the offset before which every byte's cell has been needed or read ahead.
 func (s Scan) Queued() int64 { return s.queued }
 

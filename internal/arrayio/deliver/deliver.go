@@ -31,8 +31,6 @@ const (
 	maxStaged = 16 << 20
 )
 
-var errNoRoom = errors.New("no room in the cache")
-
 // Courier serves all the arrays of one cache.
 type Courier struct {
 	gpu      *offload.Client
@@ -227,7 +225,7 @@ func (d *delivery) upload(ctx context.Context, box grid.Box, of part) error {
 	size := grid.Volume(box.Shape) * itemSize
 	buf := d.buffers.TryAlloc(size)
 	if buf == nil {
-		return fmt.Errorf("%w to stage %d bytes for the GPU", errNoRoom, size)
+		return fmt.Errorf("no room in the cache to stage %d bytes for the GPU", size)
 	}
 	defer d.buffers.Free(buf)
 	if err := d.Decoded(ctx, buf.Bytes, box); err != nil {
@@ -257,7 +255,7 @@ func (c *Courier) Collect(ctx context.Context, src offload.Foreign, use func(par
 	defer source.Close()
 	buf := c.buffers.TryAlloc(max(1, min(src.Length, c.staged)))
 	if buf == nil {
-		return fmt.Errorf("%w to stage data from the GPU", errNoRoom)
+		return errors.New("no room in the cache to stage data from the GPU")
 	}
 	defer c.buffers.Free(buf)
 	for off := int64(0); off < src.Length && err == nil; off += int64(len(buf.Bytes)) {
