@@ -30,17 +30,19 @@ var (
 
 // probe samples data for repeats.
 type probe struct {
-	table         *[1 << probeBits]uint32
-	next, lastHit int
+	table        *[1 << probeBits]uint32
+	next, paidAt int // where the hits so far are forgiven
 }
 
 // passes goes on up to about end, and reports whether it still finds next to none.
 // One hit stands for about 3% of a block, and chance alone gives one now and then.
+// One that lacks a sixth byte counts a quarter: random floats have some, noisy integers many.
 func (p *probe) passes(src []byte, end int) bool {
 	table := p.table
 	locate := func(at int) (slot *uint32, mark uint32) {
-		h := binary.LittleEndian.Uint64(src[at:]) << (64 - 8*probeBytes) * 0x9e3779b97f4a7c15
-		return &table[h>>(64-probeBits)], uint32(h>>17) | 1
+		word := binary.LittleEndian.Uint64(src[at:])
+		h := word << (64 - 8*probeBytes) * 0x9e3779b97f4a7c15
+		return &table[h>>(64-probeBits)], uint32(h>>25|1)<<8 | uint32(byte(word>>(8*probeBytes)))
 	}
 	for ; p.next < end && p.next+probePeriod+8 <= len(src); p.next += probePeriod {
 		run := p.next + probePeriod - probeStride
@@ -49,11 +51,14 @@ func (p *probe) passes(src []byte, end int) bool {
 			*slot = mark
 		}
 		for at := run + 1; at <= run+probeStride; at++ {
-			if slot, mark := locate(at); *slot == mark {
-				if at-p.lastHit < maxBlockSize {
+			if slot, mark := locate(at); *slot>>8 == mark>>8 {
+				cost := maxBlockSize / 4
+				if *slot == mark {
+					cost = maxBlockSize
+				}
+				if p.paidAt = max(p.paidAt, at) + cost; p.paidAt-at > maxBlockSize {
 					return false
 				}
-				p.lastHit = at
 			}
 		}
 	}
@@ -66,7 +71,7 @@ func appendIfNoise(dst, src []byte, checksum bool) ([]byte, bool) {
 	if len(src) < minNoiseSize {
 		return dst, false
 	}
-	p := probe{table: probeTables.Get(), lastHit: -maxBlockSize}
+	p := probe{table: probeTables.Get()}
 	defer probeTables.Put(p.table)
 	clear(p.table[:])
 	return appendNoise(dst, src, checksum, p.passes)

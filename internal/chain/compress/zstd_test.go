@@ -295,3 +295,20 @@ func BenchmarkZstdDecode(b *testing.B) {
 		}
 	}
 }
+
+func TestRandomFloatsAreNoiseAndNoisyIntegersAreNot(t *testing.T) {
+	r := rand.New(rand.NewPCG(11, 11))
+	for i := range 10 {
+		if _, ok := appendIfNoise(nil, uniformFloats(r, 4<<20), false); !ok {
+			t.Errorf("chunk %d of random floats is left to the slow encoder", i)
+		}
+		// Matches of four and five bytes make these a tenth smaller.
+		var image []byte
+		for range 512 * 512 {
+			image = binary.LittleEndian.AppendUint16(image, uint16(2000+20*r.NormFloat64()))
+		}
+		if _, ok := appendIfNoise(nil, image, false); ok {
+			t.Errorf("image %d is taken for noise", i)
+		}
+	}
+}
