@@ -26,7 +26,6 @@ type Array struct {
 	grain        atomic.Int64 // see findGrain
 	grainTried   atomic.Bool
 	wide, narrow *Array // see widen; at most one is set
-	form         uint64 // wideID, or zero
 
 	ranges  ranges
 	spills  spills

@@ -141,15 +141,16 @@ func (s *cursor) room(encoded bool) prefetch.Room {
 	// The LRU would push out everything else to keep what a scan of a larger array has
 	// passed, and still lose it before the next. It would also touch and pin all of the
 	// cache, which costs about as much as decoding.
-	first, kept := s.scanned != nil, e.cfg.CacheBytes
-	if first {
+	alone := s.scan.Promised // only scans of the whole array are compared
+	if s.scanned != nil {
 		start, end := s.scan.Range()
-		first, room.Limit = s.reader.array.ranges.update(s.scanned, start, end)
+		alone, room.Limit = s.reader.array.ranges.update(s.scanned, start, end)
 	}
+	kept := e.cfg.CacheBytes
 	if s.scan.Promised {
-		first, kept, room.Limit = first || s.scanned == nil, e.room.passing, math.MaxInt64
+		kept, room.Limit = e.room.passing, math.MaxInt64
 	}
-	room.Sheds = first && !a.Remote && s.file.Size > kept
+	room.Sheds = alone && !a.Remote && s.file.Size > kept
 	return room
 }
 

@@ -61,11 +61,18 @@ func (r *Reader) gather(ctx context.Context, p []byte, parts []grid.Part, in way
 }
 
 func (a *Array) keyOf(chunk int64, of grid.Rows, encoded bool) mem.Key {
-	return mem.Key{Array: a.ID | a.form, Chunk: chunk, Lo: of.Lo, Hi: of.Hi, Encoded: encoded}
+	key := mem.Key{Array: a.ID, Chunk: chunk, Lo: of.Lo, Hi: of.Hi, Encoded: encoded}
+	if a.narrow != nil {
+		key.Array |= wideID
+	}
+	return key
 }
 
 // loadAhead queues the loads that a batch will need, until abandoned is set.
 func (r *Reader) loadAhead(a *Array, b *batch, abandoned *atomic.Bool, routeOf func(i int) route.Wish) {
+	if len(b.keys) == 0 {
+		return
+	}
 	c := a.engine.cache
 	var loads []*load
 	for i, e := range c.Acquire(b.keys, func(i int, c *content) bool { return c.Checked < b.needs[i] }) {
@@ -82,46 +89,53 @@ func (r *Reader) newLoad(e *entry, need int64, to route.Wish, abandoned *atomic.
 }
 
 // visit empties a batch, calling use with each piece and its loaded entry, and missed before
-// it waits. It gives back what it holds even after a panic, which the mount survives.
+// it waits. A load that was already under way may prove too old for this reader, and its
+// piece then takes another round.
 func (r *Reader) visit(ctx context.Context, b *batch, in way, use func(grid.Piece, *entry), missed func()) error {
-	if len(b.pieces) == 0 {
-		return nil
+	for len(b.pieces) > 0 {
+		if err := r.visitOnce(ctx, b, in, use, missed); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+// visitOnce gives back what it holds even after a panic, which the mount survives.
+func (r *Reader) visitOnce(ctx context.Context, b *batch, in way, use func(grid.Piece, *entry), missed func()) error {
 	e := in.array.engine
-	entries, held, again := e.cache.Acquire(b.keys, func(i int, c *content) bool { return c.staleFor(b.needs[i]) }), int64(0), 0
+	entries := e.cache.Acquire(b.keys, func(i int, c *content) bool { return c.staleFor(b.needs[i]) })
 	defer func() {
 		for _, entry := range entries {
 			e.cache.Release(entry)
 		}
-		e.wanted.Give(held)
 	}()
 	held, err := r.demand(ctx, b, entries, in)
 	if err != nil {
 		return err
 	}
+	defer e.wanted.Give(held)
 	if slices.ContainsFunc(entries, func(e *entry) bool { return !e.Ready() }) {
 		missed()
 	}
+	again := 0
 	for i, entry := range entries {
 		switch err := entry.Wait(ctx); {
 		case err != nil:
 			return err
-		case entry.Value.Checked < b.needs[i]: // a load that was under way, and too old for this reader
+		case entry.Value.Checked < b.needs[i]:
 			b.pieces[again], b.keys[again], b.needs[again] = b.pieces[i], b.keys[i], b.needs[i]
 			again++
 		case entry.Value.err != nil:
 			return entry.Value.err
 		default:
-			fetch.Raise(&r.arrived, int64(entry.Value.Arrived))
+			r.used(entry.Value.Stamp)
 			use(b.pieces[i], entry)
 		}
 		entries = entries[1:]
 		e.cache.Release(entry)
 	}
-	e.wanted.Give(held)
-	held = 0
 	*b = batch{b.pieces[:again], b.keys[:again], b.needs[:again]}
-	return r.visit(ctx, b, in, use, missed)
+	return nil
 }
 
 // demand starts loading the entries that nobody is loading, and returns what it

@@ -14,8 +14,12 @@ func (a *Array) facts() route.Facts {
 }
 
 func (a *Array) wantsGPU(l *load) bool {
+	facts := a.facts()
+	if !facts.Usable {
+		return false // without the queue's lock
+	}
 	urgent, _ := a.queue.backlog()
-	return a.facts().Wants(l.route, urgent*l.size)
+	return facts.Wants(l.route, urgent*l.size)
 }
 
 // decodeOnGPU reports whether the GPU has taken over the load.
@@ -54,7 +58,10 @@ func (a *Array) gpuJob(buf *mem.Buffer, data []byte, shape []int64) (job offload
 		return job
 	}
 	_ = panics.Run(func() error { // after a panic, the CPU reports the chunk
-		if plan, ok := a.Meta.Codec.Plan(data, shape); ok && (!a.engine.cfg.Strict || a.Meta.Codec.Checksummed(data)) {
+		if a.engine.cfg.Strict && !a.Meta.Codec.Checksummed(data) {
+			return nil
+		}
+		if plan, ok := a.Meta.Codec.Plan(data, shape); ok {
 			job = offload.Job{Buffer: buf, Length: int64(len(data)), Plan: plan}
 		}
 		return nil

@@ -51,6 +51,8 @@ func (r *Reader) Arrived() time.Time { return fetch.Started.Add(time.Duration(r.
 // Decoded returns how many bytes have been decoded for this reader, ahead of it too.
 func (r *Reader) Decoded() int64 { return r.decoded.Load() }
 
+func (r *Reader) used(s fetch.Stamp) { fetch.Raise(&r.arrived, int64(s.Arrived)) }
+
 // Close ends the reader's read-ahead.
 func (r *Reader) Close() {
 	r.mu.Lock()
@@ -162,7 +164,7 @@ func (r *Reader) gatherOrNarrow(ctx context.Context, p []byte, parts []grid.Part
 func (r *Reader) Stored(ctx context.Context, chunk int64) ([]byte, error) {
 	a, f := r.array, fetch.Fetch{Chunk: chunk}
 	a.Fetch(ctx, a.needed(chunk, r.since.Load()), &f)
-	fetch.Raise(&r.arrived, int64(f.Arrived))
+	r.used(f.Stamp)
 	switch {
 	case f.Err != nil:
 		return nil, a.ChunkError(chunk, f.Err)

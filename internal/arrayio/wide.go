@@ -46,7 +46,7 @@ func (a *Array) widen() *Array {
 	meta.Chunks, meta.Objects, meta.Sharding = bundles, bundles, nil
 	source := *a.Source
 	source.Meta = &meta
-	return &Array{Source: &source, engine: a.engine, queue: a.queue, slabs: grid.NewSlabs(bundles, meta.Type.Size), narrow: a, form: wideID}
+	return &Array{Source: &source, engine: a.engine, queue: a.queue, slabs: grid.NewSlabs(bundles, meta.Type.Size), narrow: a}
 }
 
 // assemble fills a load's buffer with the chunks of its bundle. The result has no

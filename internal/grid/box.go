@@ -1,8 +1,6 @@
 package grid
 
-import (
-	"slices"
-)
+import "slices"
 
 // Box is a block of elements.
 type Box struct {

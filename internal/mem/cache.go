@@ -243,6 +243,9 @@ func (c *Cache[V]) evict(size int64) {
 // Forget unlists the keys that it has, so that their memory is the next to be used. Taking
 // the locks for each would take longer than many cores need to decode a small chunk.
 func (c *Cache[V]) Forget(keys ...Key) {
+	if len(keys) == 0 {
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.space.Lock()

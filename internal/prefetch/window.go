@@ -1,8 +1,6 @@
 package prefetch
 
-import (
-	"github.com/zarrfs/zarrfs/internal/grid"
-)
+import "github.com/zarrfs/zarrfs/internal/grid"
 
 const (
 	// growth is how much more than it has done a trusted scan is expected to do.

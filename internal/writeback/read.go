@@ -41,7 +41,7 @@ func (a *Array) ReadRegion(ctx context.Context, r *arrayio.Reader, p []byte, off
 	return a.overlay(p, pieces, span{0, a.size}, func() error { return r.Lend(ctx, p, off, region, nil) })
 }
 
-// ReadBoxes is the same for several.
+// ReadBoxes is the same for r.ReadBoxes.
 func (a *Array) ReadBoxes(ctx context.Context, r *arrayio.Reader, p []byte, boxes []grid.Box) error {
 	pieces := a.tight().Cut(a.item, grid.Parts(a.item, boxes...))
 	return a.overlay(p, pieces, span{0, a.size}, func() error { return r.ReadBoxes(ctx, p, boxes...) })

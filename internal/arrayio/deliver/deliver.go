@@ -196,8 +196,9 @@ func (d *delivery) decodeAndPlace(ctx context.Context, chunks []int64, byChunk m
 		if jobs[i] = s.Job; s.Missing {
 			jobs[i] = storedJob(fill, int64(copy(fill.Bytes, d.Meta.Fill)))
 		}
+		whole := grid.Volume(d.Meta.Chunks.Clipped(s.Chunk).Shape) * itemSize
 		for _, p := range byChunk[s.Chunk] {
-			if p.Size() == grid.Volume(d.Meta.Chunks.Clipped(s.Chunk).Shape)*itemSize {
+			if p.Size() == whole {
 				usedUp = append(usedUp, grid.Cell{Chunk: s.Chunk})
 			}
 			if s.Missing {
