@@ -48,6 +48,19 @@ def tiling(request, monkeypatch):
         monkeypatch.setattr(_protocol, "_SEGMENT", 5001)
 
 
+@pytest.mark.parametrize(
+    ("address", "size", "want"),
+    [
+        (200, 250, [(0, 100), (100, 200), (200, 250)]),
+        (216, 184, [(0, 84), (84, 184)]),
+        (299, 2, [(0, 1), (1, 2)]),
+        (216, 5, [(0, 5)]),
+    ],
+)
+def test_segments_end_where_pages_do(address, size, want):
+    assert list(_protocol._segments(address, size, 100)) == want
+
+
 def test_metadata(cube):
     array, model = cube
     assert (array.shape, array.dtype, array.chunks) == (model.shape, model.dtype, (5, 4, 7))

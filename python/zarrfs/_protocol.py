@@ -123,8 +123,8 @@ class Handle:
                 # In order, the segments are one scan to the daemon.
                 threads = _threads.count()
                 step = _SEGMENT if size >= threads * _SEGMENT // 2 else _SEGMENT // 4
-                read = functools.partial(self._read_segment, address, size, step)
-                _threads.each(read, range(0, size, step), threads)
+                read = functools.partial(self._read_segment, address)
+                _threads.each(read, _segments(address, size, step), threads)
             else:
                 self._read_selection(address, 0, size)
             address += size
@@ -159,9 +159,9 @@ class Handle:
             for index in np.ndindex(*boxes.shape[:outer])
         )
         segments = (
-            (address + number * run + done, min(_SEGMENT, run - done), start + done)
+            (address + number * run + lo, hi - lo, start + lo)
             for number, start in enumerate(starts)
-            for done in range(0, run, _SEGMENT)
+            for lo, hi in _segments(address + number * run, run, _SEGMENT)
         )
         # Boxes may overlap, and then the last one counts.
         threaded = len(boxes.origins) == 1 and boxes.nbytes > _SEGMENT
@@ -179,8 +179,8 @@ class Handle:
             data = ctypes.string_at(address + offset, min(room, boxes.nbytes - offset))
             self._send(_WRITE, rows, 0, Exported(b"", b"", offset), len(data), data)
 
-    def _read_segment(self, address: int, size: int, step: int, start: int) -> None:
-        self._read_selection(address, start, min(start + step, size))
+    def _read_segment(self, address: int, segment: tuple[int, int]) -> None:
+        self._read_selection(address, *segment)
 
     def _read_selection(self, address: int, start: int, stop: int) -> None:
         while start < stop:
@@ -234,6 +234,15 @@ def read_only(path: str) -> OSError:
     """Return the error of a refused change, which is also a ValueError."""
     reason = "it is read-only: open it with mode='r+', in a mount that has mode='r+' or --rw"
     return io.UnsupportedOperation(errno.EROFS, reason, path)
+
+
+def _segments(address: int, size: int, step: int) -> Iterator[tuple[int, int]]:
+    """Cut memory at the addresses that are multiples of `step`.
+
+    A segment that began within a page would take a request more, and share its huge pages.
+    """
+    starts = range(-(address % step), size, step)
+    return ((max(start, 0), min(start + step, size)) for start in starts)
 
 
 def _boxes_in_request(rank: int) -> int:
