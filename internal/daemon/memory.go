@@ -12,7 +12,7 @@ import (
 // program's text, its threads and the kernel's buffers.
 const (
 	heapTarget = 160 << 20
-	heapSlack  = 32 << 20
+	heapSlack  = 64 << 20
 	// minGarbage makes collections rare while the live heap is small. More would
 	// only make a long read take more memory than a short one.
 	minGarbage = 16 << 20
@@ -22,7 +22,8 @@ const (
 
 // TuneGC holds the Go runtime to heapTarget. A fixed limit would have it collect
 // without pause once huge chunks kept more than that alive, so after each
-// collection the limit moves to stay well above what is live.
+// collection the limit moves to stay above what is live. The room that it leaves follows
+// what a collection has to scan: large buffers cost it nothing, and may not be resident.
 func TuneGC() {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return
@@ -31,11 +32,11 @@ func TuneGC() {
 }
 
 func followHeap(struct{}) {
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/total:bytes"}}
 	metrics.Read(samples)
-	live := max(minLive, int64(samples[0].Value.Uint64()))
+	live, scanned := max(minLive, int64(samples[0].Value.Uint64())), int64(samples[1].Value.Uint64())
 	debug.SetGCPercent(int(max(100, 100*minGarbage/live)))
-	debug.SetMemoryLimit(max(heapTarget, live*5/4+heapSlack))
+	debug.SetMemoryLimit(max(heapTarget, live+scanned/4+heapSlack))
 	// The object holds a pointer so that it is not batched with longer-lived ones.
 	runtime.AddCleanup(new(*byte), followHeap, struct{}{})
 }

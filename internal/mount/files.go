@@ -63,7 +63,7 @@ func (h *handle) route(hasOwner bool) vfs.Route {
 }
 
 func (s *server) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
-	h, r := s.handles.get(in.Fh), &reply{from: s.replies}
+	h, r := s.handles.get(in.Fh), &reply{by: s, prompt: s.watch.begin()}
 	h.noteOpened()
 	status := s.serve(cancel, &in.InHeader, "read", h.Path(), func(ctx context.Context) (err error) {
 		if buf, err = r.prepare(ctx, buf); err != nil {
@@ -72,16 +72,15 @@ func (s *server) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse
 		r.size, err = h.Read(ctx, buf, int64(in.Offset), h.route(in.ReadFlags&fuse.READ_LOCKOWNER != 0), &r.loan)
 		return err
 	})
-	switch {
-	case !status.Ok():
-		r.Done()
-		return nil, status // go-fuse would let any result hide the error
-	case r.size == 0:
-		r.Done()
-		return fuse.ReadResultData(nil), fuse.OK
+	if status.Ok() && r.size > 0 {
+		r.parts = r.loan.Slices(buf[:r.size])
+		return r, fuse.OK
 	}
-	r.parts = r.loan.Slices(buf[:r.size])
-	return r, fuse.OK
+	r.prompt = false // This comes before the reply.
+	if r.Done(); !status.Ok() {
+		return nil, status // go-fuse would let any result hide the error
+	}
+	return fuse.ReadResultData(nil), fuse.OK
 }
 
 // Write is what go-fuse falls back on, since there is no Writev.

@@ -4,26 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"github.com/zarrfs/zarrfs/internal/fusermount"
 	"github.com/zarrfs/zarrfs/internal/vfs"
-)
-
-const (
-	maxRequestSize = 1 << 20
-	maxBackground  = 64
 )
 
 // Options are the choices that only a kernel mount has.
@@ -100,11 +90,7 @@ func (m *Mounted) Unmount() error {
 	if m.released.Load() || mountAt(m.dir) != m.id {
 		return nil // Whatever is there now is not ours.
 	}
-	err := unix.Unmount(m.dir, unix.UMOUNT_NOFOLLOW)
-	if errors.Is(err, unix.EPERM) {
-		return fusermount.Unmount(m.dir, false)
-	}
-	return os.NewSyscallError("umount", err)
+	return unmount(m.dir, false)
 }
 
 // mountID tells mounts apart. Before Linux 6.8, a later mount may have a released one's.
@@ -120,99 +106,4 @@ func mountAt(dir string) mountID {
 		return mountID{}
 	}
 	return mountID{st.Dev_major, st.Dev_minor, st.Mnt_id}
-}
-
-func (s *server) mount(dir, source string) (*fuse.Server, error) {
-	dir, err := filepath.Abs(dir)
-	if err != nil {
-		return nil, err
-	}
-	s.mountPoint = dir
-	raw := forOutsiders(s)
-	options := s.mountOptions(source)
-	server, err := mountDirectly(raw, dir, options)
-	if err != nil {
-		directErr := err
-		if server, err = mountThroughHelper(raw, dir, options); err != nil {
-			if errors.Is(directErr, os.ErrPermission) { // as for every ordinary user
-				return nil, err
-			}
-			return nil, fmt.Errorf("mount %s: %w; %w", dir, directErr, err)
-		}
-	}
-	s.mapsDirectIO = server.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
-	// NewServer has answered the kernel's greeting. WaitMount would only add a request
-	// to our own mount.
-	go server.Serve()
-	return server, nil
-}
-
-func (s *server) mountOptions(source string) fuse.MountOptions {
-	options := fuse.MountOptions{
-		Name:       "zarrfs",
-		FsName:     source,
-		AllowOther: s.fs.Shared(),
-		// Without default_permissions, nothing would check the modes.
-		Options:          []string{"default_permissions", "nosuid", "nodev"},
-		DirectMountFlags: syscall.MS_NOSUID | syscall.MS_NODEV,
-		MaxWrite:         maxRequestSize,
-		MaxBackground:    maxBackground,
-		// A full reply does not fit a pipe, so every splice would fail and be logged.
-		DisableSplice: true,
-		// It would look up, and so build, every view in a bare listing.
-		DisableReadDirPlus: true,
-		// Otherwise the kernel grants locks by itself, and each mount its own.
-		EnableLocks: true,
-		// Otherwise every write's new time would drop the pages of all readers.
-		ExplicitDataCacheControl: true,
-		// Without the second, a shared mapping of a direct handle is ENODEV.
-		ExtraCapabilities: fuse.CAP_ASYNC_DIO | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
-		Logger:            slog.NewLogLogger(s.fs.Store().Log().Handler(), slog.LevelDebug),
-		PanicHandler:      func(p any) fuse.Status { return s.panicked("request", "", p) },
-	}
-	if !s.fs.Writable() {
-		options.Options = append(options.Options, "ro")
-		options.DirectMountFlags |= syscall.MS_RDONLY
-	}
-	return options
-}
-
-// mountDirectly needs privileges, but no helper. go-fuse then leaves the device
-// open across exec, and a child that held it would keep a dead mount hanging.
-func mountDirectly(raw fuse.RawFileSystem, dir string, options fuse.MountOptions) (*fuse.Server, error) {
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	options.DirectMountStrict = true
-	server, err := fuse.NewServer(raw, dir, &options)
-	if err != nil {
-		return nil, err
-	}
-	links, _ := filepath.Glob("/proc/self/fd/*")
-	for _, link := range links {
-		if target, _ := os.Readlink(link); target == "/dev/fuse" {
-			fd, _ := strconv.Atoi(filepath.Base(link))
-			syscall.CloseOnExec(fd)
-		}
-	}
-	return server, nil
-}
-
-func mountThroughHelper(raw fuse.RawFileSystem, dir string, options fuse.MountOptions) (*fuse.Server, error) {
-	words := append([]string{"subtype=" + options.Name, fmt.Sprint("max_read=", options.MaxWrite)}, options.Options...)
-	if options.FsName != "" {
-		words = append(words, "fsname="+options.FsName)
-	}
-	if options.AllowOther {
-		words = append(words, "allow_other")
-	}
-	device, err := fusermount.Mount(dir, words)
-	if err != nil {
-		return nil, err
-	}
-	// go-fuse takes this form for a device that is already mounted.
-	server, err := fuse.NewServer(raw, fmt.Sprint("/dev/fd/", device), &options)
-	if err != nil {
-		return nil, errors.Join(err, fusermount.Unmount(dir, true))
-	}
-	return server, nil
 }

@@ -2,12 +2,13 @@ package mount
 
 import (
 	"context"
+	"os"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/chain/buffers"
-	"github.com/zarrfs/zarrfs/internal/mem"
 )
 
 // maxReplies is the bytes of all reads that are served at once. The kernel sends one for each
@@ -16,22 +17,23 @@ const maxReplies = 64 << 20
 
 // reply is a fuse.ReadResult that the kernel copies straight from the cache.
 type reply struct {
-	from  mem.Budget
-	held  int64
-	buf   *buffers.Buffer // nil unless it waited
-	loan  arrayio.Loan
-	parts [][]byte
-	size  int
+	by     *server
+	prompt bool // see watch
+	held   int64
+	buf    *buffers.Buffer
+	loan   arrayio.Loan
+	parts  [][]byte
+	size   int
 }
 
-// prepare waits for room, and returns the buffer to read into. go-fuse gives every request one.
-// Those of requests that wait are left untouched, and so take no memory.
+// prepare waits for room, and returns the buffer to read into. go-fuse gives every request
+// one at once, and a thousand waiting threads would keep them all resident.
 func (r *reply) prepare(ctx context.Context, given []byte) (_ []byte, err error) {
-	if r.held = int64(len(given)); r.from.Try(r.held) {
-		return given, nil
-	}
-	if r.held, err = r.from.Take(ctx, r.held); err != nil {
-		return nil, err
+	if r.held = int64(len(given)); !r.by.replies.Try(r.held) {
+		_ = unix.Madvise(given[:len(given)&^(os.Getpagesize()-1)], unix.MADV_DONTNEED) // It refuses an unaligned one.
+		if r.held, err = r.by.replies.Take(ctx, r.held); err != nil {
+			return nil, err
+		}
 	}
 	r.buf = buffers.Get(len(given))
 	return r.buf.Bytes, nil
@@ -54,5 +56,6 @@ func (r *reply) Size() int { return r.size }
 func (r *reply) Done() {
 	r.loan.Release()
 	r.buf.Release()
-	r.from.Give(r.held)
+	r.by.replies.Give(r.held)
+	r.by.watch.end(r.prompt)
 }

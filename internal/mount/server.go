@@ -36,6 +36,7 @@ type server struct {
 	mountPoint   string
 
 	replies  mem.Budget
+	watch    watch
 	inodes   inodeTable
 	fleeting pruner
 	handles  numbered[*handle]
