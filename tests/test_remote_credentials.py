@@ -177,6 +177,17 @@ def test_a_private_bucket_is_read_and_written(account, mount, cli, tmp_path):
     )
 
 
+def test_a_private_bucket_is_copied_from_and_to(account, cli, tmp_path):
+    flags, here = ["--endpoint", account.endpoint], tmp_path / "here.zarr"
+    cli("copy", account.url, here, "--chunks", "24", *flags, env=account.env)
+    np.testing.assert_array_equal(zarr.open_array(here / "a", mode="r")[...], VALUES)
+
+    cli("copy", here, account.url, "a@8:", "--overwrite", "--format", "2", *flags, env=account.env)
+    stored = zarr.open_array(account.download(tmp_path / "after"), mode="r")
+    assert (stored.metadata.zarr_format, stored.chunks) == (2, (24,))
+    np.testing.assert_array_equal(stored[...], VALUES[8:])
+
+
 @pytest.mark.parametrize("saved_by", ["fsync", "unmount"])
 def test_unsaved_data_outlives_a_login(account, mount, tmp_path, saved_by):
     mounted = mount(account.url, "--rw", "--endpoint", account.endpoint, env=account.env)

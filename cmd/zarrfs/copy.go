@@ -124,7 +124,11 @@ func (o *copyOptions) copy(ctx context.Context, from, to, what string) error {
 	if err := target.check(ctx, mode); err != nil {
 		return err
 	}
-	if o.device == arrayio.Auto && !copier.RepaysGPU(ctx, source, o.request.Path) {
+	job, err := copier.Prepare(ctx, source, o.request, log)
+	if err != nil {
+		return copyError(err, exitStore)
+	}
+	if o.device == arrayio.Auto && !job.RepaysGPU() {
 		o.device = arrayio.CPU
 	}
 	c, err := o.openCache(ctx, cache.Config{Budget: max(copier.EngineBytes(b.Cache), min(b.Cache, 1<<20)), Log: log})
@@ -132,16 +136,13 @@ func (o *copyOptions) copy(ctx context.Context, from, to, what string) error {
 		return err
 	}
 	defer c.Close()
-	job, err := copier.Prepare(ctx, source, o.request, copier.Resources{
-		Memory: b.Cache, Engine: (*arrayio.Engine)(c), Scratch: o.Scratch, Log: log, Planned: bar.plan, Advanced: bar.add,
-	})
-	if err != nil {
-		return copyError(err, exitStore)
-	}
 	if err := target.open(ctx); err != nil {
 		return err
 	}
-	if err = job.Run(ctx, target.catalog, mode); ctx.Err() != nil && err != nil {
+	err = job.Run(ctx, target.catalog, mode, copier.Resources{
+		Memory: b.Cache, Engine: (*arrayio.Engine)(c), Scratch: o.Scratch, Log: log, Planned: bar.plan, Advanced: bar.add,
+	})
+	if ctx.Err() != nil && err != nil {
 		return errors.New("the copy was stopped; the same command with --resume finishes it")
 	}
 	return copyError(err, exitFailure)

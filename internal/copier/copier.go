@@ -66,11 +66,11 @@ type Resources struct {
 
 // Job is a copy that is ready to be made.
 type Job struct {
-	Resources
-	request Request
-	source  *catalog.Catalog
-	nodes   []*node // parents first
-	arrays  []*array
+	Resources // only the Log, until Run
+	request   Request
+	source    *catalog.Catalog
+	nodes     []*node // parents first
+	arrays    []*array
 }
 
 // node is a group or an array of the copy.
@@ -93,7 +93,8 @@ type array struct {
 }
 
 // Run makes the copy in a writable store. After an error it can be resumed.
-func (j *Job) Run(ctx context.Context, to *catalog.Catalog, mode Mode) error {
+func (j *Job) Run(ctx context.Context, to *catalog.Catalog, mode Mode, with Resources) error {
+	j.Resources = with
 	d, err := j.openDestination(ctx, to, mode)
 	if err != nil {
 		return err

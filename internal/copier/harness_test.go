@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/objects"
+	"github.com/zarrfs/zarrfs/internal/offload/gputest"
 	"github.com/zarrfs/zarrfs/internal/stats"
 	"github.com/zarrfs/zarrfs/internal/store"
 	"github.com/zarrfs/zarrfs/internal/store/memstore"
@@ -25,6 +27,11 @@ import (
 
 // The model of an array is its uint16 elements in C order. It shares no arithmetic with the copy.
 const fill = 7
+
+func TestMain(m *testing.M) {
+	gputest.RunIfWorker()
+	os.Exit(m.Run())
+}
 
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -166,12 +173,13 @@ func (r *rig) copy(mode Mode) error {
 	}
 	var left atomic.Int64
 	r.warnings.Reset()
-	job, err := Prepare(r.t.Context(), catalog.New(r.from, nil), r.request, Resources{
-		Memory: r.memory, Engine: engine, Scratch: r.scratch, Log: slog.New(slog.NewTextHandler(&r.warnings, nil)),
-		Planned: func(n int64) { left.Add(n) }, Advanced: func(n int64) { left.Add(-n) },
-	})
+	log := slog.New(slog.NewTextHandler(&r.warnings, nil))
+	job, err := Prepare(r.t.Context(), catalog.New(r.from, nil), r.request, log)
 	if err == nil {
-		err = job.Run(r.t.Context(), catalog.New(r.to, nil), mode)
+		err = job.Run(r.t.Context(), catalog.New(r.to, nil), mode, Resources{
+			Memory: r.memory, Engine: engine, Scratch: r.scratch, Log: log,
+			Planned: func(n int64) { left.Add(n) }, Advanced: func(n int64) { left.Add(-n) },
+		})
 	}
 	if r.stats = counters.Snapshot(); err == nil && left.Load() != 0 {
 		r.t.Errorf("the progress ends %d bytes short", left.Load())

@@ -2,6 +2,7 @@ package copier
 
 import (
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -9,11 +10,14 @@ import (
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/cores"
 	"github.com/zarrfs/zarrfs/internal/dtype"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
+	"github.com/zarrfs/zarrfs/internal/offload"
 	"github.com/zarrfs/zarrfs/internal/offload/gputest"
 	"github.com/zarrfs/zarrfs/internal/store"
+	"github.com/zarrfs/zarrfs/internal/store/memstore"
 	"github.com/zarrfs/zarrfs/internal/store/storetest"
 )
 
@@ -194,10 +198,37 @@ func TestAbsentChunksCostNothing(t *testing.T) {
 	}
 }
 
+func TestOnlyMuchDecodingRepaysAGPU(t *testing.T) {
+	const chunkBytes = 1 << 20
+	s, chunks := memstore.New(), int64(cores.Count())*gpuRepaid/chunkBytes
+	for name, text := range must((&metadata.Template{Chunks: []int64{1, chunkBytes}}).NewTexts([]int64{4 * chunks, chunkBytes}, must(dtype.Parse("|u1")), false)) {
+		must(s.Put(t.Context(), name, store.Any, text))
+	}
+	for n := range chunks {
+		must(s.Put(t.Context(), fmt.Sprintf("c/%d/0", n), store.Any, []byte("never read")))
+	}
+	for selection, want := range map[string]bool{"": true, ":1": false, "1:": false} {
+		for _, request := range []Request{{Selection: selection}, {Selection: selection, Codec: "gzip"}} {
+			job := must(Prepare(t.Context(), catalog.New(s, nil), request, slog.New(slog.DiscardHandler)))
+			if got := job.RepaysGPU(); got != (want && request.Codec != "") {
+				t.Errorf("%+v: %v", request, got)
+			}
+		}
+	}
+}
+
 func TestTheGPUDecodesAndEncodes(t *testing.T) {
+	t.Run("fake", func(t *testing.T) { copyOnGPU(t, new(gputest.GPU).Config()) })
+	t.Run("real", func(t *testing.T) {
+		gputest.RequireReal(t)
+		copyOnGPU(t, offload.Config{})
+	})
+}
+
+func copyOnGPU(t *testing.T, gpu offload.Config) {
 	for _, device := range []arrayio.Device{arrayio.GPU, arrayio.Auto} {
 		r := newRig(t)
-		r.engine = arrayio.Config{Device: device, GPU: new(gputest.GPU).Config()}
+		r.engine = arrayio.Config{Device: device, GPU: gpu}
 		want := write(t, r.from, "", []int64{8, 100, 100}, metadata.Template{Chunks: []int64{1, 100, 100}}, 0, nil)
 		r.memory, r.request.Chunks = 64<<20, sizes("8,50,50")
 		r.mustCopy(New)

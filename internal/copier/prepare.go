@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 
+	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/meaning"
 	"github.com/zarrfs/zarrfs/internal/metadata"
@@ -15,9 +17,12 @@ import (
 	"github.com/zarrfs/zarrfs/internal/store"
 )
 
+// coordinateBytes is the cache for the coordinates that a selection names.
+const coordinateBytes = 16 << 20
+
 // Prepare works out a copy, or why there can be none.
-func Prepare(ctx context.Context, source *catalog.Catalog, request Request, r Resources) (*Job, error) {
-	j := &Job{Resources: r, request: request, source: source}
+func Prepare(ctx context.Context, source *catalog.Catalog, request Request, log *slog.Logger) (*Job, error) {
+	j := &Job{Resources: Resources{Log: log}, request: request, source: source}
 	if err := j.findNodes(ctx); err != nil {
 		return nil, err
 	}
@@ -100,7 +105,12 @@ func (j *Job) cutNodes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cut, err := s.Apply(ctx, j.source, coordinates{j}, j.nodes[0].shown, selection.DropAxes)
+	engine, err := arrayio.NewEngine(arrayio.Config{Device: arrayio.CPU, CacheBytes: coordinateBytes, Log: j.Log})
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
+	cut, err := s.Apply(ctx, j.source, coordinates{engine, j.source.Store()}, j.nodes[0].shown, selection.DropAxes)
 	for i := 0; i < len(j.nodes) && err == nil; i++ {
 		j.nodes[i].shown, err = cut.Lookup(ctx, j.nodes[i].shown.Path)
 	}
@@ -116,10 +126,13 @@ func (j *Job) cutNodes(ctx context.Context) error {
 }
 
 // coordinates is the meaning.Reader of a selection by value.
-type coordinates struct{ *Job }
+type coordinates struct {
+	engine *arrayio.Engine
+	store  store.Store
+}
 
 func (c coordinates) ReadAt(ctx context.Context, n *catalog.Node, p []byte, off int64) error {
-	reader := c.Engine.Open(c.source.Store(), n.Path, n.Array).NewReader()
+	reader := c.engine.Open(c.store, n.Path, n.Array).NewReader()
 	defer reader.Close()
 	return reader.ReadAt(ctx, p, off)
 }

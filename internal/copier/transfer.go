@@ -12,7 +12,6 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/zarrfs/zarrfs/internal/arrayio"
-	"github.com/zarrfs/zarrfs/internal/catalog"
 	"github.com/zarrfs/zarrfs/internal/chain"
 	"github.com/zarrfs/zarrfs/internal/cores"
 	"github.com/zarrfs/zarrfs/internal/encode"
@@ -39,16 +38,15 @@ const (
 // EngineBytes returns the part of a copy's memory that its engine's cache should have.
 func EngineBytes(memory int64) int64 { return min(memory/4, maxEngineBytes) }
 
-// RepaysGPU reports whether what lies at a path may take long enough to start a GPU for.
-func RepaysGPU(ctx context.Context, source *catalog.Catalog, path string) bool {
-	left := int64(cores.Count()) * gpuRepaid
-	_ = source.Walk(ctx, path, func(n *catalog.Node) error { // Prepare meets any error again.
-		if n.Array != nil && left > 0 {
-			left -= n.Array.Size()
+// RepaysGPU reports whether the copy has enough to decode to start a GPU for.
+func (j *Job) RepaysGPU() bool {
+	var decoded float64
+	for _, a := range j.arrays {
+		if from := a.from.meta; !a.asStored && from.Codec.Plannable() {
+			decoded += float64(len(a.from.chunks)) * float64(grid.Volume(from.Chunks.Largest())*from.Type.Size)
 		}
-		return nil
-	})
-	return left <= 0
+	}
+	return decoded >= float64(cores.Count())*gpuRepaid
 }
 
 // mover moves chunks, for all the arrays of a copy. One goroutine hands the work out, and

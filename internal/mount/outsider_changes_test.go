@@ -102,12 +102,13 @@ func (m *sharedModel) copy() {
 	if m.random.IntN(3) > 0 {
 		must(m.t, request.Chunks.Set(fmt.Sprint(1+m.random.IntN(5), ",", 200+m.random.IntN(900))))
 	}
-	job, err := copier.Prepare(m.t.Context(), catalog.New(m.other.Store, nil), request, copier.Resources{
-		Memory: 64 << 20, Engine: m.rig.store.Engine, Scratch: m.rig.store.Scratch, Log: slog.New(slog.DiscardHandler),
-		Planned: func(int64) {}, Advanced: func(int64) {},
-	})
+	log := slog.New(slog.DiscardHandler)
+	job, err := copier.Prepare(m.t.Context(), catalog.New(m.other.Store, nil), request, log)
 	if err == nil {
-		err = job.Run(m.t.Context(), catalog.New(to.Store, nil), copier.New)
+		err = job.Run(m.t.Context(), catalog.New(to.Store, nil), copier.New, copier.Resources{
+			Memory: 64 << 20, Engine: m.rig.store.Engine, Scratch: m.rig.store.Scratch, Log: log,
+			Planned: func(int64) {}, Advanced: func(int64) {},
+		})
 	}
 	if errors.Is(err, copier.ErrSourceChanged) && to.get(".zarray") == nil {
 		return
