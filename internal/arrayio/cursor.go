@@ -36,8 +36,8 @@ type cursor struct {
 	sharedAt time.Duration
 	changes  int64 // of the shares, then
 
-	scanned *scanned
-	spills  map[int64]*spill // by slab; nil where none could be had
+	scanned scanned
+	spills  []int64 // the slabs whose spills it holds
 	next    gathered
 	moved   chan struct{} // closed once the window is where the last plan put it
 }
@@ -103,15 +103,13 @@ func (s *cursor) advance(parts []grid.Part, read prefetch.Read, encoded bool) wa
 	}
 	scan, plan := prefetch.Next(s.scan, s.file, read, s.room(encoded))
 	if plan.Neighbours > maxNeighbours && a.wide != nil && !encoded {
+		s.holdSpills()
 		s.array, s.file, s.scan = a.wide, new(a.wide.slabs.Of(s.file.Region)), prefetch.Scan{Promised: scan.Promised}
 		return s.advance(parts, read, encoded)
 	}
 	s.scan = scan
-	if plan.Scanning && s.scanned == nil && s.file.Size == a.slabs.Size {
-		s.scanned = s.reader.array.ranges.add()
-	}
 	s.updateShare(plan)
-	s.updateSpills(plan, parts)
+	s.updateSpills(plan)
 	if plan.Passes > 1 && plan.Scanning {
 		s.reader.array.advised.Do(func() { s.advise(plan) })
 	}
@@ -142,9 +140,9 @@ func (s *cursor) room(encoded bool) prefetch.Room {
 	// passed, and still lose it before the next. It would also touch and pin all of the
 	// cache, which costs about as much as decoding.
 	alone := s.scan.Promised // only scans of the whole array are compared
-	if s.scanned != nil {
+	if s.scan.Scanning() && s.file.Size == a.slabs.Size {
 		start, end := s.scan.Range()
-		alone, room.Limit = s.reader.array.ranges.update(s.scanned, start, end)
+		alone, room.Limit = s.reader.array.ranges.update(&s.scanned, start, end)
 	}
 	kept := e.cfg.CacheBytes
 	if s.scan.Promised {
@@ -199,40 +197,21 @@ func (s *cursor) leaveShares() {
 	}
 }
 
-// updateSpills holds the spills of the slabs that a plan is for, and lets go of those before.
-func (s *cursor) updateSpills(plan prefetch.Plan, parts []grid.Part) {
-	if !plan.Spill && len(s.spills) == 0 {
-		return
-	}
-	a := s.array
-	slab := s.file.CellAt(s.file.Cover(parts[0]).First, 0).Chunk / a.slabs.Chunks
-	if s.dropSpills(slab); !plan.Spill {
-		return
-	}
-	if s.spills == nil {
-		s.spills = map[int64]*spill{}
-	}
-	hold := func(slab int64) {
-		if _, known := s.spills[slab]; !known {
-			s.spills[slab] = a.spills.acquire(a, slab)
-		}
-	}
-	hold(slab)
-	for _, c := range plan.Ahead {
-		hold(c.Chunk / a.slabs.Chunks)
+// updateSpills holds the spills of the slab that is being read, and of the one that the
+// window ends in. One plan without them does not end them.
+func (s *cursor) updateSpills(plan prefetch.Plan) {
+	slabAt := func(off int64) int64 { return s.file.CellAt(off, 0).Chunk / s.array.slabs.Chunks }
+	if plan.Spill {
+		s.holdSpills(slabAt(plan.Holds.Band), slabAt(s.scan.Queued()-1))
+	} else if s.spills != nil && !slices.Contains(s.spills, slabAt(plan.Holds.Band)) {
+		s.holdSpills()
 	}
 }
 
-func (s *cursor) dropSpills(before int64) {
-	for slab, sp := range s.spills {
-		if slab < before {
-			if delete(s.spills, slab); sp != nil {
-				s.array.spills.release(sp)
-			}
-			if s.spills[before] == nil {
-				delete(s.spills, before) // there may be room for it now
-			}
-		}
+func (s *cursor) holdSpills(slabs ...int64) {
+	if !slices.Equal(slabs, s.spills) {
+		s.array.spills.move(s.array, s.spills, slabs)
+		s.spills = slabs
 	}
 }
 
@@ -272,6 +251,6 @@ func (s *cursor) moveWindow(plan prefetch.Plan, encoded bool) {
 func (s *cursor) close() {
 	s.closed.Store(true)
 	s.dropGathered()
-	s.dropSpills(math.MaxInt64)
+	s.holdSpills()
 	s.leaveShares()
 }

@@ -181,11 +181,12 @@ func TestSpillsShareHalfOfTheFreeSpace(t *testing.T) {
 	storetest.Must(t, unix.Statfs(dir, &fs))
 	a := &Array{Source: new(fetch.Source), engine: newEngine(t, Config{Scratch: dir})}
 	a.slabs.Bytes = int64(fs.Bavail) * fs.Bsize * 3 / 8
-	first, second := a.spills.acquire(a, 0), a.spills.acquire(a, 1)
-	a.spills.release(first)
-	third := a.spills.acquire(a, 1)
-	if a.spills.release(third); first == nil || second != nil || third == nil {
-		t.Errorf("granted: %v, then %v beside it, then %v alone", first != nil, second != nil, third != nil)
+	a.spills.move(a, nil, []int64{0, 1})
+	first, second := a.spills.find(0), a.spills.find(1)
+	a.spills.move(a, []int64{0, 1}, []int64{1, 1})
+	third := a.spills.find(1)
+	if a.spills.move(a, []int64{1, 1}, nil); first == nil || second != nil || third == nil || len(a.spills.bySlab) > 0 {
+		t.Errorf("granted: %v, then %v beside it, then %v alone; %d are left", first != nil, second != nil, third != nil, len(a.spills.bySlab))
 	}
 }
 

@@ -35,7 +35,7 @@ func (r *Reader) Deliver(ctx context.Context, dst offload.Foreign, boxes []grid.
 	if len(parts) == 1 && onGPU && e.gpu.Ready() {
 		r.plan(a.slabs.Region, parts, true, nil)
 	}
-	return e.courier.Boxes(ctx, deliver.Source{
+	return e.Courier.Boxes(ctx, deliver.Source{
 		Meta:   a.Meta,
 		OnGPU:  func(chunk int64) bool { return onGPU && (unsaved == nil || !unsaved.Touches(chunk)) },
 		Stored: r.holdStored,
@@ -74,10 +74,4 @@ func (r *Reader) holdStored(ctx context.Context, chunks []grid.Cell) (stored []d
 			c.Forget(a.batchOf(usedUp, true, 0).keys...)
 		}
 	}, err
-}
-
-// Collect passes the bytes of another process's GPU buffer to use, in order and in parts.
-// A part is valid only during its call.
-func (e *Engine) Collect(ctx context.Context, src offload.Foreign, use func(part []byte, off int64) error) error {
-	return e.courier.Collect(ctx, src, use)
 }

@@ -13,6 +13,7 @@
 package arrayio
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -55,6 +56,8 @@ type Config struct {
 
 // Engine is the cache and the decoders that all arrays of one or more stores share.
 type Engine struct {
+	Courier *deliver.Courier
+
 	gpu     *offload.Client
 	cfg     Config
 	cores   int
@@ -62,7 +65,6 @@ type Engine struct {
 	cache   *mem.Cache[content]
 	fetcher *fetch.Fetcher
 	encoder *encode.Encoder
-	courier *deliver.Courier
 	shares  shares
 	users   atomic.Int64 // its maker, and each Hold
 	closed  atomic.Bool
@@ -81,12 +83,7 @@ type Engine struct {
 
 // NewEngine fails if the device is GPU and there is no usable one.
 func NewEngine(cfg Config) (*Engine, error) {
-	if cfg.Log == nil {
-		cfg.Log = slog.New(slog.DiscardHandler)
-	}
-	if cfg.Stats == nil {
-		cfg.Stats = new(stats.Counters)
-	}
+	cfg.Log, cfg.Stats = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), cmp.Or(cfg.Stats, new(stats.Counters))
 	cores, room := cores.Count(), divide(cfg.CacheBytes)
 	e := &Engine{
 		cfg:      cfg,
@@ -104,7 +101,7 @@ func NewEngine(cfg Config) (*Engine, error) {
 	e.users.Store(1)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.fetcher = fetch.New(e.ctx, &e.loads, e.cache, room.transit/4, cfg.Stats)
-	e.courier = deliver.New(e.gpu, e.cache, cfg.Stats, cores, room.deliver, room.staging)
+	e.Courier = deliver.New(e.gpu, e.cache, cfg.Stats, cores, room.deliver, room.staging)
 	e.encoder = &encode.Encoder{
 		Context: e.ctx, GPU: e.gpu, Forced: cfg.Device == GPU, Cores: cores,
 		Buffers: e.cache, Transit: e.transit, Stats: cfg.Stats, Log: cfg.Log,

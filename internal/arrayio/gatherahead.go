@@ -22,7 +22,7 @@ const (
 // holds no reference, so an idle handle keeps no memory.
 type gathered struct {
 	entry   *entry // nil for none; its key's Lo and Hi are offsets
-	changes int64  // the array's count of them before it began
+	changes int64  // the array's last, before it began
 	since   int64  // the reader's, likewise
 }
 
@@ -54,7 +54,7 @@ func (s *cursor) dropGathered() {
 // meets that itself.
 func (s *cursor) startGathering(off, length int64, in way) gathered {
 	r, a, e := s.reader, s.array, s.array.engine
-	parts, changes, since := s.file.Region.Parts(a.Meta.Type.Size, off, length), a.Changes(), r.since.Load()
+	parts, changes, since := s.file.Region.Parts(a.Meta.Type.Size, off, length), a.LastChange(), r.since.Load()
 	// No chunk has a negative number, and nothing else this one.
 	key := mem.Key{Array: a.ID, Chunk: -a.Tick(), Lo: off, Hi: off + length}
 	into := e.cache.Acquire([]mem.Key{key}, nil)[0]
@@ -80,7 +80,7 @@ func (g gathered) serve(ctx context.Context, r *Reader, p []byte, loan *Loan) bo
 	}
 	defer c.Release(g.entry)
 	defer c.Forget(g.entry.Key)
-	if g.entry.Wait(ctx) != nil || g.entry.Buffer == nil || a.Changes() != g.changes || r.since.Load() != g.since {
+	if g.entry.Wait(ctx) != nil || g.entry.Buffer == nil || a.LastChange() != g.changes || r.since.Load() != g.since {
 		return false
 	}
 	a.handOver(p, grid.Piece{Run: int64(len(g.entry.Buffer.Bytes))}, g.entry, loan)

@@ -2,6 +2,7 @@ package arrayio
 
 import (
 	"math"
+	"slices"
 	"sync"
 )
 
@@ -22,20 +23,15 @@ type ranges struct {
 	all []*scanned
 }
 
-func (t *ranges) add() *scanned {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	added := new(scanned)
-	t.all = append(t.all[max(0, len(t.all)+1-maxRanges):], added)
-	return added
-}
-
 // update moves a range, and reports whether no other runs along with it and where the
 // next one starts. Parallel readers each take a part of the file, so one's start is
 // likely another's end, and what is read ahead across it nobody will ask for again.
 func (t *ranges) update(mine *scanned, start, end int64) (alone bool, next int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if !slices.Contains(t.all, mine) {
+		t.all = append(t.all[max(0, len(t.all)+1-maxRanges):], mine)
+	}
 	*mine, alone, next = scanned{start, end}, true, math.MaxInt64
 	for _, other := range t.all {
 		if other != mine && min(end, other.end)-max(start, other.start) >= minOverlap {

@@ -42,7 +42,7 @@ func (a *Array) ReaderSince(tick int64) *Reader {
 }
 
 // Renew makes the reads that start afterwards see everything stored before a Tick.
-func (r *Reader) Renew(tick int64) { fetch.Raise(&r.since, tick) }
+func (r *Reader) Renew(tick int64) { raise(&r.since, tick) }
 
 // Arrived returns when the newest of all that the reader has served came from the
 // store. Whether that still held this array then is for the caller to find out.
@@ -51,7 +51,14 @@ func (r *Reader) Arrived() time.Time { return fetch.Started.Add(time.Duration(r.
 // Decoded returns how many bytes have been decoded for this reader, ahead of it too.
 func (r *Reader) Decoded() int64 { return r.decoded.Load() }
 
-func (r *Reader) used(s fetch.Stamp) { fetch.Raise(&r.arrived, int64(s.Arrived)) }
+func (r *Reader) used(s fetch.Stamp) { raise(&r.arrived, int64(s.Arrived)) }
+
+// raise moves a time on, and never back.
+func raise(v *atomic.Int64, to int64) {
+	for old := v.Load(); old < to && !v.CompareAndSwap(old, to); {
+		old = v.Load()
+	}
+}
 
 // Close ends the reader's read-ahead.
 func (r *Reader) Close() {

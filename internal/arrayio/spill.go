@@ -17,12 +17,10 @@ const maxSpillChunks = 1 << 20
 // that each band after the first costs a read instead of a decode. It is only a
 // cache: after any failure, and once closed, the chunk is decoded again.
 type spill struct {
-	array   *Array
-	slab    int64
-	file    *scratch.Cache
-	slots   []spillSlot
-	cursors int // guarded by spills.mu
-	warned  sync.Once
+	array  *Array
+	file   *scratch.Cache
+	slots  []spillSlot
+	warned sync.Once
 }
 
 type spillSlot struct {
@@ -32,34 +30,42 @@ type spillSlot struct {
 
 // spills shares an array's spills among its cursors.
 type spills struct {
-	mu     sync.Mutex
-	bySlab map[int64]*spill
+	mu      sync.Mutex
+	cursors map[int64]int    // that hold each slab
+	bySlab  map[int64]*spill // those that there was room for
 }
 
-// acquire returns a slab's spill, which the caller releases, or nil if there can
-// be none.
-func (s *spills) acquire(a *Array, slab int64) *spill {
+// move exchanges the slabs that one cursor holds.
+func (s *spills) move(a *Array, from, to []int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	sp := s.bySlab[slab]
-	if sp == nil {
-		cfg := a.engine.cfg
-		if a.slabs.Chunks > maxSpillChunks {
-			return nil
-		}
-		file, err := scratch.NewCache(cfg.Scratch, a.slabs.Bytes)
-		if err != nil {
-			cfg.Log.Debug("cannot spill a slab", "array", a.Path, "error", err)
-			return nil
-		}
-		sp = &spill{array: a, slab: slab, file: file, slots: make([]spillSlot, a.slabs.Chunks)}
-		if s.bySlab == nil {
-			s.bySlab = map[int64]*spill{}
-		}
-		s.bySlab[slab] = sp
+	if s.cursors == nil {
+		s.cursors, s.bySlab = map[int64]int{}, map[int64]*spill{}
 	}
-	sp.cursors++
-	return sp
+	for _, slab := range to {
+		s.cursors[slab]++
+	}
+	for _, slab := range from {
+		if s.cursors[slab]--; s.cursors[slab] > 0 {
+			continue
+		}
+		if sp := s.bySlab[slab]; sp != nil {
+			sp.file.Forgo()
+			a.engine.loads.Go(sp.file.Close) // Freeing gigabytes takes too long for a read to wait.
+		}
+		delete(s.cursors, slab)
+		delete(s.bySlab, slab)
+	}
+	for _, slab := range to {
+		if s.bySlab[slab] != nil || a.slabs.Chunks > maxSpillChunks {
+			continue
+		}
+		if file, err := scratch.NewCache(a.engine.cfg.Scratch, a.slabs.Bytes); err != nil {
+			a.engine.cfg.Log.Debug("cannot spill a slab", "array", a.Path, "error", err)
+		} else {
+			s.bySlab[slab] = &spill{array: a, file: file, slots: make([]spillSlot, a.slabs.Chunks)}
+		}
+	}
 }
 
 // find returns the spill that some cursor holds of a slab, or nil.
@@ -67,17 +73,6 @@ func (s *spills) find(slab int64) *spill {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.bySlab[slab]
-}
-
-func (s *spills) release(sp *spill) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if sp.cursors--; sp.cursors == 0 {
-		delete(s.bySlab, sp.slab)
-		sp.file.Forgo()
-		// Freeing gigabytes takes too long for a read to wait.
-		sp.array.engine.loads.Go(sp.file.Close)
-	}
 }
 
 func (s *spill) slot(chunk int64) (slot *spillSlot, off int64) {

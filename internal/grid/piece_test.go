@@ -30,16 +30,3 @@ func TestCopiesMoveExactlyTheirRuns(t *testing.T) {
 		}
 	}
 }
-
-// BenchmarkGather reads planes of 64³ chunks of uint16, from more than any cache holds.
-func BenchmarkGather(b *testing.B) {
-	const run, rows, across, chunkBytes = 128, 64, 32, 512<<10 + 4160
-	chunks, buf := bytes.Repeat([]byte{1}, 1024*chunkBytes), make([]byte, rows*across*run)
-	dims := []Dim{{Count: rows, ChunkStride: run, BufStride: across * run}}
-	b.SetBytes(1024 * rows * run)
-	for plane := int64(0); b.Loop(); plane = (plane + 1) % 64 {
-		for i := range int64(1024) {
-			Piece{ChunkOff: plane * rows * run, BufOff: i % across * run, Run: run, Dims: dims}.Gather(buf, chunks[i*chunkBytes:])
-		}
-	}
-}

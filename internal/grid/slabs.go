@@ -2,7 +2,6 @@ package grid
 
 import (
 	"iter"
-	"math"
 )
 
 // Slabs is how the C-order bytes of a region, here called the file, cross the chunks.
@@ -158,9 +157,7 @@ func (s Slabs) BandIn(r Rows, shape []int64) (skip, size int64) {
 
 // RowsFor returns how many rows of so many chunks fit a budget, and at least one.
 func (s Slabs) RowsFor(chunks, budget int64) int64 {
-	// In floating point, because a hostile slab's size overflows.
-	rowBytes := float64(chunks) * float64(s.CellBytes(1))
-	return int64(math.Max(1, math.Min(float64(s.Height), float64(budget)/rowBytes)))
+	return min(max(1, budget/max(1, chunks)/max(1, s.CellBytes(1))), s.Height)
 }
 
 // CeilDiv divides, rounding up.

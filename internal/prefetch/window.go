@@ -11,9 +11,6 @@ const (
 	farWindow = 256 << 20
 	// farWindows does that for all of a GPU's readers. More would only be more memory to pin.
 	farWindows = 400 << 20
-	// nearRefill is the longest refill that need not make a batch. A burst takes every
-	// core, and then leaves them idle.
-	nearRefill = 2 << 20
 	// maxCells bounds the bookkeeping for tiny chunks.
 	maxCells = 4096
 )
@@ -50,11 +47,7 @@ func (s Scan) readAhead(file *grid.Slabs, r Read, room Room, passes int64) (_ Sc
 	if passes > 1 {
 		size = min(size, file.Chunks) // two bands of one chunk in flight would both decode it
 	}
-	refill := size / 4
-	if !room.Remote && !room.Far {
-		refill = min(refill, nearRefill/cellBytes)
-	}
-	if size-s.ahead < max(1, refill) {
+	if size-s.ahead < max(1, size/4) {
 		return s, nil
 	}
 	limit := min(s.end+distance, room.Limit)

@@ -21,8 +21,9 @@ import (
 )
 
 const (
-	// maxInFlight fills the GPU's lanes.
-	maxInFlight = 1 << 30
+	// maxInFlight fills the GPU's lanes with huge chunks. Others do that in maxTasks sets,
+	// which take half as much: pinning the rest cost a first read a tenth of its time.
+	maxInFlight, maxTasks = 1 << 30, 32
 	// maxParts bounds the bookkeeping of a delivery: larger ones go in rounds.
 	maxParts = 1 << 15
 	// maxPlacing bounds the plans of small chunks that are on their way.
@@ -124,9 +125,10 @@ func (d *delivery) run(ctx context.Context, dst offload.Foreign) (err error) {
 // round returns only when the GPU has stopped writing, even if ctx ends.
 func (d *delivery) round(ctx context.Context, byChunk map[int64][]part) error {
 	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.SetLimit(maxTasks)
 	// Each task is a few chunks, which a remote shard can serve in one request.
 	weight := max(grid.Volume(d.Meta.Chunks.Largest())*d.Meta.Type.Size, maxInFlight/maxPlacing)
-	for chunks := range slices.Chunk(slices.Sorted(maps.Keys(byChunk)), int(max(1, d.inFlight.Size()/32/weight))) {
+	for chunks := range slices.Chunk(slices.Sorted(maps.Keys(byChunk)), int(max(1, d.inFlight.Size()/2/maxTasks/weight))) {
 		held, err := d.inFlight.Take(ctx, weight*int64(len(chunks)))
 		tasks.Go(func() error {
 			defer d.inFlight.Give(held)

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -32,10 +33,7 @@ type ChunkError struct {
 }
 
 func (e *ChunkError) Error() string {
-	name := e.Array
-	if name == "" {
-		name = "array"
-	}
+	name := cmp.Or(e.Array, "array")
 	if e.Slot >= 0 {
 		return fmt.Sprintf("array %q: shard %q, chunk %d: %v", name, e.Key, e.Slot, e.Err)
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/bits"
 	"slices"
 	"time"
 
@@ -162,8 +161,7 @@ func neighbours(sorted []*Fetch) (n int, whole chain.Extent) {
 func (a *Source) fetchRange(ctx context.Context, object int64, version store.Version, whole chain.Extent, fetches []*Fetch) error {
 	request := store.Request{Offset: whole.Offset, Length: whole.Length, If: version, Buffer: fetches[0].Into}
 	if len(fetches) > 1 {
-		// A few sizes, so that the cache can reuse them.
-		merged := a.by.buffers.Alloc(1 << bits.Len64(uint64(whole.Length-1)))
+		merged := a.by.buffers.Alloc(whole.Length)
 		defer a.by.buffers.Free(merged)
 		request.Buffer = merged.Bytes
 	}
@@ -174,8 +172,7 @@ func (a *Source) fetchRange(ctx context.Context, object int64, version store.Ver
 	a.by.stats.BytesFetched.Add(int64(len(data)))
 	for _, f := range fetches {
 		if f.Data, f.Err = data, err; err == nil && len(fetches) > 1 {
-			f.Data = f.Into[:0]
-			f.Data = append(f.Data, data[f.extent.Offset-whole.Offset:][:f.extent.Length]...)
+			f.Data = append(f.Into[:0], data[f.extent.Offset-whole.Offset:][:f.extent.Length]...)
 		}
 	}
 	return nil

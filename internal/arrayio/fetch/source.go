@@ -76,10 +76,11 @@ func (a *Source) Needed(chunk, since int64) int64 {
 type History struct {
 	ID uint64
 
-	clock, lastChange, changeCount atomic.Int64
+	clock, lastChange atomic.Int64
 	// changes has the time of the last change of any object that hashes to each
-	// place. It is made at the first change.
-	changes atomic.Pointer[[1024]atomic.Int64]
+	// place. It is made before lastChange first moves.
+	changes  []atomic.Int64
+	changing sync.Mutex // so that every change moves lastChange
 }
 
 // Tick returns a time at which nothing that is cached is known to be current.
@@ -91,29 +92,19 @@ func (h *History) Now() int64 { return h.clock.Load() }
 // LastChange returns the time of the latest call of Changed.
 func (h *History) LastChange() int64 { return h.lastChange.Load() }
 
-// Changes moves at every change. LastChange does not, if a later one overtakes it.
-func (h *History) Changes() int64 { return h.changeCount.Load() }
-
 // Changed says that an object was just replaced or removed. Reads that start afterwards
 // see the new one.
 func (h *History) Changed(object int64) {
-	if h.changes.Load() == nil {
-		h.changes.CompareAndSwap(nil, new([1024]atomic.Int64))
+	h.changing.Lock()
+	defer h.changing.Unlock()
+	if h.changes == nil {
+		h.changes = make([]atomic.Int64, 1024)
 	}
 	now := h.Tick()
-	Raise(h.changeOf(object), now)
-	Raise(&h.lastChange, now)
-	h.changeCount.Add(1)
+	h.changeOf(object).Store(now)
+	h.lastChange.Store(now)
 }
 
 func (h *History) changeOf(object int64) *atomic.Int64 {
-	changes := h.changes.Load()
-	return &changes[object%int64(len(changes))]
-}
-
-// Raise moves a time on, and never back.
-func Raise(v *atomic.Int64, to int64) {
-	for old := v.Load(); old < to && !v.CompareAndSwap(old, to); {
-		old = v.Load()
-	}
+	return &h.changes[object%int64(len(h.changes))]
 }
