@@ -3,6 +3,7 @@ package mount
 import (
 	"context"
 	"os"
+	"testing"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -35,14 +36,16 @@ func (r *reply) prepare(ctx context.Context, given []byte) (_ []byte, err error)
 			return nil, err
 		}
 	}
-	r.buf = buffers.Get(len(given))
+	if r.buf = buffers.Get(len(given)); testing.Testing() {
+		copy(r.buf.Bytes, given) // The mock's bytes show any that a read leaves unset.
+	}
 	return r.buf.Bytes, nil
 }
 
 // Slices makes go-fuse send the parts in one writev.
 func (r *reply) Slices() ([][]byte, fuse.Status) { return r.parts, fuse.OK }
 
-// Bytes is what go-fuse would use without Slices. Parts may lie in dest already.
+// Bytes is what go-fuse would use without Slices.
 func (r *reply) Bytes(dest []byte) ([]byte, fuse.Status) {
 	dest = dest[:0]
 	for _, part := range r.parts {

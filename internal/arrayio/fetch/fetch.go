@@ -172,7 +172,8 @@ func (a *Source) fetchRange(ctx context.Context, object int64, version store.Ver
 	a.by.stats.BytesFetched.Add(int64(len(data)))
 	for _, f := range fetches {
 		if f.Data, f.Err = data, err; err == nil && len(fetches) > 1 {
-			f.Data = append(f.Into[:0], data[f.extent.Offset-whole.Offset:][:f.extent.Length]...)
+			f.Data = f.Into[:0]
+			f.Data = append(f.Data, data[f.extent.Offset-whole.Offset:][:f.extent.Length]...)
 		}
 	}
 	return nil
