@@ -35,7 +35,7 @@ func (r *Reader) Deliver(ctx context.Context, dst offload.Foreign, boxes []grid.
 	if len(parts) == 1 && onGPU && e.gpu.Ready() {
 		r.plan(a.slabs.Region, parts, true, nil)
 	}
-	return e.Courier.Boxes(ctx, deliver.Source{
+	return e.courier.Boxes(ctx, deliver.Source{
 		Meta:   a.Meta,
 		OnGPU:  func(chunk int64) bool { return onGPU && (unsaved == nil || !unsaved.Touches(chunk)) },
 		Stored: r.holdStored,

@@ -137,7 +137,7 @@ func TestCollectReturnsTheBuffer(t *testing.T) {
 	src := fake.Export(mem, 0)
 	src.Offset, src.Length = 5, src.Length-12
 	got := make([]byte, src.Length)
-	storetest.Must(t, e.Courier.Collect(t.Context(), src, func(part []byte, off int64) error { copy(got[off:], part); return nil }))
+	storetest.Must(t, e.Courier().Collect(t.Context(), src, func(part []byte, off int64) error { copy(got[off:], part); return nil }))
 	if !bytes.Equal(got, mem[5:len(mem)-7]) {
 		t.Error("the bytes differ")
 	}

@@ -56,8 +56,6 @@ type Config struct {
 
 // Engine is the cache and the decoders that all arrays of one or more stores share.
 type Engine struct {
-	Courier *deliver.Courier
-
 	gpu     *offload.Client
 	cfg     Config
 	cores   int
@@ -65,6 +63,7 @@ type Engine struct {
 	cache   *mem.Cache[content]
 	fetcher *fetch.Fetcher
 	encoder *encode.Encoder
+	courier *deliver.Courier
 	shares  shares
 	users   atomic.Int64 // its maker, and each Hold
 	closed  atomic.Bool
@@ -101,7 +100,7 @@ func NewEngine(cfg Config) (*Engine, error) {
 	e.users.Store(1)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.fetcher = fetch.New(e.ctx, &e.loads, e.cache, room.transit/4, cfg.Stats)
-	e.Courier = deliver.New(e.gpu, e.cache, cfg.Stats, cores, room.deliver, room.staging)
+	e.courier = deliver.New(e.gpu, e.cache, cfg.Stats, cores, room.deliver, room.staging)
 	e.encoder = &encode.Encoder{
 		Context: e.ctx, GPU: e.gpu, Forced: cfg.Device == GPU, Cores: cores,
 		Buffers: e.cache, Transit: e.transit, Stats: cfg.Stats, Log: cfg.Log,
@@ -174,6 +173,9 @@ func (e *Engine) Config() Config { return e.cfg }
 
 // GPU is never nil, but may be absent.
 func (e *Engine) GPU() *offload.Client { return e.gpu }
+
+// Courier also takes bytes out of other programs' GPU memory.
+func (e *Engine) Courier() *deliver.Courier { return e.courier }
 
 // CacheBytes returns how much of the cache is in use.
 func (e *Engine) CacheBytes() int64 { return e.cache.Used() }

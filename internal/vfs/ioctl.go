@@ -82,7 +82,7 @@ func (h *fileHandle) perform(ctx context.Context, request ioctl.Request, reply [
 			return nil
 		}
 		return h.writeBoxes(r.Version, func(write boxWriter) error {
-			return h.file.fs.arrays.Config().Engine.Courier.Collect(ctx, request.Buffer, boxes.Writer(write))
+			return h.file.fs.arrays.Config().Engine.Courier().Collect(ctx, request.Buffer, boxes.Writer(write))
 		})
 	default:
 		return h.writeBoxes(r.Version, func(write boxWriter) error {
