@@ -129,7 +129,7 @@ func TestAnOutsideUnmount(t *testing.T) {
 	dir, s := t.TempDir(), open(t, "../testdata/cases/zip_duplicates.zip")
 	for _, end := range []func(*fs.Mounted) error{(*fs.Mounted).Wait, (*fs.Mounted).Unmount} {
 		first := mount(t, s, dir, fs.MountConfig{})
-		must(t, fusermount.Unmount(dir, false))
+		must(t, fusermount.Unmount(dir, 0))
 		second := mount(t, s, dir, fs.MountConfig{})
 		must(t, end(first))
 		shell(t, dir, "test -s array.raw; if touch array.raw; then false; fi")

@@ -238,14 +238,8 @@ func unmount(dir string, how int) error {
 }
 
 func unmountOnce(dir string, how int) error {
-	switch err := unix.Unmount(dir, how|unix.UMOUNT_NOFOLLOW); {
-	case errors.Is(err, unix.EBUSY):
-		return ErrBusy
-	case !errors.Is(err, unix.EPERM):
-		return os.NewSyscallError("umount", err)
-	}
-	err := fusermount.Unmount(dir, how != ifIdle)
-	if err != nil && strings.HasSuffix(err.Error(), "busy") {
+	err := fusermount.Unmount(dir, how)
+	if errors.Is(err, unix.EBUSY) || err != nil && strings.HasSuffix(err.Error(), "busy") {
 		return ErrBusy
 	}
 	return err

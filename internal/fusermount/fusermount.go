@@ -66,9 +66,13 @@ func receive(socket int) (int, error) {
 	return -1, errors.New("fusermount3 sent no device")
 }
 
-// Unmount removes a mount. A lazy one succeeds even if it is busy.
-func Unmount(dir string, lazy bool) error {
-	if lazy {
+// Unmount removes a mount, through the helper if this user may not. The flags are those of
+// umount2. For any of them the helper unmounts lazily, which succeeds even if the mount is busy.
+func Unmount(dir string, flags int) error {
+	if err := unix.Unmount(dir, flags|unix.UMOUNT_NOFOLLOW); !errors.Is(err, unix.EPERM) {
+		return os.NewSyscallError("umount", err)
+	}
+	if flags != 0 {
 		return run(nil, "-uz", dir)
 	}
 	return run(nil, "-u", dir)

@@ -36,7 +36,7 @@ func (s *server) mount(dir, source string) (*fuse.Server, error) {
 	// go-fuse takes this form for a device that is already mounted.
 	server, err := fuse.NewServer(forOutsiders(s), fmt.Sprint("/dev/fd/", device), s.serverOptions())
 	if err != nil {
-		return nil, errors.Join(err, unmount(dir, true))
+		return nil, errors.Join(err, fusermount.Unmount(dir, unix.MNT_DETACH))
 	}
 	s.mapsDirectIO = server.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
 	// NewServer has answered the kernel's greeting. WaitMount would only add a request
@@ -82,19 +82,6 @@ func mountDirectly(dir, source string, options []string) (int, error) {
 		return -1, errors.Join(err, unix.Close(device))
 	}
 	return device, nil
-}
-
-// unmount succeeds even for a busy mount, if it is lazy.
-func unmount(dir string, lazy bool) error {
-	flags := unix.UMOUNT_NOFOLLOW
-	if lazy {
-		flags |= unix.MNT_DETACH
-	}
-	err := unix.Unmount(dir, flags)
-	if errors.Is(err, unix.EPERM) {
-		return fusermount.Unmount(dir, lazy)
-	}
-	return os.NewSyscallError("umount", err)
 }
 
 func (s *server) serverOptions() *fuse.MountOptions {

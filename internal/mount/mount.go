@@ -13,6 +13,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/zarrfs/zarrfs/internal/fusermount"
 	"github.com/zarrfs/zarrfs/internal/vfs"
 )
 
@@ -90,7 +91,7 @@ func (m *Mounted) Unmount() error {
 	if m.released.Load() || mountAt(m.dir) != m.id {
 		return nil // Whatever is there now is not ours.
 	}
-	return unmount(m.dir, false)
+	return fusermount.Unmount(m.dir, 0)
 }
 
 // mountID tells mounts apart. Before Linux 6.8, a later mount may have a released one's.

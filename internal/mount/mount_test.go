@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
 
 	"github.com/zarrfs/zarrfs/internal/fusermount"
 )
@@ -37,7 +38,7 @@ func (d *disk) serve(t *testing.T, options ...option) (*rig, string) {
 	must(t, err)
 	t.Cleanup(func() {
 		if server.Unmount() != nil { // go-fuse removes only what it mounted itself
-			must(t, fusermount.Unmount(dir, true))
+			must(t, fusermount.Unmount(dir, unix.MNT_DETACH))
 		}
 		server.Wait()
 	})

@@ -5,13 +5,13 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/zarrfs/zarrfs/internal/arrayio/fetch"
 )
 
 // maxPause is how long a program that does little but read takes between two requests. Most
 // of it goes on the new pages for the next megabyte.
 const maxPause = 400 * time.Microsecond
-
-var started = time.Now()
 
 // watch keeps a thread awake for a program that reads one request after another. Waking a
 // thread on an idle core, whose caches are cold, takes nearly as long as a reply. On 16
@@ -19,24 +19,24 @@ var started = time.Now()
 type watch struct {
 	device  int // zero for none
 	reads   atomic.Int64
-	replied atomic.Int64 // when the last one ended, since started
+	replied atomic.Int64 // when the last one ended, by fetch.Uptime
 }
 
 // begin reports whether a read is the only one, and came promptly after the last.
 func (w *watch) begin() bool {
-	return w.reads.Add(1) == 1 && time.Since(started)-time.Duration(w.replied.Load()) < maxPause
+	return w.reads.Add(1) == 1 && fetch.Uptime()-time.Duration(w.replied.Load()) < maxPause
 }
 
 // end follows the reply, on the thread that will then ask for a request. After a prompt read
 // it returns once there is one, or has been for another thread, or the program has paused.
 func (w *watch) end(prompt bool) {
-	now := time.Since(started)
+	now := fetch.Uptime()
 	w.replied.Store(int64(now))
 	if w.reads.Add(-1) > 0 || !prompt || w.device == 0 {
 		return
 	}
 	device := []unix.PollFd{{Fd: int32(w.device), Events: unix.POLLIN}}
-	for w.reads.Load() == 0 && w.replied.Load() == int64(now) && time.Since(started)-now < maxPause {
+	for w.reads.Load() == 0 && w.replied.Load() == int64(now) && fetch.Uptime()-now < maxPause {
 		if waiting, _ := unix.Poll(device, 0); waiting != 0 {
 			return
 		}
