@@ -140,7 +140,7 @@ func (o *copyOptions) copy(ctx context.Context, from, to, what string) error {
 		return err
 	}
 	err = job.Run(ctx, target.catalog, mode, copier.Resources{
-		Memory: b.Cache, Engine: (*arrayio.Engine)(c), Scratch: o.Scratch, Log: log, Planned: bar.plan, Advanced: bar.add,
+		Memory: b.Cache, Engine: (*arrayio.Engine)(c), Scratch: o.Scratch, Planned: bar.plan, Advanced: bar.add,
 	})
 	if ctx.Err() != nil && err != nil {
 		return errors.New("the copy was stopped; the same command with --resume finishes it")

@@ -58,7 +58,6 @@ type Resources struct {
 	Memory  int64
 	Engine  *arrayio.Engine
 	Scratch string
-	Log     *slog.Logger
 	// Planned is told once how many bytes there are to copy, and Advanced, from any
 	// goroutine, that some more of them have been.
 	Planned, Advanced func(bytes int64)
@@ -66,11 +65,11 @@ type Resources struct {
 
 // Job is a copy that is ready to be made.
 type Job struct {
-	Resources // only the Log, until Run
-	request   Request
-	source    *catalog.Catalog
-	nodes     []*node // parents first
-	arrays    []*array
+	log     *slog.Logger
+	request Request
+	source  *catalog.Catalog
+	nodes   []*node // parents first
+	arrays  []*array
 }
 
 // node is a group or an array of the copy.
@@ -94,19 +93,18 @@ type array struct {
 
 // Run makes the copy in a writable store. After an error it can be resumed.
 func (j *Job) Run(ctx context.Context, to *catalog.Catalog, mode Mode, with Resources) error {
-	j.Resources = with
 	d, err := j.openDestination(ctx, to, mode)
 	if err != nil {
 		return err
 	}
-	if err = j.copyChunks(ctx, d); err == nil {
+	if err = j.copyChunks(ctx, d, with); err == nil {
 		err = d.publish(ctx)
 	}
 	return d.close(context.WithoutCancel(ctx), err)
 }
 
-func (j *Job) copyChunks(ctx context.Context, d *destination) error {
-	m, err := newMover(ctx, j.source.Store(), d.store, j.Resources)
+func (j *Job) copyChunks(ctx context.Context, d *destination, with Resources) error {
+	m, err := newMover(ctx, j.source.Store(), d.store, with, j.log)
 	if err != nil {
 		return err
 	}
@@ -121,7 +119,7 @@ func (j *Job) copyChunks(ctx context.Context, d *destination) error {
 			transfers = append(transfers, t)
 		}
 	}
-	j.Planned(total)
+	with.Planned(total)
 	if d.resumed {
 		err = each(ctx, transfers, func(ctx context.Context, t *transfer) (err error) {
 			t.done, err = d.stored(ctx, t.array)

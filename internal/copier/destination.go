@@ -183,12 +183,12 @@ func (d *destination) resume(ctx context.Context, old *record) error {
 	}
 	for i, a := range d.arrays {
 		if old.Arrays[i] != d.record.Arrays[i] {
-			d.Log.Warn(a.label + " has changed since the copy began, so it is copied again")
+			d.log.Warn(a.label + " has changed since the copy began, so it is copied again")
 			if err := d.clear(ctx, a.path); err != nil {
 				return err
 			}
 		} else if slices.ContainsFunc(a.from.objects, func(o object) bool { return o.mark == 0 }) {
-			d.Log.Warn(a.label + ": the server gives no ETag or date, so a change since the copy began would go unseen")
+			d.log.Warn(a.label + ": the server gives no ETag or date, so a change since the copy began would go unseen")
 		}
 	}
 	d.resumed = true

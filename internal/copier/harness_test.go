@@ -177,7 +177,7 @@ func (r *rig) copy(mode Mode) error {
 	job, err := Prepare(r.t.Context(), catalog.New(r.from, nil), r.request, log)
 	if err == nil {
 		err = job.Run(r.t.Context(), catalog.New(r.to, nil), mode, Resources{
-			Memory: r.memory, Engine: engine, Scratch: r.scratch, Log: log,
+			Memory: r.memory, Engine: engine, Scratch: r.scratch,
 			Planned: func(n int64) { left.Add(n) }, Advanced: func(n int64) { left.Add(-n) },
 		})
 	}

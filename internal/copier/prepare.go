@@ -22,7 +22,7 @@ const coordinateBytes = 16 << 20
 
 // Prepare works out a copy, or why there can be none.
 func Prepare(ctx context.Context, source *catalog.Catalog, request Request, log *slog.Logger) (*Job, error) {
-	j := &Job{Resources: Resources{Log: log}, request: request, source: source}
+	j := &Job{log: log, request: request, source: source}
 	if err := j.findNodes(ctx); err != nil {
 		return nil, err
 	}
@@ -39,7 +39,7 @@ func Prepare(ctx context.Context, source *catalog.Catalog, request Request, log 
 	}
 	asking := newLimiter(0, 2*requests)
 	err = each(ctx, j.arrays, func(ctx context.Context, a *array) (err error) {
-		if a.from, err = takeInventory(ctx, source.Store(), windowOf(a.shown), asking, j.Log); err == nil {
+		if a.from, err = takeInventory(ctx, source.Store(), windowOf(a.shown), asking, j.log); err == nil {
 			err = j.recastArray(ctx, a, common)
 		}
 		return a.explain(err)
@@ -57,7 +57,7 @@ func Prepare(ctx context.Context, source *catalog.Catalog, request Request, log 
 	}
 	for _, a := range j.arrays {
 		for _, note := range a.Notes {
-			j.Log.Warn(a.label + ": " + note)
+			j.log.Warn(a.label + ": " + note)
 		}
 	}
 	return j, nil
@@ -105,7 +105,7 @@ func (j *Job) cutNodes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	engine, err := arrayio.NewEngine(arrayio.Config{Device: arrayio.CPU, CacheBytes: coordinateBytes, Log: j.Log})
+	engine, err := arrayio.NewEngine(arrayio.Config{Device: arrayio.CPU, CacheBytes: coordinateBytes, Log: j.log})
 	if err != nil {
 		return err
 	}
@@ -238,9 +238,9 @@ func (j *Job) recastGroup(ctx context.Context, i int, r metadata.Recast) error {
 		return RefusalError{err}
 	}
 	if _, isImage := r.Attributes.Get("multiscales"); r.Format == 3 && now.Format == 2 && isImage {
-		j.Log.Warn(n.label + ": its attributes stay those of OME-Zarr 0.4, which some viewers take only in format 2")
+		j.log.Warn(n.label + ": its attributes stay those of OME-Zarr 0.4, which some viewers take only in format 2")
 	} else if _, isImage := r.Attributes.Get("ome"); r.Format == 2 && now.Format == 3 && isImage {
-		j.Log.Warn(n.label + ": its attributes stay those of OME-Zarr 0.5, which some viewers take only in format 3")
+		j.log.Warn(n.label + ": its attributes stay those of OME-Zarr 0.5, which some viewers take only in format 3")
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -54,6 +55,7 @@ func (j *Job) RepaysGPU() bool {
 type mover struct {
 	*crew
 	Resources
+	log   *slog.Logger
 	to    store.Store
 	arena *mem.Cache[struct{}]
 
@@ -65,7 +67,7 @@ type mover struct {
 	encoders *limiter
 }
 
-func newMover(ctx context.Context, from, to store.Store, r Resources) (*mover, error) {
+func newMover(ctx context.Context, from, to store.Store, r Resources, log *slog.Logger) (*mover, error) {
 	eighth, n := r.Memory/8, int64(cores.Count())
 	arena, err := mem.NewArena(max(4*eighth, 2<<20), false)
 	if err != nil {
@@ -77,7 +79,7 @@ func newMover(ctx context.Context, from, to store.Store, r Resources) (*mover, e
 	}
 	tasks := max(requests, 4*n)
 	return &mover{
-		crew: newCrew(ctx), Resources: r, to: to, arena: mem.New[struct{}](arena),
+		crew: newCrew(ctx), Resources: r, log: log, to: to, arena: mem.New[struct{}](arena),
 		spills: newLimiter(0, 1), shards: newLimiter(3*eighth/2, tasks), ahead: newLimiter(ahead, 2*tasks),
 		blocks: newLimiter(3*eighth, 2*tasks), chunks: newLimiter(eighth, tasks), encoders: newLimiter(1<<20, 1<<20),
 	}, nil
@@ -115,7 +117,7 @@ func (m *mover) newTransfer(a *array) *transfer {
 	}
 	t.plan = problem{a.from.window, a.Array, t.itemSize, a.asStored, a.from.absent > int64(len(a.from.chunks))}.plan(r)
 	if t.plan.wanted > 0 && r.scratch < t.plan.wanted && !a.Array.Type.IsVariable() {
-		m.Log.Warn(fmt.Sprintf("%s is decoded %.1f times over: to avoid that, give --scratch a directory with %s free, or raise --cache",
+		m.log.Warn(fmt.Sprintf("%s is decoded %.1f times over: to avoid that, give --scratch a directory with %s free, or raise --cache",
 			a.label, t.plan.passes, humanize.IBytes(uint64(t.plan.wanted/3*4))))
 	}
 	return t

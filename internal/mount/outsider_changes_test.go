@@ -106,7 +106,7 @@ func (m *sharedModel) copy() {
 	job, err := copier.Prepare(m.t.Context(), catalog.New(m.other.Store, nil), request, log)
 	if err == nil {
 		err = job.Run(m.t.Context(), catalog.New(to.Store, nil), copier.New, copier.Resources{
-			Memory: 64 << 20, Engine: m.rig.store.Engine, Scratch: m.rig.store.Scratch, Log: log,
+			Memory: 64 << 20, Engine: m.rig.store.Engine, Scratch: m.rig.store.Scratch,
 			Planned: func(int64) {}, Advanced: func(int64) {},
 		})
 	}
