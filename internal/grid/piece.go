@@ -45,24 +45,29 @@ func walk(dims []Dim, chunkOff, bufOff int64, yield func(int64, int64) bool) boo
 	return true
 }
 
+// rows separates the innermost Dim, so that copies loop over it without a call
+// for each run.
+func (p Piece) rows() (inner Dim, outer []Dim) {
+	if len(p.Dims) == 0 {
+		return Dim{Count: 1}, nil
+	}
+	return p.Dims[0], p.Dims[1:]
+}
+
 // Gather copies the piece from the chunk to the buffer.
-func (p Piece) Gather(buf, chunk []byte) { p.move(buf, chunk, false) }
+func (p Piece) Gather(buf, chunk []byte) {
+	d, outer := p.rows()
+	walk(outer, p.ChunkOff, p.BufOff, func(c, b int64) bool {
+		copyRuns(buf[b:], chunk[c:], d.BufStride, d.ChunkStride, p.Run, d.Count)
+		return true
+	})
+}
 
 // Scatter copies the piece from the buffer to the chunk.
-func (p Piece) Scatter(chunk, buf []byte) { p.move(buf, chunk, true) }
-
-// move takes the innermost Dim apart, to spare each run a call.
-func (p Piece) move(buf, chunk []byte, toChunk bool) {
-	d, outer := Dim{Count: 1}, p.Dims
-	if len(outer) > 0 {
-		d, outer = outer[0], outer[1:]
-	}
+func (p Piece) Scatter(chunk, buf []byte) {
+	d, outer := p.rows()
 	walk(outer, p.ChunkOff, p.BufOff, func(c, b int64) bool {
-		if toChunk {
-			copyRuns(chunk[c:], buf[b:], d.ChunkStride, d.BufStride, p.Run, d.Count)
-		} else {
-			copyRuns(buf[b:], chunk[c:], d.BufStride, d.ChunkStride, p.Run, d.Count)
-		}
+		copyRuns(chunk[c:], buf[b:], d.ChunkStride, d.BufStride, p.Run, d.Count)
 		return true
 	})
 }
