@@ -36,8 +36,8 @@ type cursor struct {
 	sharedAt time.Duration
 	changes  int64 // of the shares, then
 
-	scanned scanned
-	spills  []int64 // the slabs whose spills it holds
+	scanned *scanned // outlives the cursor, in the array's ranges
+	spills  []int64  // the slabs whose spills it holds
 	next    gathered
 	moved   chan struct{} // closed once the window is where the last plan put it
 }
@@ -90,7 +90,7 @@ func (r *Reader) newCursor(file *grid.Slabs) *cursor {
 		r.cursors[0].close()
 		r.cursors = slices.Delete(r.cursors, 0, 1)
 	}
-	s := &cursor{reader: r, array: r.array, file: file}
+	s := &cursor{reader: r, array: r.array, file: file, scanned: new(scanned)}
 	r.cursors = append(r.cursors, s)
 	return s
 }
@@ -142,7 +142,7 @@ func (s *cursor) room(encoded bool) prefetch.Room {
 	alone := s.scan.Promised // only scans of the whole array are compared
 	if s.scan.Scanning() && s.file.Size == a.slabs.Size {
 		start, end := s.scan.Range()
-		alone, room.Limit = s.reader.array.ranges.update(&s.scanned, start, end)
+		alone, room.Limit = s.reader.array.ranges.update(s.scanned, start, end)
 	}
 	kept := e.cfg.CacheBytes
 	if s.scan.Promised {
