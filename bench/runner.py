@@ -220,6 +220,8 @@ class Runner:
         rounds = [[d for d in missing if missing[d] > n] for n in range(max(missing.values()))]
         if not rounds:
             return
+        for devices in rounds[1::2]:
+            devices.reverse()  # whoever is timed first shares the machine with the last clean-up
         with self._scratch() as home:
             job.prepare(home)  # makes the data before several threads ask for it
         with ExitStack() as cleanup, ThreadPoolExecutor(2 * len(repeats)) as pool:
