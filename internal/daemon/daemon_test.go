@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -127,6 +128,11 @@ func TestMemoryLimitStaysAboveTheLiveHeap(t *testing.T) {
 	}
 	huge := make([]byte, 2*heapTarget)
 	settle(func(limit int64) bool { return limit > 2*heapTarget+heapSlack })
+	percent := []metrics.Sample{{Name: "/gc/gogc:percent"}}
+	metrics.Read(percent)
+	if garbage := percent[0].Value.Uint64() * uint64(len(huge)) / 100; garbage < heapSlack/2 || garbage > heapSlack*3/2 {
+		t.Errorf("where the limit lags, %d MiB of garbage may gather", garbage>>20)
+	}
 	runtime.KeepAlive(huge)
 	settle(func(limit int64) bool { return limit == heapTarget })
 }

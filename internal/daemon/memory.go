@@ -35,8 +35,11 @@ func followHeap(struct{}) {
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/total:bytes"}}
 	metrics.Read(samples)
 	live, scanned := max(minLive, int64(samples[0].Value.Uint64())), int64(samples[1].Value.Uint64())
-	debug.SetGCPercent(int(max(100, 100*minGarbage/live)))
-	debug.SetMemoryLimit(max(heapTarget, live+scanned/4+heapSlack))
+	room := scanned/4 + heapSlack
+	// This may run a collection late, when much less is live. The percentage then holds the
+	// garbage to its room, where the limit would let it fill all that was freed.
+	debug.SetGCPercent(int(max(1, 100*min(max(live, minGarbage), room)/live)))
+	debug.SetMemoryLimit(max(heapTarget, live+room))
 	// The object holds a pointer so that it is not batched with longer-lived ones.
 	runtime.AddCleanup(new(*byte), followHeap, struct{}{})
 }
