@@ -3,7 +3,6 @@ package mount
 import (
 	"context"
 	"os"
-	"testing"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -36,9 +35,7 @@ func (r *reply) prepare(ctx context.Context, given []byte) (_ []byte, err error)
 			return nil, err
 		}
 	}
-	if r.buf = buffers.Get(len(given)); testing.Testing() {
-		copy(r.buf.Bytes, given) // The mock's bytes show any that a read leaves unset.
-	}
+	r.buf = r.by.buffer(len(given))
 	return r.buf.Bytes, nil
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/zarrfs/zarrfs/internal/arrayio"
 	"github.com/zarrfs/zarrfs/internal/arrays"
 	"github.com/zarrfs/zarrfs/internal/catalog"
+	"github.com/zarrfs/zarrfs/internal/chain/buffers"
 	"github.com/zarrfs/zarrfs/internal/grid"
 	"github.com/zarrfs/zarrfs/internal/metadata"
 	"github.com/zarrfs/zarrfs/internal/mount/mock"
@@ -281,6 +282,7 @@ func (d disk) start(options ...option) *rig {
 	r.fs = vfs.New(arrays.New(r.store), r.Config)
 	must(t, r.fs.Prepare(t.Context()))
 	r.server = newServer(r.fs, r.io)
+	r.server.buffer = usedBuffer
 	r.unmount = sync.OnceFunc(func() {
 		r.faults.SetHook(nil)
 		must(t, r.fs.Close())
@@ -290,6 +292,13 @@ func (d disk) start(options ...option) *rig {
 	})
 	t.Cleanup(r.unmount)
 	return r
+}
+
+// usedBuffer shows any bytes that a read leaves unset. Real buffers hold earlier replies.
+func usedBuffer(size int) *buffers.Buffer {
+	b := buffers.Get(size)
+	grid.Repeat(b.Bytes, []byte{0xa5})
+	return b
 }
 
 // fail makes some operations of the store fail.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/zarrfs/zarrfs/internal/chain/buffers"
 	"github.com/zarrfs/zarrfs/internal/mem"
 	"github.com/zarrfs/zarrfs/internal/vfs"
 )
@@ -27,9 +28,12 @@ import (
 type server struct {
 	fuse.RawFileSystem // refuses what is not implemented here
 
-	fs      *vfs.FS
-	io      IOMode
-	isDying func(thread uint32) bool // tests replace it
+	fs *vfs.FS
+	io IOMode
+
+	// Tests replace these.
+	isDying func(thread uint32) bool
+	buffer  func(size int) *buffers.Buffer
 
 	// Mount sets these before the first request.
 	mapsDirectIO bool
@@ -46,7 +50,7 @@ type server struct {
 func newServer(fs *vfs.FS, io IOMode) *server {
 	s := &server{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
-		fs:            fs, io: io, isDying: isDying, mapsDirectIO: true, replies: mem.NewBudget(maxReplies),
+		fs:            fs, io: io, isDying: isDying, buffer: buffers.Get, mapsDirectIO: true, replies: mem.NewBudget(maxReplies),
 	}
 	root := fs.Root()
 	s.inodes.remember(root, root.Attr().ID) // It gets the first number, which is the kernel's for it.

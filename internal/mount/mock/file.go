@@ -82,9 +82,6 @@ func (f *File) ReadAt(p []byte, off int64) (int, error) { return f.read(fuse.REA
 func (f *File) read(flags uint32, p []byte, off int64) (n int, err error) {
 	for n < len(p) {
 		buf := make([]byte, min(len(p)-n, maxRequestSize))
-		for i := range buf {
-			buf[i] = 0xa5 // Real buffers hold earlier replies.
-		}
 		in := fuse.ReadIn{InHeader: f.in, ReadFlags: flags, Fh: f.handle, Offset: uint64(off) + uint64(n), Size: uint32(len(buf))}
 		result, status := f.call.raw.Read(f.Interrupt, &in, buf)
 		if result == nil && !status.Ok() { // As in go-fuse, a result overrides an error.
