@@ -279,6 +279,21 @@ def test_consolidated_is_refused_where_it_cannot_hold(server, cli, tmp_path):
     assert done.returncode != 0 and "--consolidated cannot go with --rw" in done.stderr
 
 
+def test_under_a_ttl_a_file_has_the_size_of_the_shape_that_it_shows(mount, tmp_path):
+    array = zarr.create_array(tmp_path / "s", data=VALUES, chunks=(2,))
+    file = mount(tmp_path / "s", "--ttl", "300ms").path / "array.npy"
+    for _ in range(3):
+        array.append(VALUES)
+        deadline, shown = time.monotonic() + 30, ()
+        while len(shown) < array.shape[0]:
+            assert time.monotonic() < deadline
+            with file.open("rb") as opened:
+                size, shown = os.fstat(opened.fileno()).st_size, np.load(opened)
+                assert opened.tell() == size
+        time.sleep(0.3)  # A change may be seen in part.
+        np.testing.assert_array_equal(np.load(file), array[:])
+
+
 def test_a_ttl_hides_neither_own_writes_nor_another_array_from_a_writer(mount, tmp_path):
     group = zarr.create_group(tmp_path / "s")
     root = mount(tmp_path / "s", "--rw", "--allow-delete", "--ttl", "forever").path

@@ -26,6 +26,7 @@ func describe(a vfs.Attr, out *fuse.Attr) {
 
 func stat(ctx context.Context, n *inode, out *fuse.AttrOut) {
 	attr := n.Stat(ctx)
+	out.SetTimeout(min(attr.Lasts, cacheTimeout))
 	if describe(attr, &out.Attr); attr.IsDir {
 		out.SetTimeout(cacheTimeout) // Every path walks through directories.
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -59,6 +60,35 @@ func TestKernelMayStopAskingForExtendedAttributes(t *testing.T) {
 	s := newServer(newDisk(t).mount().fs, IOAuto)
 	if _, status := s.GetXAttr(nil, &fuse.InHeader{NodeId: fuse.FUSE_ROOT_ID}, "security.capability", nil); status != fuse.ENOSYS {
 		t.Errorf("getxattr gives %v", status)
+	}
+}
+
+func TestTheKernelKeepsAttributesOnlyUnderATTL(t *testing.T) {
+	d := newDisk(t)
+	d.addSmallArray("a")
+	d.addArray("undated", "|u1", []int64{5000}, []int64{1})
+	long := withTTL(time.Hour)
+	for name, c := range map[string]struct {
+		file    string
+		options []option
+		want    time.Duration
+	}{
+		"a long one":     {"a.npy", []option{readOnly, long}, time.Second},
+		"a short one":    {"a.raw", []option{readOnly, withTTL(time.Millisecond)}, time.Millisecond},
+		"none":           {"a.npy", []option{readOnly}, 0},
+		"writable":       {"a.npy", []option{long}, 0},
+		"shared":         {"a.npy", []option{readOnly, long, shared}, 0},
+		"a guessed time": {"undated.npy", []option{readOnly, long}, 0},
+	} {
+		s, entry, out := d.start(c.options...).server, fuse.EntryOut{}, fuse.AttrOut{}
+		if status := s.Lookup(nil, &fuse.InHeader{NodeId: fuse.FUSE_ROOT_ID}, c.file, &entry); !status.Ok() {
+			t.Fatalf("%s: %v", name, status)
+		}
+		// A lookup does not date the file.
+		s.GetAttr(nil, &fuse.GetAttrIn{InHeader: fuse.InHeader{NodeId: entry.NodeId}}, &out)
+		if out.Timeout() != c.want || entry.AttrTimeout() != 0 {
+			t.Errorf("%s: they last %v, and %v after a lookup", name, out.Timeout(), entry.AttrTimeout())
+		}
 	}
 }
 

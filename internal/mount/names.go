@@ -14,7 +14,7 @@ import (
 )
 
 // cacheTimeout is how long the kernel may trust a name, or a directory's attributes.
-// It keeps none of a file's, whose time must never hide a change.
+// It keeps a file's only under a TTL, since their time must not hide a change.
 const cacheTimeout = time.Second
 
 func (s *server) dir(in *fuse.InHeader) *vfs.Dir { return s.inodes.get(in.NodeId).Node.(*vfs.Dir) }

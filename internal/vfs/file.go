@@ -121,6 +121,11 @@ func (f *file) Stat(ctx context.Context) Attr {
 	modified, guessed := f.lastModified(ctx)
 	a := f.Attr()
 	a.Modified, a.Guessed = modified, guessed
+	// Another shape is another file, so only a write changes the size. A guess suits
+	// one caller, and other users must lose their access at once.
+	if !f.fs.arrays.Writable() && !guessed && !f.fs.cfg.Shared {
+		a.Lasts = f.fs.catalog.TTL
+	}
 	return a
 }
 

@@ -28,6 +28,8 @@ type Attr struct {
 	BlockSize uint32
 	Modified  time.Time
 	Guessed   bool // Modified is only a time that hides no change
+	// Lasts is how long a user may go on showing a file's attributes without asking again.
+	Lasts time.Duration
 	// AlwaysLookUp asks that each use of the name go through Dir.Lookup again.
 	AlwaysLookUp bool
 	// Fleeting says that there is no end to such names, so that a user should not collect them.
