@@ -26,10 +26,8 @@ func describe(a vfs.Attr, out *fuse.Attr) {
 
 func stat(ctx context.Context, n *inode, out *fuse.AttrOut) {
 	attr := n.Stat(ctx)
-	out.SetTimeout(min(attr.Lasts, cacheTimeout))
-	if describe(attr, &out.Attr); attr.IsDir {
-		out.SetTimeout(cacheTimeout) // Every path walks through directories.
-	}
+	describe(attr, &out.Attr)
+	out.SetTimeout(attr.Lasts)
 }
 
 func (s *server) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {

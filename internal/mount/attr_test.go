@@ -63,6 +63,17 @@ func TestKernelMayStopAskingForExtendedAttributes(t *testing.T) {
 	}
 }
 
+// attrTimeouts returns how long the kernel may keep the attributes of a name in the root.
+func (r *rig) attrTimeouts(name string) (lookup, stat time.Duration) {
+	r.t.Helper()
+	entry, out := fuse.EntryOut{}, fuse.AttrOut{}
+	if status := r.server.Lookup(nil, &fuse.InHeader{NodeId: fuse.FUSE_ROOT_ID}, name, &entry); !status.Ok() {
+		r.t.Fatalf("%s: %v", name, status)
+	}
+	r.server.GetAttr(nil, &fuse.GetAttrIn{InHeader: fuse.InHeader{NodeId: entry.NodeId}}, &out)
+	return entry.AttrTimeout(), out.Timeout()
+}
+
 func TestTheKernelKeepsAttributesOnlyUnderATTL(t *testing.T) {
 	d := newDisk(t)
 	d.addSmallArray("a")
@@ -80,15 +91,21 @@ func TestTheKernelKeepsAttributesOnlyUnderATTL(t *testing.T) {
 		"shared":         {"a.npy", []option{readOnly, long, shared}, 0},
 		"a guessed time": {"undated.npy", []option{readOnly, long}, 0},
 	} {
-		s, entry, out := d.start(c.options...).server, fuse.EntryOut{}, fuse.AttrOut{}
-		if status := s.Lookup(nil, &fuse.InHeader{NodeId: fuse.FUSE_ROOT_ID}, c.file, &entry); !status.Ok() {
-			t.Fatalf("%s: %v", name, status)
-		}
 		// A lookup does not date the file.
-		s.GetAttr(nil, &fuse.GetAttrIn{InHeader: fuse.InHeader{NodeId: entry.NodeId}}, &out)
-		if out.Timeout() != c.want || entry.AttrTimeout() != 0 {
-			t.Errorf("%s: they last %v, and %v after a lookup", name, out.Timeout(), entry.AttrTimeout())
+		if lookup, stat := d.start(c.options...).attrTimeouts(c.file); stat != c.want || lookup != 0 {
+			t.Errorf("%s: they last %v, and %v after a lookup", name, stat, lookup)
 		}
+	}
+}
+
+func TestTheKernelKeepsTheAttributesOfDirectories(t *testing.T) {
+	d := newDisk(t)
+	d.addSmallArray("g/a")
+	if lookup, stat := d.start(readOnly).attrTimeouts("g"); stat != time.Second || lookup != time.Second {
+		t.Errorf("read-only: they last %v, and %v after a lookup", stat, lookup)
+	}
+	if lookup, stat := d.start().attrTimeouts("g"); stat != time.Second || lookup != 0 {
+		t.Errorf("writable: they last %v, and %v after a lookup", stat, lookup)
 	}
 }
 

@@ -13,9 +13,8 @@ import (
 	"github.com/zarrfs/zarrfs/internal/vfs"
 )
 
-// cacheTimeout is how long the kernel may trust a name, or a directory's attributes.
-// It keeps a file's only under a TTL, since their time must not hide a change.
-const cacheTimeout = time.Second
+// nameTimeout is how long the kernel may trust a name.
+const nameTimeout = time.Second
 
 func (s *server) dir(in *fuse.InHeader) *vfs.Dir { return s.inodes.get(in.NodeId).Node.(*vfs.Dir) }
 
@@ -29,9 +28,8 @@ func (s *server) enter(child vfs.Node, out *fuse.EntryOut) *inode {
 		s.fleeting.add(n.number)
 	}
 	if !s.fs.Writable() && !attr.AlwaysLookUp { // Otherwise writes to one name change or remove another.
-		if out.SetEntryTimeout(cacheTimeout); attr.IsDir {
-			out.SetAttrTimeout(cacheTimeout)
-		}
+		out.SetEntryTimeout(nameTimeout)
+		out.SetAttrTimeout(attr.Lasts)
 	}
 	return n
 }

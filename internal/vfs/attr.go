@@ -16,6 +16,8 @@ const (
 	largeBlockSize = 128 << 10
 	// copySize is how much is worth writing at once.
 	copySize = 1 << 20
+	// maxLasting is the most that Attr.Lasts can be.
+	maxLasting = time.Second
 )
 
 func (f *FS) modifiedAt(n *catalog.Node) time.Time {

@@ -199,6 +199,7 @@ func (f *FS) isListed(kind *view.Kind, n *catalog.Node) bool {
 // Attr implements Node.
 func (d *Dir) Attr() Attr {
 	a := Attr{ID: ID{Inode: inodeNumber(d.path, "")}, IsDir: true, Mode: 0o777, BlockSize: pageSize, Modified: d.modified}
+	a.Lasts = maxLasting // Every path walks through directories.
 	d.fs.restrict(&a, d.path)
 	return a
 }

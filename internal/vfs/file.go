@@ -124,7 +124,7 @@ func (f *file) Stat(ctx context.Context) Attr {
 	// Another shape is another file, so only a write changes the size. A guess suits
 	// one caller, and other users must lose their access at once.
 	if !f.fs.arrays.Writable() && !guessed && !f.fs.cfg.Shared {
-		a.Lasts = f.fs.catalog.TTL
+		a.Lasts = min(f.fs.catalog.TTL, maxLasting)
 	}
 	return a
 }

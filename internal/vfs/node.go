@@ -28,7 +28,8 @@ type Attr struct {
 	BlockSize uint32
 	Modified  time.Time
 	Guessed   bool // Modified is only a time that hides no change
-	// Lasts is how long a user may go on showing a file's attributes without asking again.
+	// Lasts is how long a user may go on showing these without asking again. A file's
+	// last only from Stat and under a TTL, since their time must not hide a change.
 	Lasts time.Duration
 	// AlwaysLookUp asks that each use of the name go through Dir.Lookup again.
 	AlwaysLookUp bool
